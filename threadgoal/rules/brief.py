@@ -1,0 +1,103 @@
+"""What the workflow tells an attempt, and what the attempt tells it back."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from .goal import Goal, Shortfall, Verifier
+from .state import Approval, JournalRef, Message, Note, RunningTurn, State, WorkerFacts
+from .todos import Todo
+from .usage import Usage
+
+MESSAGES_PER_TURN = 20
+
+
+class Brief(BaseModel):
+    thread_id: str
+    turn: RunningTurn
+    journal: JournalRef
+    goal: Goal | None = None
+    """Null in a chat turn."""
+    finished: str | None = None
+    """In a chat turn, the objective that is complete."""
+    claim: str | None = None
+    todos: list[Todo] = []
+    messages: list[Message] = []
+    notes: list[Note] = []
+    approvals: list[Approval] = []
+    span_turns: int = 0
+    span_tokens: int = 0
+    history_length: int = 0
+
+    @property
+    def latest(self) -> int:
+        """The sequence number of the newest message or note."""
+        return max([0, *(m.seq for m in self.messages), *(n.seq for n in self.notes)])
+
+
+class Failure(BaseModel):
+    message: str
+    kind: Literal["transient", "permanent", "unknown"]
+    retry_after: float | None = None
+    retry_for: float = 3600
+
+
+class Checked(BaseModel):
+    passed: bool
+    output: str = ""
+    verified_by: Verifier | None = None
+    gist: str | None = None
+    """What to compare with earlier failures, if not the output."""
+
+
+class Outcome(BaseModel):
+    end: Literal[
+        "done",
+        "interrupted",
+        "yielded",
+        "budget",
+        "spend_limit",
+        "approval",
+        "error",
+        "crashed",  # the last two come from the workflow, which heard nothing
+        "unstarted",
+    ]
+    reply: str = ""
+    reply_at: int | None = None
+    tools: dict[str, int] = {}
+    usage: Usage = Usage()
+    made_progress: bool | None = None
+    marks: list[str] = []
+    heard: int = 0
+    """Every message and note up to this one reached the agent."""
+    shortfall: Shortfall | None = None
+    approvals: list[Approval] = []
+    failure: Failure | None = None
+    checked: Checked | None = None
+    position: int = 0
+    last_message: int = 0
+    worker: WorkerFacts | None = None
+
+
+def brief(state: State, history_length: int = 0) -> Brief | None:
+    if not (turn := state.turn):
+        return None
+    # A turn acknowledges by one number, so it may not see a note from beyond a message it lacks.
+    beyond = state.messages[MESSAGES_PER_TURN:][:1]
+    goal, verdict = state.goal, state.verdict
+    agent = turn.stage == "agent"
+    return Brief(
+        thread_id=state.thread_id,
+        turn=turn,
+        journal=state.journal,
+        goal=state.turn_goal(),
+        finished=goal.objective[:200] if goal and goal.status == "complete" else None,
+        claim=verdict.text if verdict and not agent else None,
+        todos=state.todos or [],
+        messages=state.messages[:MESSAGES_PER_TURN] if agent else [],
+        notes=[n for n in state.notes if agent and not (beyond and n.seq > beyond[0].seq)],
+        approvals=state.approvals,
+        span_turns=state.span_turns,
+        span_tokens=state.span_tokens,
+        history_length=history_length,
+    )

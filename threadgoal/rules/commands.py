@@ -1,0 +1,245 @@
+"""The signals: one model each, shared by the workflow, the client and the schemas."""
+
+import json
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+)
+
+from .goal import Drive
+from .refusal import Refused, at_most, suggest, validated
+from .text import headline
+from .todos import Checklist
+from .usage import Usage
+
+MAX_NESTING = 32
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool | str):
+        raise ValueError("must be a number, such as 200000")
+    return value
+
+
+def _filled(value: str) -> str:
+    if not value:
+        raise ValueError("is blank")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Number = BeforeValidator(_number)
+Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
+Filled = Annotated[Trimmed, AfterValidator(_filled)]
+Id = Annotated[str, StringConstraints(min_length=1, max_length=128, pattern=r"^[ -~]+$")]
+Objective = Annotated[Filled, at_most(32)]
+Reason = Annotated[Trimmed, at_most(4)]
+Evidence = Annotated[Trimmed, at_most(8)]
+Whole = Annotated[int, Field(gt=0, le=10**15), Number]
+Positive = Annotated[float, Field(gt=0, le=10**9), Number]
+Spent = Annotated[float, Field(ge=0, le=10**9), Number]
+Criteria = Annotated[list[Filled], Field(max_length=20), BeforeValidator(_listed), at_most(8)]
+
+
+class Command(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    name: ClassVar[str]
+    first: ClassVar[str | None] = None
+    """The field that a bare string stands for."""
+
+    id: Id | None = Field(None, description="A repeat of this id has no second effect.")
+
+
+class GoalCommand(Command):
+    goal_id: Id | None = Field(None, description="Refuse unless this is the current goal.")
+
+
+class Terms(GoalCommand):
+    """What `set_goal` and `amend` share. An omitted field stays; null resets it."""
+
+    first = "objective"
+
+    token_budget: Whole | None = None
+    cost_budget: Positive | None = Field(None, description="US dollars.")
+    time_budget_seconds: Positive | None = None
+    max_turns: Whole | None = None
+    criteria: Criteria | None = None
+    drive: Drive | None = None
+    replaceable: bool | None = None
+    metadata: Annotated[dict[str, JsonValue], at_most(8)] | None = None
+
+
+class SetGoal(Terms):
+    """Set the objective and its limits. A new objective replaces the goal."""
+
+    name = "set_goal"
+    objective: Objective
+    if_absent: bool = False
+
+
+class Amend(Terms):
+    """Change the wording, criteria or limits. The goal keeps its id and counters."""
+
+    name = "amend"
+    objective: Objective | None = None
+
+
+class Pause(GoalCommand):
+    """Stop the running turn and start no more. With hold, a message does not resume."""
+
+    name, first = "pause", "reason"
+    reason: Reason | None = None
+    hold: bool = False
+
+
+class Resume(GoalCommand):
+    """Lift a pause, a halt or a wait. The model reads the note."""
+
+    name, first = "resume", "note"
+    note: Reason | None = None
+
+
+class Complete(GoalCommand):
+    """Mark the goal complete at once, without a check."""
+
+    name, first = "complete", "evidence"
+    evidence: Evidence | None = None
+
+
+class Clear(GoalCommand):
+    """Remove the goal. The todos and the conversation stay."""
+
+    name = "clear"
+
+
+class UserTurn(GoalCommand):
+    """Send the agent a message. Lifts a halt, a wait, or a pause without hold."""
+
+    name, first = "user_turn", "message"
+    message: Annotated[Trimmed, at_most(100)] | None = None
+
+
+class Approve(GoalCommand):
+    """Allow or deny a tool call that waits for approval."""
+
+    name, first = "approve", "call_id"
+    call_id: Annotated[Filled, at_most(1)]
+    allow: bool = True
+
+
+class AccountUsage(Command):
+    """Report work done elsewhere. For an external goal, each report is one turn."""
+
+    name, first = "account_usage", "goal_id"
+    goal_id: Id | None = Field(None, description="The goal it was spent on. Default: the current.")
+    tokens: Annotated[int, Field(ge=0, le=10**15), Number] = 0
+    seconds: Spent = 0
+    cost: Spent = 0
+    made_progress: bool | None = None
+
+
+class Tick(GoalCommand):
+    """Run one turn of a scheduled goal."""
+
+    name = "tick"
+
+
+class SetTodos(Command):
+    """Replace the whole checklist."""
+
+    name = "set_todos"
+    todos: Checklist
+
+
+class ClearTodos(Command):
+    """Empty the checklist."""
+
+    name = "clear_todos"
+
+
+class DeleteTodos(Command):
+    """Remove the checklist, as if it was never written."""
+
+    name = "delete_todos"
+
+
+class ModelCall(GoalCommand):
+    """Call one of the model's tools, with the model's rights."""
+
+    name, first = "model_call", "tool"
+    tool: Id
+    args: dict[str, JsonValue] = {}
+    turn: Id | None = None
+    attempt: int | None = None
+
+
+class Report(Command):
+    """Sent by workers: the running turn's total usage so far."""
+
+    name = "report"
+    turn: Id
+    usage: Usage
+    step: Annotated[str, at_most(1)] = ""
+    position: int = Field(0, ge=0, le=10**15)
+
+
+COMMANDS: dict[str, type[Command]] = {
+    command.name: command
+    for command in (
+        *(SetGoal, Amend, Pause, Resume, Complete, Clear, UserTurn, Approve, AccountUsage, Tick),
+        *(SetTodos, ClearTodos, DeleteTodos, ModelCall, Report),
+    )
+}
+
+
+def parse(name: str, payload: object) -> Command:
+    """Turn whatever a signal carried into a command, or refuse it."""
+    if not (model := COMMANDS.get(name)):
+        cause = f"There is no signal {headline(name, 60)!r}; {suggest(name, COMMANDS)}"
+        raise Refused("unknown_command", cause)
+    if payload is None:
+        payload = {}
+    elif isinstance(payload, str) and model.first:
+        payload = {model.first: payload}
+    elif isinstance(payload, list) and model is SetTodos:
+        payload = {"todos": payload}
+    if not isinstance(payload, dict):
+        raise Refused("invalid", f"{name} takes one JSON object, not {type(payload).__name__}.")
+    _require_storable(name, payload)
+    return validated(model, payload, name)
+
+
+def _require_storable(name: str, payload: dict[Any, Any]) -> None:
+    """What is accepted must survive being carried over as JSON, or the thread could never roll."""
+    level: list[Any] = [payload]
+    for _ in range(MAX_NESTING):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [c for group in children for c in group if isinstance(c, dict | list)]
+        if not level:
+            break
+    else:
+        raise Refused("too_large", f"{name} is nested more than {MAX_NESTING} deep; flatten it.")
+    try:
+        json.dumps(payload, ensure_ascii=False, allow_nan=False, default=str).encode()
+    except (ValueError, TypeError) as error:
+        raise Refused("invalid", f"{name} is not valid JSON text: {error}") from None
+
+
+def thread_name(thread_id: str) -> str:
+    name = thread_id.strip()
+    if not name or not name.isprintable():
+        raise Refused("invalid", "A thread id must be printable text, and not blank.")
+    if len(name) > 200:
+        raise Refused("too_large", f"A thread id has at most 200 characters, not {len(name)}.")
+    return name

@@ -1,0 +1,147 @@
+"""The thread's one objective, with its limits and counters."""
+
+from datetime import datetime
+from typing import Literal, get_args
+
+from pydantic import BaseModel, JsonValue, computed_field
+
+from .usage import Usage
+
+Status = Literal["active", "paused", "budget_limited", "complete"]
+HaltReason = Literal["no_progress", "turn_limit", "spend_limit", "blocked", "approval", "error"]
+Phase = Literal["working", "waiting", "paused", "budget_limited", "complete", HaltReason]
+Drive = Literal["auto", "scheduled", "external"]
+Budget = Literal["token_budget", "cost_budget", "time_budget_seconds"]
+Verifier = Literal["host", "check", "criteria", "check+criteria"]
+
+PHASES: tuple[Phase, ...] = get_args(Phase)
+MAX_TURNS = 64
+SPEND_LIMIT = 10_000_000
+
+# Each budget, and the field of `Usage` that it limits.
+BUDGETS: dict[Budget, str] = {
+    "token_budget": "tokens",
+    "cost_budget": "cost",
+    "time_budget_seconds": "seconds",
+}
+
+
+class Halt(BaseModel):
+    reason: HaltReason
+    detail: str
+
+
+class Shortfall(BaseModel):
+    """A budget that had some left, but too little for the next request."""
+
+    budget: Budget
+    amount: float
+
+
+class Goal(BaseModel):
+    thread_id: str
+    goal_id: str
+    objective: str
+    status: Status = "active"
+    token_budget: int | None = None
+    cost_budget: float | None = None
+    time_budget_seconds: float | None = None
+    max_turns: int = MAX_TURNS
+    criteria: list[str] = []
+    drive: Drive = "auto"
+    replaceable: bool = False
+    metadata: dict[str, JsonValue] = {}
+    set_by: Literal["host", "model"] = "host"
+    usage: Usage = Usage()
+    turns_used: int = 0
+    shortfall: Shortfall | None = None
+    halt: Halt | None = None
+    paused_by: Literal["host", "model"] | None = None
+    pause_reason: str | None = None
+    hold: bool = False
+    wake_at: datetime | None = None
+    wait_reason: str | None = None
+    evidence: str | None = None
+    verified_by: Verifier | None = None
+    """Null on a complete goal means that only the model says so."""
+    ended: Literal["replaced", "cleared"] | None = None
+    """Set on past goals."""
+    created_at: datetime
+    updated_at: datetime
+
+    @computed_field
+    @property
+    def phase(self) -> Phase:
+        if self.status != "active":
+            return self.status
+        if self.halt:
+            return self.halt.reason
+        return "waiting" if self.wake_at else "working"
+
+    @computed_field
+    @property
+    def continuation_suppressed(self) -> bool:
+        return self.halt is not None or self.status == "complete"
+
+    @computed_field
+    @property
+    def tokens_used(self) -> int:
+        return self.usage.tokens
+
+    @computed_field
+    @property
+    def cost_used(self) -> float:
+        return self.usage.cost
+
+    @computed_field
+    @property
+    def time_used_seconds(self) -> float:
+        return self.usage.seconds
+
+    @property
+    def stopped(self) -> bool:
+        """Nothing more happens until the host acts."""
+        return self.phase not in ("working", "waiting")
+
+    @property
+    def metered(self) -> bool:
+        """The host bounded what this goal may cost, so the worker's spend limit stands back."""
+        return self.token_budget is not None or self.cost_budget is not None
+
+    def left(self) -> dict[Budget, float]:
+        """What remains of each budget that is set."""
+        return {
+            budget: round(amount - getattr(self.usage, used), 9)
+            for budget, used in BUDGETS.items()
+            if (amount := getattr(self, budget)) is not None
+        }
+
+    def spent(self) -> Budget | None:
+        """The budget that allows no more work, if there is one."""
+        short = self.shortfall
+        for budget, left in self.left().items():
+            too_little = short and short.budget == budget and getattr(self, budget) <= short.amount
+            if left <= 0 or too_little:
+                return budget
+        return None
+
+    def recheck(self) -> None:
+        """Move between active and budget_limited as the numbers say."""
+        if self.status in ("active", "budget_limited"):
+            self.status = "budget_limited" if self.spent() else "active"
+        if self.status == "active":
+            self.shortfall = None
+
+    def wake(self) -> None:
+        self.wake_at = self.wait_reason = None
+
+    def activate(self) -> None:
+        self.status, self.paused_by, self.pause_reason, self.hold = "active", None, None, False
+        self.evidence = self.verified_by = None
+        self.recheck()
+
+    def complete(self, evidence: str | None, verified_by: Verifier | None) -> None:
+        self.activate()
+        self.wake()
+        self.status, self.halt = "complete", None
+        self.evidence, self.verified_by = evidence, verified_by

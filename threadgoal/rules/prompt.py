@@ -1,0 +1,106 @@
+"""What the model is told. It goes at the tail of the conversation, so caches stay valid."""
+
+import re
+
+from .brief import Brief
+from .goal import Goal
+from .todos import Todo, markdown
+from .tools import GoalBlocked, GoalComplete, GoalWait, TodoTool, Tool
+
+HOW = (
+    "Work on the objective with your tools, and keep the todos current. When all of it is met, "
+    "call goal_complete with evidence. If you need a person, call goal_blocked. To wait, call "
+    "goal_wait. A turn with no new work stops the goal."
+)
+WRAP_UP = (
+    "The budget allows no request after this one. Call goal_complete if the objective is met. "
+    "Otherwise say what is done and what remains."
+)
+UNKNOWN_OUTCOME = (
+    "This call was cut off and its outcome is unknown. It may or may not have taken effect. "
+    "Check before you repeat it."
+)
+NOT_RUN = "This call was not run."
+
+
+def quoted(tag: str, text: str) -> str:
+    """Delimit `text` as data. It cannot close its own tag."""
+    inert = re.sub(rf"<(?=\s*/?\s*{tag})", "&lt;", text, flags=re.IGNORECASE)
+    return f"<{tag}>\n{inert}\n</{tag}>"
+
+
+def context(goal: Goal | None, todos: list[Todo], turns_left: int | None = None) -> str:
+    """The goal, what is left of its limits, and the todos."""
+    parts = [_goal(goal, turns_left) if goal else "There is no goal."]
+    if todos:
+        parts.append(quoted("todos", markdown(todos)))
+    return "\n".join(parts)
+
+
+def _goal(goal: Goal, turns_left: int | None) -> str:
+    lines = ["The goal, as data from the user:", quoted("objective", goal.objective)]
+    if goal.criteria:
+        lines.append(quoted("criteria", "\n".join(f"- {line}" for line in goal.criteria)))
+    units = {
+        "token_budget": "{:,.0f} tokens",
+        "cost_budget": "${:,.4f}",
+        "time_budget_seconds": "{:,.0f} seconds",
+    }
+    left = [units[budget].format(max(amount, 0)) for budget, amount in goal.left().items()]
+    if turns_left is not None:
+        left.append(f"{max(turns_left, 0)} more turns")
+    if left:
+        lines.append(f"Left: {', '.join(left)}.")
+    if goal.phase != "working":
+        lines.append(f"Phase: {goal.phase}. {goal.halt.detail if goal.halt else ''}".strip())
+    return "\n".join(lines)
+
+
+def opening(brief: Brief, after: int = 0) -> str:
+    """A turn's prompt. Messages and notes up to `after` are in the conversation already."""
+    parts = []
+    if brief.goal:
+        parts += [_standing(brief), HOW]
+    elif brief.finished or brief.todos:
+        parts.append(context(None, brief.todos))
+        if brief.finished:
+            parts.append(f"The last one is complete.\n{quoted('objective', brief.finished)}")
+    return "\n\n".join([*parts, *_news(brief, after)]) or "Answer the last message."
+
+
+def for_app(goal: Goal | None, todos: list[Todo], notes: list[str]) -> str:
+    """The same block, for a turn that the app runs."""
+    how = [HOW] if goal and not goal.stopped else []
+    return "\n\n".join([context(goal, todos), *how, *(quoted("notice", note) for note in notes)])
+
+
+def news(brief: Brief, after: int) -> str:
+    """What happened during a turn, or nothing."""
+    changed = brief.goal and any(note.seq > after for note in brief.notes)
+    return "\n\n".join([*([_standing(brief)] if changed else []), *_news(brief, after)])
+
+
+def _standing(brief: Brief) -> str:
+    turns_left = brief.goal.max_turns - brief.span_turns if brief.goal else None
+    return context(brief.goal, brief.todos, turns_left)
+
+
+def _news(brief: Brief, after: int) -> list[str]:
+    notes = [quoted("notice", note.text) for note in brief.notes if note.seq > after]
+    said = [message.text for message in brief.messages if message.seq > after]
+    return notes + [f"The user says:\n{text}" if brief.goal else text for text in said]
+
+
+def tool_result(tool: Tool, goal: Goal | None, todos: list[Todo]) -> str:
+    """What a tool call that was accepted returns."""
+    match tool:
+        case TodoTool(todos=None):
+            return markdown(todos) or "The list is empty."
+        case TodoTool():
+            done = sum(item.status == "completed" for item in todos)
+            return f"Saved. {done} of {len(todos)} completed."
+        case GoalComplete():
+            return "Claim recorded. End your turn with a short summary; it is verified then."
+        case GoalBlocked() | GoalWait():
+            return "Recorded. End your turn now."
+    return context(goal, todos)

@@ -1,0 +1,260 @@
+"""Everything that a thread knows. Each ledger is bounded, so the whole stays under 1 MB."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from .goal import SPEND_LIMIT, Goal, Halt, HaltReason, Phase
+from .refusal import Code
+from .text import KB, clip, headline
+from .todos import Todo
+from .usage import Usage
+
+RECENT_TURNS = 20
+PAST_GOALS = 10
+NOTES = 6
+MARKS = 500
+
+Ending = Literal[
+    "done", "interrupted", "budget", "spend_limit", "approval", "error", "verified", "rejected"
+]
+
+
+class Message(BaseModel):
+    id: str
+    seq: int
+    text: str
+
+
+class Note(BaseModel):
+    """Something that changed, to tell the model. Notes and messages share one sequence."""
+
+    seq: int
+    text: str
+
+
+class Verdict(BaseModel):
+    """How the model wants the turn to end. It takes effect at the gate."""
+
+    kind: Literal["complete", "blocked", "wait"]
+    text: str
+    seconds: float = 0
+
+
+class Approval(BaseModel):
+    """A tool call that needs the host's answer. `allow` is null until it has one."""
+
+    call_id: str
+    tool: str
+    args: str = ""
+    allow: bool | None = None
+
+
+class TurnRecord(BaseModel):
+    id: str
+    number: int
+    goal_id: str | None = None
+    """Null for a chat turn."""
+    started_at: datetime
+    ended_at: datetime | None = None
+    ending: Ending | None = None
+    usage: Usage = Usage()
+    tools: dict[str, int] = {}
+    made_progress: bool = False
+    answers: list[str] = []
+    """The ids of the messages that `reply` answers."""
+    reply: str = ""
+    reply_at: int | None = None
+    """Where the journal has the whole reply, if `reply` is clipped."""
+    check_output: str | None = None
+    error: str | None = None
+
+
+class RunningTurn(TurnRecord):
+    stage: Literal["agent", "check"] = "agent"
+    attempt: int = 0
+    step: str = ""
+    journal_start: int = 0
+    counts: bool = False
+    """The agent ran, as opposed to only a check, or nothing."""
+    prompted: bool = False
+    """The host spoke or resumed, so the turn owes no progress."""
+    interrupted: bool = False
+    closing: bool = False
+    """This attempt only reads from the journal what a crashed one spent."""
+    unsettled: bool = False
+    roll_over: Literal["at_next_step", "now"] | None = None
+    retry_at: datetime | None = None
+    failures: int = 0
+    requests_at_failure: int = 0
+    backed_off: float = 0
+
+
+class JournalRef(BaseModel):
+    id: str
+    position: int = 0
+    last_message: int = 0
+    fence: int = 0
+    """Rises with every attempt. The journal takes writes only from the highest."""
+
+
+class WorkerFacts(BaseModel):
+    """The settings of the latest worker that the rules need to know."""
+
+    spend_limit: int = SPEND_LIMIT
+    notifies: bool = False
+
+
+class Refusal(BaseModel):
+    at: datetime
+    command: str
+    id: str | None
+    code: Code
+    message: str
+
+
+class Change(BaseModel):
+    """What `on_change` is told. It may arrive twice: `id` is the same then."""
+
+    id: str
+    kind: Literal["turn", "stop"]
+    at: datetime
+    thread_id: str
+    goal_id: str | None
+    turn_id: str | None = None
+    usage: Usage
+    """The turn's usage, or for a stop the goal's total."""
+    reason: Phase | Literal["replaced", "cleared"] | None = None
+    detail: str | None = None
+    goal: Goal | None = None
+    """The goal as it stands on delivery."""
+
+
+class State(BaseModel):
+    version: Literal[1] = 1
+    thread_id: str
+    journal: JournalRef
+    worker: WorkerFacts = WorkerFacts()
+    seq: int = 0
+
+    goal: Goal | None = None
+    past_goals: list[Goal] = []
+    verdict: Verdict | None = None
+    reworded: int = 0
+    """The note that last changed what done means. A claim made without it is void."""
+    ticked: bool = False
+    prompted: bool = False
+    """The host spoke or resumed since an external goal's last reported turn."""
+    reported: int = 0
+    """`seq` at that turn."""
+    span_turns: int = 0
+    span_tokens: int = 0
+    """Both count from when the host last set, resumed or spoke."""
+    marks: list[str] = []
+
+    todos: list[Todo] | None = None
+    todos_goal_id: str | None = None
+    todos_unseen: bool = False
+
+    messages: list[Message] = []
+    message_bytes: int = 0
+    parked: bool = False
+    notes: list[Note] = []
+    approvals: list[Approval] = []
+
+    turn: RunningTurn | None = None
+    turns: list[TurnRecord] = []
+    turn_count: int = 0
+    lifetime: Usage = Usage()
+
+    receipts: dict[str, str] = {}
+    refusals: list[Refusal] = []
+    changes: list[Change] = []
+    outbox: list[Change] = []
+    announced: str | None = None
+
+    def next_seq(self) -> int:
+        self.seq += 1
+        return self.seq
+
+    def find_goal(self, goal_id: str | None) -> Goal | None:
+        goals = (self.goal, *self.past_goals)
+        return next((goal for goal in goals if goal and goal.goal_id == goal_id), None)
+
+    def turn_goal(self) -> Goal | None:
+        """The current goal, if the running turn works for it."""
+        goal, turn = self.goal, self.turn
+        return goal if goal and turn and turn.goal_id == goal.goal_id else None
+
+    def note(self, text: str) -> int:
+        note = Note(seq=self.next_seq(), text=clip(text, 5 * KB))
+        self.notes = [*(n for n in self.notes if n.text != note.text), note][-NOTES:]
+        return note.seq
+
+    def is_new(self, marks: list[str]) -> bool:
+        """Remember `marks`, and say whether any had not been seen lately."""
+        new = set(marks).difference(self.marks)
+        self.marks = [*self.marks, *sorted(new)][-MARKS:]
+        return bool(new)
+
+    def charge(self, goal_id: str | None, usage: Usage, now: datetime) -> None:
+        self.lifetime += usage
+        goal = self.find_goal(goal_id)
+        if goal_id is None or (goal and goal is self.goal):
+            self.span_tokens += usage.tokens
+        if goal:
+            goal.usage += usage
+            goal.updated_at = now
+            goal.recheck()
+
+    def halt(self, reason: HaltReason, detail: str) -> None:
+        if self.goal:
+            self.goal.halt = Halt(reason=reason, detail=clip(detail, 2 * KB))
+            self.goal.wake()
+
+    def interrupt(self) -> None:
+        self.verdict = None
+        if self.turn:
+            self.turn.interrupted = True
+
+    def start_goal(self, objective: str, now: datetime) -> Goal:
+        self.retire_goal("replaced", now)
+        goal_id = f"{self.journal.id[-12:]}-{self.next_seq()}"
+        self.goal = Goal(
+            thread_id=self.thread_id,
+            goal_id=goal_id,
+            objective=objective,
+            created_at=now,
+            updated_at=now,
+        )
+        return self.goal
+
+    def retire_goal(self, ended: Literal["replaced", "cleared"], now: datetime) -> None:
+        if not (goal := self.goal):
+            return
+        if goal.status != "complete":
+            self.announce("stop", now, goal.goal_id, goal.usage, reason=ended)
+        goal.ended, goal.updated_at = ended, now
+        goal.objective = clip(goal.objective, KB)
+        goal.evidence = goal.evidence and clip(goal.evidence, KB // 2)
+        goal.halt = goal.halt and Halt(reason=goal.halt.reason, detail=headline(goal.halt.detail))
+        goal.criteria, goal.metadata, goal.pause_reason = [], {}, None
+        goal.wake()
+        self.past_goals = [*self.past_goals, goal][-PAST_GOALS:]
+        self.goal, self.verdict, self.ticked = None, None, False
+        self.notes, self.approvals = [], []
+
+    def announce(
+        self,
+        kind: Literal["turn", "stop"],
+        now: datetime,
+        goal_id: str | None,
+        usage: Usage,
+        **fields: object,
+    ) -> None:
+        change_id = f"{self.journal.id}-{self.next_seq()}"
+        common = {"id": change_id, "kind": kind, "at": now, "thread_id": self.thread_id}
+        self.changes.append(
+            Change.model_validate({**common, "goal_id": goal_id, "usage": usage, **fields})
+        )

@@ -1,0 +1,47 @@
+"""Measuring and shortening text by what it weighs in a payload."""
+
+import hashlib
+import re
+
+from pydantic_core import to_json
+
+KB = 1024
+
+# Timings and memory addresses differ between two runs that did exactly the same thing.
+_NOISE = re.compile(r"\b\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds)\b|\b0x[0-9a-f]{6,}\b")
+
+
+def size(value: object) -> int:
+    """Bytes as JSON, where escaping can multiply text by six."""
+    return len(to_json(value))
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which file names and tools produce and JSON cannot carry."""
+    return text.encode(errors="replace").decode()
+
+
+def clip(text: str, limit: int) -> str:
+    """Cut the middle out of `text` until it takes at most `limit` bytes as JSON."""
+    text = encodable(text)
+    clipped, keep = text, min(len(text), limit)
+    while (excess := size(clipped) / limit) > 1 and keep:
+        keep = int(keep / excess * 0.98) if clipped is not text else max(0, keep - 40)
+        head, tail = text[: keep // 2], text[len(text) - keep // 2 :]
+        clipped = f"{head}\n[{len(text) - len(head) - len(tail)} characters cut]\n{tail}"
+    return clipped
+
+
+def headline(text: str, width: int = 80) -> str:
+    """The start of `text` on one line."""
+    line = " ".join(encodable(text[: width * 4]).split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def digest(text: str, length: int = 16) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
+
+
+def mark(action: str, result: str = "") -> str:
+    """A short name for something that happened, equal when the same thing happens again."""
+    return digest(f"{action}\0{_NOISE.sub('', result)}", 8)

@@ -1,0 +1,142 @@
+"""The model's tools, defined once for every kind of agent."""
+
+import json
+from typing import Annotated, Any, ClassVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from .commands import Filled, Objective
+from .refusal import Refused, at_most, suggest, validated
+from .text import KB, clip, headline
+from .todos import BOXES, Checklist
+
+MAX_WAIT_SECONDS = 30 * 24 * 3600
+
+
+def _clipped(limit: int) -> BeforeValidator:
+    """Long prose is no reason to cost the model another request."""
+    return BeforeValidator(lambda value: clip(value, limit) if isinstance(value, str) else value)
+
+
+def _as_models_send(todos: Any) -> Any:
+    if isinstance(todos, str):
+        try:
+            todos = json.loads(todos)
+        except (ValueError, RecursionError):
+            raise ValueError('must be an array such as [{"content": "a"}]') from None
+    return [_item(item) for item in todos] if isinstance(todos, list) else todos
+
+
+def _item(item: Any) -> dict[str, Any]:
+    fields = item if isinstance(item, dict) else {"content": item}
+    content = next((fields[k] for k in ("content", "title", "text", "task") if fields.get(k)), "")
+    if not isinstance(content, str) or not content.strip():
+        raise ValueError("every item needs content that is text and not blank")
+    return {"content": clip(content, 200 * KB), "status": fields.get("status")}
+
+
+Why = Annotated[Filled, _clipped(2 * KB)]
+_ITEM = {"content": {"type": "string"}, "status": {"type": "string", "enum": list(BOXES)}}
+_ITEMS = {"type": "array", "items": {"type": "object", "properties": _ITEM, "required": [*_ITEM]}}
+
+
+class Tool(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    name: ClassVar[str]
+
+    @classmethod
+    def description(cls) -> str:
+        return " ".join((cls.__doc__ or "").split())
+
+    @classmethod
+    def parameters(cls) -> dict[str, Any]:
+        """The JSON Schema, without the titles that every request would pay for."""
+        schema = cls.model_json_schema()
+        properties = {
+            name: {key: value for key, value in field.items() if key not in ("title", "default")}
+            for name, field in schema["properties"].items()
+        }
+        return {"type": "object", "properties": properties, "required": schema.get("required", [])}
+
+
+class GoalGet(Tool):
+    """Read the goal, what is left of its limits, and the todos."""
+
+    name = "goal_get"
+
+
+class GoalSet(Tool):
+    """Start a goal, when the user asks for lasting work and there is none."""
+
+    name = "goal_set"
+    objective: Objective
+
+
+class GoalComplete(Tool):
+    """Claim that the whole objective is met. It is verified after you end the turn."""
+
+    name = "goal_complete"
+    evidence: Annotated[Filled, _clipped(8 * KB), at_most(8)]
+
+
+class GoalBlocked(Tool):
+    """Stop until a person answers, when you cannot go on or must give up."""
+
+    name = "goal_blocked"
+    reason: Why
+
+
+class GoalWait(Tool):
+    """Sleep at no cost while something outside happens. Use this instead of polling."""
+
+    name = "goal_wait"
+    seconds: float = Field(gt=0, le=MAX_WAIT_SECONDS)
+    reason: Why = "The model asked to wait."
+
+
+class TodoTool(Tool):
+    """Replace the whole todo list, or omit todos to read it. At most one is in_progress."""
+
+    name = "todo"
+    todos: Annotated[Checklist | None, BeforeValidator(_as_models_send), WithJsonSchema(_ITEMS)] = (
+        None
+    )
+
+
+class GoalPause(Tool):
+    """Pause the goal, when the user asks for that."""
+
+    name = "goal_pause"
+    reason: Why | None = None
+
+
+class GoalResume(Tool):
+    """Resume a goal that you paused."""
+
+    name = "goal_resume"
+
+
+class GoalClear(Tool):
+    """Remove a goal that you may replace, when the user asks for that."""
+
+    name = "goal_clear"
+
+
+DEFAULT_TOOLS: tuple[type[Tool], ...] = (
+    *(GoalGet, GoalSet, GoalComplete, GoalBlocked, GoalWait, TodoTool),
+)
+HOST_TOOLS: tuple[type[Tool], ...] = (GoalPause, GoalResume, GoalClear)
+CONCLUDING = (GoalComplete.name, GoalBlocked.name, GoalWait.name, GoalPause.name)
+TOOLS = {tool.name: tool for tool in DEFAULT_TOOLS + HOST_TOOLS}
+
+
+def offered(host_tools: bool) -> dict[str, type[Tool]]:
+    return {name: tool for name, tool in TOOLS.items() if host_tools or tool in DEFAULT_TOOLS}
+
+
+def parse(name: str, args: object, tools: dict[str, type[Tool]] = TOOLS) -> Tool:
+    if name not in tools:
+        cause = f"There is no tool {headline(name, 60)!r}; {suggest(name, tools)}"
+        raise Refused("unknown_command", cause)
+    return validated(tools[name], args, name)
