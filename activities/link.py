@@ -1,0 +1,163 @@
+"""A running attempt's line to its workflow.
+
+An activity cannot receive signals, and a cancellation arrives only with a heartbeat. So the
+attempt follows its workflow's history, and asks for a new brief when the host has acted.
+"""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import partial
+from typing import Any, TypeVar
+
+from cachetools import LRUCache
+from temporalio import activity
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from threadgoal import wire
+from threadgoal.errors import Transient
+from threadgoal.rules.brief import Brief
+from threadgoal.rules.commands import Command, ModelCall, Report
+from threadgoal.rules.refusal import Refused
+from threadgoal.rules.usage import Usage
+from threadgoal.rules.views import Result
+
+T = TypeVar("T")
+
+# No command makes the round trip faster than this, and a turn that is over by then saves the polls.
+FOLLOW_AFTER = 0.02
+LATE_START = timedelta(seconds=0.1)
+QUERY_TIMEOUT = timedelta(seconds=10)
+
+# So that each turn reads only the events since the one before.
+_cursors: LRUCache[str, wire.Cursor] = LRUCache(10_000)
+
+
+class WorkflowLink:
+    def __init__(self, brief: Brief) -> None:
+        info = activity.info()
+        assert info.workflow_id and info.workflow_run_id
+        self.brief = brief
+        self._client = activity.client()
+        self._run = (info.workflow_id, info.workflow_run_id)
+        self._handle = self._client.get_workflow_handle(self._run[0], run_id=self._run[1])
+        # If the task waited for a worker, the host may have acted long ago.
+        self._stale = info.started_time - info.scheduled_time > LATE_START
+        self._asking = asyncio.Lock()
+        self._following = asyncio.Event()
+        self._following.set()
+
+    @property
+    def leaving(self) -> bool:
+        return activity.is_worker_shutdown()
+
+    def doubt(self) -> None:
+        self._stale = True
+
+    async def catch_up(self) -> None:
+        await self._following.wait()
+        async with self._asking:
+            if not self._stale:
+                return
+            self._stale, mine = False, self.brief.turn
+            try:
+                brief = wire.decode_optional(Brief, await self._query("brief"))
+            except RPCError:
+                brief = None
+            except BaseException:
+                self._stale = True
+                raise
+            if brief and (brief.turn.id, brief.turn.attempt) == (mine.id, mine.attempt):
+                self.brief = brief
+            else:
+                mine.interrupted = True
+
+    async def listen(self, changed: Callable[[], None]) -> None:
+        """Call `changed` each time the host has acted."""
+        await asyncio.sleep(FOLLOW_AFTER)
+        cursor = _cursors.pop(self._run[1], None) or wire.Cursor(*self._run)
+        try:
+            if cursor.event_id > self.brief.history_length:
+                self._stale = True
+                changed()
+            else:
+                self._following.clear()
+            await _insist(lambda: self._follow(cursor, changed))
+        except RPCError:
+            pass  # the run is gone
+        finally:
+            self._following.set()
+            if cursor.token:
+                _cursors[self._run[1]] = cursor
+        self.brief.turn.interrupted = True  # a run that closed has no running turn
+        changed()
+
+    async def _follow(self, cursor: wire.Cursor, changed: Callable[[], None]) -> None:
+        async for events in wire.follow(self._client, cursor):
+            if any(map(self._is_news, events)):
+                self._stale = True
+                changed()
+            if cursor.event_id > self.brief.history_length:
+                self._following.set()
+
+    def _is_news(self, event: HistoryEvent) -> bool:
+        if event.event_id <= self.brief.history_length:
+            return False
+        if event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
+            signal = event.workflow_execution_signaled_event_attributes
+            ours = signal.signal_name == ModelCall.name and signal.identity == self._client.identity
+            return not (ours or signal.signal_name == Report.name)
+        return event.event_type in (
+            EventType.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED,
+            EventType.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT,
+        )
+
+    async def report(self, usage: Usage, step: str = "", position: int = 0) -> None:
+        await self._signal(
+            Report(turn=self.brief.turn.id, usage=usage, step=step, position=position)
+        )
+
+    async def model_call(self, tool: str, args: dict[str, Any], usage: Usage) -> Result:
+        turn, call_id = self.brief.turn, uuid.uuid4().hex
+        call = ModelCall(id=call_id, tool=tool, args=args, turn=turn.id, attempt=turn.attempt)
+        try:
+            if tool in ("goal_get", "goal_set"):  # both depend on exactly what is left
+                await self.report(usage)
+            await self._signal(call)
+            result = wire.decode(Result, await self._query("result", call_id, True))
+        except RPCError as error:
+            raise Transient(f"The thread did not take a tool call: {error}") from error
+        if tool in ("goal_set", "goal_clear"):
+            self._stale = True
+        if result.todos:
+            self.brief.todos = result.todos.items
+        if not result.receipt:
+            raise Transient("The thread lost the receipt of a tool call.")
+        if result.receipt.code:
+            raise Refused(result.receipt.code, result.receipt.message)
+        return result
+
+    async def _signal(self, command: Command) -> None:
+        await _insist(lambda: self._handle.signal(command.name, wire.compact(command)))
+
+    async def _query(self, name: str, *args: object) -> RawValue:
+        raw = [wire.encode(arg) for arg in args]
+        ask = partial(self._handle.query, name, args=raw, result_type=RawValue)
+        answer: RawValue = await _insist(lambda: ask(rpc_timeout=QUERY_TIMEOUT))
+        return answer
+
+
+async def _insist(call: Callable[[], Awaitable[T]]) -> T:
+    """Outlast a server that is down. The attempt's own time limit bounds this."""
+    final = (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT)
+    while True:
+        try:
+            return await call()
+        except RPCError as error:
+            if error.status in final:
+                raise
+            await asyncio.sleep(0.25)

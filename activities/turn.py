@@ -1,0 +1,37 @@
+"""The agent's stage of a turn."""
+
+from threadgoal.errors import Permanent
+from threadgoal.journal import Entry
+from threadgoal.rules.brief import Outcome
+from threadgoal.rules.text import KB, clip, encodable
+from threadgoal.turn import Agent, Turn, TurnResult
+
+REPLY_IN_STATE = 2 * KB
+
+
+async def run_agent(agent: Agent | None, turn: Turn) -> Outcome:
+    guard = turn.guard
+    # The reply is there already if an earlier attempt finished and the server never heard.
+    reply = guard.ledger.endings.get("reply") or await _ask(agent, turn)
+    outcome = Outcome.model_validate_json(reply.data)
+    outcome.reply = clip(reply.text, REPLY_IN_STATE)
+    outcome.reply_at = None if outcome.reply == reply.text else reply.seq
+    return outcome
+
+
+async def _ask(agent: Agent | None, turn: Turn) -> Entry:
+    if agent is None:
+        raise Permanent("This worker has no agent. Start one that has, on the same task queue.")
+    guard = turn.guard
+    await guard.require_room()
+    await turn.news()
+    result = await agent(turn)
+    if not isinstance(result, TurnResult):
+        raise Permanent(f"The agent returned {type(result).__name__}, not a TurnResult.")
+    if result.tokens or result.cost:
+        await turn.charge(result.tokens, result.cost)
+    outcome = Outcome(
+        end="done", made_progress=result.made_progress, heard=turn.heard, shortfall=guard.shortfall
+    )
+    data = outcome.model_dump_json(exclude_defaults=True)
+    return await guard.ledger.write(Entry(kind="reply", text=encodable(result.reply), data=data))

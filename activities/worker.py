@@ -1,0 +1,81 @@
+"""A worker's activities, with what they depend on."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import RawValue
+
+from threadgoal import wire
+from threadgoal.guard import Event, Guard
+from threadgoal.hooks import Check, Judge, OnChange, OnEvent, call_hook
+from threadgoal.journal import Journal
+from threadgoal.listing import TickPass, tick_pass
+from threadgoal.rules.brief import Brief
+from threadgoal.rules.state import Change, WorkerFacts
+from threadgoal.settings import Settings
+from threadgoal.turn import Agent
+
+from .attempt import Work, attempt
+from .check import run_check
+from .link import WorkflowLink
+from .turn import run_agent
+
+logger = logging.getLogger("threadgoal")
+
+
+@dataclass
+class Activities:
+    agent: Agent | None
+    check: Check | None
+    judge: Judge | None
+    on_change: OnChange | None
+    on_event: OnEvent | None
+    journal: Journal
+    settings: Settings
+    _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
+
+    def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
+        return [self.turn, self.claim, self.notify, self.tick]
+
+    @activity.defn(name=wire.RUN_TURN)
+    async def turn(self, brief: RawValue) -> RawValue:
+        return await self._attempt(brief, partial(run_agent, self.agent))
+
+    @activity.defn(name=wire.RUN_CHECK)
+    async def claim(self, brief: RawValue) -> RawValue:
+        return await self._attempt(brief, partial(run_check, self.check, self.judge))
+
+    async def _attempt(self, brief: RawValue, work: Work) -> RawValue:
+        link = WorkflowLink(wire.decode(Brief, brief))
+        guard = Guard(link, self.journal, self.settings, self._emit if self.on_event else None)
+        outcome = await attempt(link, guard, work)
+        outcome.worker = WorkerFacts(
+            spend_limit=self.settings.spend_limit, notifies=self.on_change is not None
+        )
+        return wire.compact(outcome)
+
+    @activity.defn(name=wire.NOTIFY)
+    async def notify(self, change: RawValue) -> None:
+        if self.on_change:
+            await call_hook(self.on_change, wire.decode(Change, change))
+
+    @activity.defn(name=wire.TICK_PASS)
+    async def tick(self, request: RawValue) -> RawValue:
+        return wire.encode(await tick_pass(activity.client(), wire.decode(TickPass, request)))
+
+    def _emit(self, event: Event) -> None:
+        if not self._events.full():  # a slow listener loses events, and never holds up a turn
+            self._events.put_nowait(event)
+
+    async def deliver_events(self) -> None:
+        while self.on_event:
+            event = await self._events.get()
+            try:
+                await call_hook(self.on_event, event)
+            except Exception:
+                logger.exception("on_event failed")

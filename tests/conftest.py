@@ -1,0 +1,110 @@
+"""One real Temporal server for each test process, and a fresh task queue for each test."""
+
+import asyncio
+import functools
+import inspect
+import os
+import re
+import sys
+import uuid
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+
+import pytest
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from tests.support.harness import new_server
+from tests.support.model_server import ModelServer, in_order
+from threadgoal import GoalPlugin, Goals
+
+# Enough to reach a package index, and no key or model setting.
+KEPT = re.compile(r"PATH$|LANG$|TMPDIR$|PYTEST_|PIP_|HF_HUB_|.*(_CA_|_CERT|_PROXY)", re.I)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if not KEPT.match(name)]:
+            patch.delenv(name)
+        patch.setenv("HOME", str(folder))
+        patch.setenv("THREADGOAL_HOME", str(folder / "threadgoal"))
+        patch.setenv("PYDANTIC_AI_NO_BANNER", "1")
+        patch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+        yield folder / "threadgoal"
+
+
+@pytest.fixture(scope="session")
+async def server(home):
+    embedded = new_server(home)
+    try:
+        yield await embedded.ensure()
+    finally:
+        await embedded.stop()
+
+
+@pytest.fixture
+async def own_server(tmp_path):
+    """A server, not yet started, that the test may kill. Its home is `own_server.root`."""
+    embedded = new_server(tmp_path / "own-home")
+    yield embedded
+    await embedded.stop()
+
+
+@pytest.fixture(scope="session")
+async def client(server):
+    return await Client.connect(server.address)
+
+
+@pytest.fixture
+async def goals(client):
+    goals = Goals(client, task_queue=f"queue-{uuid.uuid4().hex[:8]}")
+    yield goals
+    await goals.journal.close()
+
+
+@pytest.fixture
+def thread(goals):
+    return goals.thread(f"t-{uuid.uuid4().hex[:8]}")
+
+
+@pytest.fixture
+def serve(goals, server):
+    """`async with serve(agent, **plugin_options)` runs a worker on the test's task queue."""
+
+    @asynccontextmanager
+    async def serve(agent=None, **options):
+        plugins = [GoalPlugin(agent, **options)]
+        own = await Client.connect(server.address)  # a client takes one worker for a task queue
+        async with Worker(own, task_queue=goals.task_queue, plugins=plugins) as worker:
+            yield worker
+
+    return serve
+
+
+@pytest.fixture
+def scripted():
+    """`scripted(step, ...)` starts a scripted model server that plays the steps in order."""
+    with ExitStack() as servers:
+        yield lambda *steps, **options: servers.enter_context(
+            ModelServer(in_order(*steps), **options)
+        )
+
+
+def pytest_collection_modifyitems(items):
+    """Time out inside the event loop, so that a stuck test still stops what it started."""
+    for item in items:
+        if inspect.iscoroutinefunction(item.obj):
+            marker = item.get_closest_marker("timeout")
+            item.obj = _limited(item.obj, marker.args[0] - 10 if marker else 90)
+
+
+def _limited(test, seconds):
+    @functools.wraps(test)
+    async def limited(*args, **kwargs):
+        async with asyncio.timeout(seconds):
+            await test(*args, **kwargs)
+
+    return limited

@@ -1,0 +1,250 @@
+"""A scripted model on loopback that speaks the OpenAI and Anthropic formats, and keeps a bill."""
+
+import json
+import socket
+import sys
+import threading
+import time
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.providers.openai import OpenAIProvider
+
+
+@dataclass
+class Say:
+    text: str = ""
+    calls: list = field(default_factory=list)
+    delay: float = 0
+    usage: bool = True
+
+
+@dataclass
+class Fail:
+    status: int
+    message: str = "Scripted failure."
+    code: str | None = None
+    headers: dict = field(default_factory=dict)
+
+
+class Drop:
+    """Close the connection without an answer."""
+
+
+def call(name, **args):
+    return Say(calls=[(name, args)])
+
+
+def in_order(*steps):
+    """A script that plays these steps, then repeats the last. A step may be a function."""
+    left = list(steps)
+
+    def script(request):
+        step = left.pop(0) if len(left) > 1 else left[0]
+        return step(request) if callable(step) else step
+
+    return script
+
+
+def _text(content):
+    if isinstance(content, list):
+        return "\n".join(map(_text, content))
+    if isinstance(content, dict):
+        used = f"{content['name']} {json.dumps(content['input'])}" if "input" in content else ""
+        return used or _text(content.get("text") or content.get("content"))
+    return content or ""
+
+
+@dataclass
+class Request:
+    body: dict
+    at: float = field(default_factory=time.monotonic)
+    billed: int = 0
+
+    @property
+    def texts(self):
+        """Each message as text."""
+        return [
+            _text(message.get("content"))
+            + "".join(
+                f"{made['function']['name']} {made['function']['arguments']}"
+                for made in message.get("tool_calls") or []
+            )
+            for message in self.body["messages"]
+        ]
+
+    @property
+    def text(self):
+        return "\n".join([_text(self.body.get("system")), *self.texts])
+
+    @property
+    def tail(self):
+        """What is new since the model last spoke."""
+        roles = [message["role"] for message in self.body["messages"]]
+        start = max((i + 1 for i, role in enumerate(roles) if role == "assistant"), default=0)
+        return "\n".join(self.texts[start:])
+
+    @property
+    def tools(self):
+        return [tool.get("function", tool)["name"] for tool in self.body.get("tools", [])]
+
+    @property
+    def max_output(self):
+        return self.body.get("max_completion_tokens") or self.body.get("max_tokens")
+
+
+class ModelServer(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def __init__(self, script, tokens=lambda text: len(text.encode()) // 4):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script, self.tokens = script, tokens
+        self.requests, self.ids = [], count(1)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):  # a killed worker hangs up
+            super().handle_error(request, client_address)
+
+    @property
+    def bill(self):
+        return sum(request.billed for request in self.requests)
+
+    @property
+    def env(self):
+        return {
+            "OPENAI_BASE_URL": f"{self.url}/v1",
+            "OPENAI_API_KEY": "scripted-key",
+            "ANTHROPIC_BASE_URL": self.url,
+            "ANTHROPIC_API_KEY": "scripted-key",
+        }
+
+    def openai(self, name="scripted"):
+        return OpenAIChatModel(name, provider=OpenAIProvider(f"{self.url}/v1", "scripted-key"))
+
+    def anthropic(self, name="claude-sonnet-4-5"):
+        provider = AnthropicProvider(base_url=self.url, api_key="scripted-key")
+        return AnthropicModel(name, provider=provider)
+
+    def input_tokens(self, request):
+        tools = json.dumps(request.body["tools"]) if request.body.get("tools") else ""
+        pieces = [_text(request.body.get("system")), tools, *request.texts]
+        return sum(self.tokens(piece) + 4 for piece in pieces)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *args):
+        pass
+
+    def do_POST(self):
+        server = self.server
+        request = Request(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        server.requests.append(request)
+        step = server.script(request)
+        if isinstance(step, Drop):
+            self.close_connection = True
+            return self.connection.shutdown(socket.SHUT_RDWR)
+        if isinstance(step, Fail):
+            error = {"message": step.message, "type": "error", "code": step.code}
+            return self._send(step.status, json.dumps({"error": error}), step.headers)
+        step = Say(step) if isinstance(step, str) else step
+        text, calls = step.text, [(f"call_{next(server.ids)}", *made) for made in step.calls]
+        output = server.tokens(text + (json.dumps(step.calls) if calls else "")) + 1
+        if cut := bool(request.max_output and output > request.max_output):
+            text, calls = text[: len(text) * request.max_output // output], []
+            output = request.max_output
+        usage = (server.input_tokens(request), output)
+        request.billed = sum(usage)
+        time.sleep(step.delay)
+        speak = _anthropic if "/messages" in self.path else _openai
+        whole, events = speak(
+            request.body["model"], text, calls, usage if step.usage else None, cut
+        )
+        if request.body.get("stream"):
+            return self._send(200, "".join(events), {"content-type": "text/event-stream"})
+        return self._send(200, json.dumps(whole))
+
+    def _send(self, status, text, headers=None):
+        body = text.encode()
+        self.send_response(status)
+        sent = {"content-type": "application/json", "content-length": len(body), **(headers or {})}
+        for name, value in sent.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def _halves(text):
+    return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
+
+
+def _openai(model, text, calls, usage, cut):
+    made = [
+        {
+            "index": i,
+            "id": id_,
+            "type": "function",
+            "function": {"name": n, "arguments": json.dumps(a)},
+        }
+        for i, (id_, n, a) in enumerate(calls)
+    ]
+    end = "length" if cut else "tool_calls" if calls else "stop"
+    base = {"id": "scripted", "created": 1, "model": model}
+    billed = usage and {
+        "prompt_tokens": usage[0],
+        "completion_tokens": usage[1],
+        "total_tokens": sum(usage),
+    }
+    message = {"role": "assistant", "content": text or None, "tool_calls": made or None}
+    choice = {"index": 0, "message": message, "finish_reason": end}
+    deltas = [{"role": "assistant"}, *({"content": half} for half in _halves(text))]
+    deltas += [{"tool_calls": [one]} for one in made]
+    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
+    chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": end}]}]
+    chunks += [{"choices": [], "usage": billed}]
+    base_chunk = {**base, "object": "chat.completion.chunk"}
+    events = [f"data: {json.dumps(base_chunk | chunk)}\n\n" for chunk in chunks]
+    whole = {**base, "object": "chat.completion", "choices": [choice], "usage": billed}
+    return whole, [*events, "data: [DONE]\n\n"]
+
+
+def _anthropic(model, text, calls, usage, cut):
+    blocks = [{"type": "text", "text": text}] if text else []
+    blocks += [{"type": "tool_use", "id": id_, "name": n, "input": a} for id_, n, a in calls]
+    end = "max_tokens" if cut else "tool_use" if calls else "end_turn"
+    # This format leaves cached tokens out of input_tokens, so a client that forgets them is caught.
+    cached = usage[0] // 2
+    read = {"input_tokens": usage[0] - cached, "cache_read_input_tokens": cached}
+    base = {"id": "scripted", "type": "message", "role": "assistant", "model": model}
+    start = {**base, "content": [], "usage": {**read, "output_tokens": 1}}
+    events = [("message_start", {"message": start})]
+    for index, block in enumerate(blocks):
+        if block["type"] == "text":
+            empty = {**block, "text": ""}
+            deltas = [{"type": "text_delta", "text": half} for half in _halves(text)]
+        else:
+            empty, halves = {**block, "input": {}}, _halves(json.dumps(block["input"]))
+            deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves]
+        events.append(("content_block_start", {"index": index, "content_block": empty}))
+        events += [("content_block_delta", {"index": index, "delta": d}) for d in deltas]
+        events.append(("content_block_stop", {"index": index}))
+    written = {"output_tokens": usage[1]}
+    events.append(("message_delta", {"delta": {"stop_reason": end}, "usage": written}))
+    events.append(("message_stop", {}))
+    whole = {**base, "content": blocks, "stop_reason": end, "usage": read | written}
+    return whole, [f"event: {k}\ndata: {json.dumps({'type': k, **v})}\n\n" for k, v in events]

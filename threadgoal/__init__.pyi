@@ -1,0 +1,58 @@
+from .client import Goals, Thread
+from .errors import (
+    GoalError,
+    JournalMissing,
+    NoServer,
+    NoThread,
+    NoWorker,
+    Permanent,
+    Refused,
+    ThreadClosed,
+    Transient,
+    Unanswered,
+)
+from .guard import Event, Request
+from .hooks import Case, CheckResult, Ruling, command_check
+from .plugin import GoalPlugin
+from .rules.budget import Price, estimate_tokens
+from .rules.goal import Goal
+from .rules.state import Approval, Change
+from .rules.todos import Todo, Todos
+from .rules.views import ThreadState
+from .settings import Settings
+from .toolbox import ToolResult
+from .turn import Turn, TurnResult
+
+__all__ = [
+    "Approval",
+    "Case",
+    "Change",
+    "CheckResult",
+    "Event",
+    "Goal",
+    "GoalError",
+    "GoalPlugin",
+    "Goals",
+    "JournalMissing",
+    "NoServer",
+    "NoThread",
+    "NoWorker",
+    "Permanent",
+    "Price",
+    "Refused",
+    "Request",
+    "Ruling",
+    "Settings",
+    "Thread",
+    "ThreadClosed",
+    "ThreadState",
+    "Todo",
+    "Todos",
+    "ToolResult",
+    "Transient",
+    "Turn",
+    "TurnResult",
+    "Unanswered",
+    "command_check",
+    "estimate_tokens",
+]

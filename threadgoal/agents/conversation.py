@@ -1,0 +1,110 @@
+"""A Pydantic AI conversation, rebuilt from the journal."""
+
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+)
+
+from ..journal import Entry, Kind
+from ..rules.prompt import NOT_RUN, UNKNOWN_OUTCOME
+from ..turn import Turn
+from .metered import Anchor
+
+CACHED_BYTES = 64 << 20
+OURS = {"pydantic_ai": 1}  # marks the entries whose data is a list of its messages
+
+
+def dump(messages: list[ModelMessage]) -> str:
+    return ModelMessagesTypeAdapter.dump_json(messages, exclude_none=True).decode()
+
+
+@dataclass
+class Conversation:
+    """Each answered request is journaled as one entry: what was new, and the response."""
+
+    position: int | None = None
+    messages: list[ModelMessage] = field(default_factory=list)
+    anchor: Anchor = field(default_factory=Anchor)
+    heard: int = 0
+    """The newest message or note that the model has read."""
+    turn: str = ""
+    """The last turn whose prompt the model has read."""
+    responses: int = 0
+    calls: dict[str, Entry] = field(default_factory=dict)
+    """The tool calls made since the last response."""
+    window: int | None = None
+    """A size that the provider has shown to be safe, where it would not name one."""
+    size: int = 0
+
+    async def catch_up(self, turn: Turn) -> None:
+        kinds: tuple[Kind, ...] = ("response", "memory", "summary", "tool", "result")
+        for entry in await turn.history(*kinds, after=self.position):
+            self._add(entry)
+            self.position = entry.seq
+
+    def _add(self, entry: Entry) -> None:
+        if entry.kind in ("tool", "result"):
+            self.calls[entry.ref] = entry
+        elif OURS.items() <= entry.numbers.items():
+            numbers = entry.numbers
+            if entry.kind == "summary":
+                self.messages, self.anchor, self.heard, self.turn, self.size = (
+                    [],
+                    Anchor(),
+                    0,
+                    "",
+                    0,
+                )
+                self.window, self.responses = numbers["window"] or None, numbers["responses"]
+            if entry.kind == "response" and entry.usage:
+                self.anchor = Anchor(entry.usage.tokens, numbers["preamble"])
+                self.heard, self.turn = numbers["heard"], entry.turn
+                self.responses = numbers["responses"]
+            self.messages += ModelMessagesTypeAdapter.validate_json(entry.data)
+            self.calls = {}
+            self.size += len(entry.data)
+
+    def unanswered(self) -> list[ToolCallPart]:
+        last = self.messages[-1] if self.messages else None
+        return last.tool_calls if isinstance(last, ModelResponse) else []
+
+    def closed(self) -> list[ModelMessage]:
+        """An answer for each call that an interrupted turn left open. None is run now."""
+        returns = []
+        for call in self.unanswered():
+            entry = self.calls.get(call_key(self.responses, call.tool_call_id))
+            part = ToolReturnPart(call.tool_name, NOT_RUN, call.tool_call_id, outcome="interrupted")
+            if entry and entry.kind == "result":
+                part.content, part.outcome = entry.text, "failed" if entry.failed else "success"
+            elif entry:
+                part.content = UNKNOWN_OUTCOME
+            returns.append(part)
+        return [ModelRequest(returns)] if returns else []
+
+
+def call_key(responses: int, call_id: str) -> str:
+    """Some providers number their calls from zero in every response."""
+    return f"{responses}:{call_id}"
+
+
+class Conversations:
+    """Keeps recent conversations, so that a turn reads only what the one before it added."""
+
+    def __init__(self) -> None:
+        self._recent = LRUCache[str, Conversation](CACHED_BYTES, lambda kept: kept.size + 1000)
+
+    async def take(self, turn: Turn) -> Conversation:
+        conversation = self._recent.pop(turn.guard.ledger.id, None) or Conversation()
+        await conversation.catch_up(turn)
+        return conversation
+
+    def keep(self, turn: Turn, conversation: Conversation) -> None:
+        if conversation.size < CACHED_BYTES // 2:
+            self._recent[turn.guard.ledger.id] = conversation

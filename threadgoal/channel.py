@@ -1,0 +1,182 @@
+"""Signals and queries to one thread, with Temporal's failures put into plain words."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.enums.v1 import EventType
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
+from temporalio.common import RawValue, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from . import wire
+from .errors import GoalError, NoServer, NoThread, NoWorker, Refused, ThreadClosed
+from .rules import commands
+from .rules.text import KB
+from .rules.views import Listing, Result
+
+ANSWER_WITHIN = timedelta(seconds=4)
+BUSY_PATIENCE = 60
+# A run with no worker cannot roll over, and the server ends it at 10,000 signals or 50 MiB.
+PILE_EVENTS, PILE_BYTES = 9000, 24 << 20
+
+_CREATING = ("set_goal", "user_turn", "set_todos", "model_call")
+_TIMEOUTS = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
+_UNANSWERED = (*_TIMEOUTS, RPCStatusCode.FAILED_PRECONDITION, RPCStatusCode.RESOURCE_EXHAUSTED)
+
+
+class Channel:
+    def __init__(
+        self, client: Client, task_queue: str, thread_id: str, slots: asyncio.Semaphore
+    ) -> None:
+        self.client, self.task_queue = client, task_queue
+        self.thread_id = commands.thread_name(thread_id)
+        self.handle = client.get_workflow_handle(wire.PREFIX + self.thread_id)
+        self._slots = slots
+        self._answered = False
+
+    async def send(self, name: str, fields: dict[str, Any], *, todos: bool = False) -> Result:
+        """Validate, signal, and read the receipt. A refusal is raised."""
+        command = commands.parse(name, fields)
+        command.id = command.id or uuid.uuid4().hex
+        payload = wire.encode(command.model_dump(mode="json", exclude_unset=True))
+        async with self._slots:  # a burst cannot all get past the next line at once
+            if not self._answered or len(payload.payload.data) > 2 * KB:
+                await self._refuse_to_pile_up()
+            await self.signal(name, payload)
+            result = await self._read_result(name, command.id, todos)
+        if result.receipt and result.receipt.code:
+            raise Refused(result.receipt.code, result.receipt.message)
+        return result
+
+    async def signal(self, name: str, payload: RawValue) -> None:
+        try:
+            with self._explained():
+                if name not in _CREATING:
+                    return await self.handle.signal(name, payload, rpc_timeout=2 * ANSWER_WITHIN)
+                await self.client.start_workflow(
+                    wire.WORKFLOW,
+                    id=self.handle.id,
+                    task_queue=self.task_queue,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    start_signal=name,
+                    start_signal_args=[payload],
+                    rpc_timeout=2 * ANSWER_WITHIN,
+                )
+        except (NoThread, WorkflowAlreadyStartedError):
+            _require_open(await self.describe(), self.thread_id)
+            raise
+
+    async def _refuse_to_pile_up(self) -> None:
+        try:
+            info = (await self.describe()).raw_description.workflow_execution_info
+        except NoThread:
+            return
+        if info.history_length >= PILE_EVENTS or info.history_size_bytes >= PILE_BYTES:
+            raise NoWorker(
+                f"Thread {self.thread_id} can hold no more waiting commands, so this one was not "
+                f"sent. Start a worker on task queue {info.task_queue!r}."
+            )
+
+    async def _read_result(self, name: str, command_id: str, todos: bool) -> Result:
+        give_up = time.monotonic() + BUSY_PATIENCE
+        while True:
+            try:
+                result = wire.decode(Result, await self.query("result", command_id, todos))
+                if result.receipt:
+                    self._answered = True
+                    return result
+                _require_open(await self.describe(), self.thread_id)
+                await asyncio.sleep(0.05)
+            except NoWorker:
+                self._answered = False
+                if not await self._worker_is_busy():
+                    give_up = 0
+            if time.monotonic() > give_up:
+                queue = (await self.describe()).task_queue
+                raise NoWorker(
+                    f"{name} is stored, but no worker has applied it. "
+                    f"It takes effect when one runs on task queue {queue!r}.",
+                    stored=True,
+                )
+
+    async def _worker_is_busy(self) -> bool:
+        """Slow is not absent: a signal that no worker takes leaves a task waiting, and old."""
+        description = (await self.describe()).raw_description
+        task = description.pending_workflow_task
+        waited = time.time() - task.original_scheduled_time.ToMilliseconds() / 1000
+        return not description.HasField("pending_workflow_task") or waited < 3
+
+    async def query(self, name: str, *args: object) -> RawValue:
+        with self._explained():
+            try:
+                answer: RawValue = await self.handle.query(
+                    name,
+                    args=[wire.encode(arg) for arg in args],
+                    result_type=RawValue,
+                    rpc_timeout=ANSWER_WITHIN,
+                )
+            except RPCError as error:
+                if error.status not in _UNANSWERED:
+                    raise
+                queue = (await self.describe()).task_queue
+                cause = f"No worker answered for thread {self.thread_id}."
+                raise NoWorker(f"{cause} Start one on task queue {queue!r}.") from None
+        return answer
+
+    async def describe(self) -> WorkflowExecutionDescription:
+        with self._explained():
+            return await self.handle.describe(rpc_timeout=ANSWER_WITHIN)
+
+    async def journal(self) -> tuple[str, bool]:
+        """The id of the thread's journal, and whether the thread knows it to have entries."""
+        description = await self.describe()
+        row = await read_memo(description)
+        return description.raw_info.first_run_id, bool(row and row.has_journal)
+
+    async def changes(self) -> AsyncIterator[None]:
+        """Yields now, and whenever the thread may have changed. Raises once it is closed."""
+        description = await self.describe()
+        yield
+        while True:
+            _require_open(description, self.thread_id)
+            seen = description.history_length
+            with self._explained():
+                cursor = wire.Cursor(self.handle.id, description.run_id)
+                async for events in wire.follow(self.client, cursor):
+                    done = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+                    if any(e.event_type == done and e.event_id > seen for e in events):
+                        yield
+            description = await self.describe()
+            yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND and "amespace" not in error.message:
+                raise NoThread(self.thread_id) from None
+            host = self.client.service_client.config.target_host
+            if error.status in (*_TIMEOUTS, RPCStatusCode.UNAVAILABLE):
+                raise NoServer(f"The Temporal server at {host} did not answer.") from error
+            raise GoalError(f"The Temporal server at {host} said: {error.message}") from error
+
+
+async def read_memo(execution: WorkflowExecution) -> Listing | None:
+    raw = await execution.memo_value(wire.MEMO, None, type_hint=RawValue)
+    return wire.decode(Listing, raw) if raw else None
+
+
+def _require_open(description: WorkflowExecutionDescription, thread_id: str) -> None:
+    status = description.status
+    if status and status.name not in ("RUNNING", "CONTINUED_AS_NEW"):
+        raise ThreadClosed(
+            f"Thread {thread_id} is closed ({status.name.lower()}) and takes no commands. "
+            "Delete it, or use another thread id."
+        ) from None

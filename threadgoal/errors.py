@@ -1,0 +1,45 @@
+"""What can go wrong, apart from a refusal."""
+
+from .rules.refusal import GoalError as GoalError
+from .rules.refusal import Refused as Refused
+
+
+class NoThread(Refused):
+    def __init__(self, thread_id: str) -> None:
+        super().__init__("no_thread", f"There is no thread {thread_id}. Set a goal to create it.")
+
+
+class ThreadClosed(GoalError):
+    """The thread's workflow was cancelled or terminated. It can be read, but takes no command."""
+
+
+class NoWorker(GoalError):
+    """No worker answered. If `stored`, the server has the command and a worker will apply it."""
+
+    def __init__(self, message: str, *, stored: bool = False) -> None:
+        super().__init__(message)
+        self.stored = stored
+
+
+class NoServer(GoalError):
+    """The Temporal server cannot be reached."""
+
+
+class Unanswered(GoalError):
+    """A message is queued, but the agent will not answer until the host acts."""
+
+
+class Permanent(GoalError):
+    """Raise from an agent, check or judge to halt the goal with `error` at once."""
+
+
+class Transient(GoalError):
+    """Raise from an agent, check or judge to be tried again after a backoff."""
+
+    def __init__(self, message: str, *, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class JournalMissing(Permanent):
+    """This process does not see the journal that the thread was written to."""

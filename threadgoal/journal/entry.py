@@ -1,0 +1,38 @@
+"""One line of a journal."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from ..rules.usage import Usage
+
+Kind = Literal[
+    "attempt",  # an attempt took over; earlier ones can write no more
+    "message",  # from the user
+    "request",  # a model request is about to be sent, with its estimate
+    "response",  # how it ended, with what it was charged
+    "tool",  # a tool is about to run
+    "result",  # what it returned
+    "memory",  # whatever the agent wants to keep
+    "summary",  # memory that stands for everything before it
+    "check",  # the output of the completion check
+    "reply",  # the agent's answer, which ends its part of the turn
+]
+
+
+class Entry(BaseModel):
+    kind: Kind
+    seq: int = 0
+    turn: str = ""
+    fence: int = 0
+    at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    ref: str = ""
+    """The message, request or tool call that this entry is about."""
+    name: str = ""
+    text: str = ""
+    failed: bool = False
+    usage: Usage | None = None
+    numbers: dict[str, int] = {}
+    data: str = ""
+    """The agent's own record, in any form it likes."""

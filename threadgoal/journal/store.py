@@ -1,0 +1,114 @@
+"""Reading and appending entries, on either database."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import PayloadCodec
+
+from ..errors import JournalMissing
+from ..home import home
+from .entry import Entry, Kind
+from .sqlite import SQLite
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS threadgoal_entries_v1 (
+    journal TEXT NOT NULL,
+    seq BIGINT NOT NULL,
+    kind TEXT NOT NULL,
+    encoded BOOLEAN NOT NULL,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (journal, seq)
+)
+"""
+# An entry lands only right after its predecessor. That is the fence: once a new attempt has taken
+# the next place, or the thread is deleted, the old attempt's write finds no place.
+_APPEND = """
+INSERT INTO threadgoal_entries_v1 SELECT ?, ?, ?, ?, ?
+WHERE ? OR EXISTS (SELECT 1 FROM threadgoal_entries_v1 WHERE journal = ? AND seq = ?)
+ON CONFLICT DO NOTHING RETURNING seq
+"""
+
+
+class Database(Protocol):
+    name: str
+
+    async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]: ...
+
+    async def close(self) -> None: ...
+
+
+def default_location() -> str | None:
+    return os.environ.get("THREADGOAL_JOURNAL") or None
+
+
+class Journal:
+    """The store for every thread's journal: a SQLite file, or PostgreSQL by URL."""
+
+    def __init__(self, location: str | Path | None = None, codec: PayloadCodec | None = None):
+        place = str(location or default_location() or home() / "journal" / "journal.db")
+        self._codec = codec
+        self._database: Database
+        if place.startswith(("postgresql://", "postgres://")):
+            from .postgres import Postgres
+
+            self._database = Postgres(place, SCHEMA)
+        elif "://" in place:
+            scheme = place.partition("://")[0]
+            raise ValueError(f"A journal is a file path or a postgresql:// URL, not {scheme}://")
+        else:
+            self._database = SQLite(Path(place).expanduser(), SCHEMA)
+
+    def missing(self, thread_id: str) -> JournalMissing:
+        return JournalMissing(
+            f"The journal at {self._database.name} lacks the conversation of thread {thread_id}. "
+            "Name the one it was written to, with journal= or THREADGOAL_JOURNAL."
+        )
+
+    async def append(self, journal: str, entry: Entry) -> bool:
+        """False if the place is taken."""
+        body = entry.model_dump_json(exclude_defaults=True).encode()
+        if self._codec:
+            plain = Payload(metadata={"encoding": b"json/plain"}, data=body)
+            body = (await self._codec.encode([plain]))[0].SerializeToString()
+        row = (journal, entry.seq, entry.kind, self._codec is not None, body)
+        values = (*row, entry.seq == 1, journal, entry.seq - 1)
+        return bool(await self._database.execute(_APPEND, values))
+
+    async def read(
+        self,
+        journal: str,
+        *,
+        after: int = 0,
+        kinds: Sequence[Kind] = (),
+        limit: int | None = None,
+        newest: bool = False,
+    ) -> list[Entry]:
+        """Entries past `after`, in order: the first `limit` of them, or the newest."""
+        only = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
+        rows = await self._database.execute(
+            f"SELECT encoded, body FROM threadgoal_entries_v1 WHERE journal = ? AND seq > ? {only} "
+            f"ORDER BY seq {'DESC' if newest else 'ASC'} LIMIT ?",
+            (journal, after, *kinds, 2**62 if limit is None else limit),
+        )
+        return [await self._decode(*row) for row in (reversed(rows) if newest else rows)]
+
+    async def _decode(self, encoded: bool, body: bytes) -> Entry:
+        if encoded:
+            if not self._codec:
+                raise JournalMissing("The journal was written with a payload codec. Use it here.")
+            body = (await self._codec.decode([Payload.FromString(body)]))[0].data
+        return Entry.model_validate_json(body)
+
+    async def has(self, journal: str) -> bool:
+        sql = "SELECT 1 FROM threadgoal_entries_v1 WHERE journal = ? LIMIT 1"
+        return bool(await self._database.execute(sql, (journal,)))
+
+    async def erase(self, journal: str) -> None:
+        sql = "DELETE FROM threadgoal_entries_v1 WHERE journal = ?"
+        await self._database.execute(sql, (journal,))
+
+    async def close(self) -> None:
+        await self._database.close()

@@ -1,0 +1,166 @@
+"""Makes a Temporal worker run goals."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+from urllib.parse import urlsplit
+
+from temporalio import activity
+from temporalio.api.enums.v1 import IndexedValueType
+from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.client import Client
+from temporalio.common import RawValue
+from temporalio.plugin import SimplePlugin
+from temporalio.service import RPCError
+from temporalio.worker import Worker, WorkerConfig
+
+from . import wire
+from .activities import Activities
+from .hooks import Check, Judge, OnChange, OnEvent, command_check
+from .journal import Journal
+from .journal.store import default_location
+from .listing import is_indexed
+from .settings import Settings
+from .turn import Agent
+from .workflows import GoalTick, ThreadGoal
+
+if TYPE_CHECKING:
+    from pydantic_ai.agent import AbstractAgent
+    from pydantic_ai.models import Model
+
+    from .agents.pydantic import Prepare
+
+logger = logging.getLogger("threadgoal")
+
+# Ceilings on two worker options. They bound how long a dead worker holds a thread.
+CEILINGS = {
+    "max_heartbeat_throttle_interval": timedelta(seconds=4),
+    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
+}
+
+
+class WorkflowPlugin(SimplePlugin):
+    """Only the workflows: takes commands and answers queries, but runs no turn or check."""
+
+    def __init__(self) -> None:
+        super().__init__("threadgoal", workflows=[ThreadGoal, GoalTick])
+        self._notifies: bool | None = None
+        self._indexed = False
+
+    @activity.defn(name=wire.PROBE)
+    async def _probe(self) -> RawValue:
+        return wire.encode(wire.Probe(indexed=self._indexed, notifies=self._notifies))
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        options: dict[str, Any] = {**super().configure_worker(config)}
+        options["activities"] = [*options.get("activities", ()), self._probe]
+        for name, ceiling in CEILINGS.items():
+            options[name] = min(options.get(name) or ceiling, ceiling)
+        return cast(WorkerConfig, options)
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        self._indexed = await _index(worker.client)
+        await super().run_worker(worker, next)
+
+
+class GoalPlugin(WorkflowPlugin):
+    """One agent set-up, for one task queue.
+
+    `agent` is an async function of a `Turn`, or a Pydantic AI agent. With none, the worker serves
+    goals whose turns an app runs. `check` is a shell command or a function of the goal. `judge`
+    rules on criteria, and defaults to a Pydantic AI agent's own model.
+    """
+
+    def __init__(
+        self,
+        agent: "Agent | AbstractAgent[Any, Any] | None" = None,
+        *,
+        check: Check | str | None = None,
+        judge: "Judge | Model | str | None" = None,
+        prepare: "Prepare | None" = None,
+        on_change: OnChange | None = None,
+        on_event: OnEvent | None = None,
+        journal: str | Path | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        super().__init__()
+        self._agent = _adapt(agent, prepare, stream=on_event is not None)
+        self._check = command_check(check) if isinstance(check, str) else check
+        self._judge: Judge | None = getattr(self._agent, "judge", None)
+        if callable(judge):
+            self._judge = judge
+        elif judge:
+            from .agents.judge import model_judge
+
+            self._judge = model_judge(judge)
+        self._on_change, self._on_event, self._notifies = on_change, on_event, bool(on_change)
+        self._journal = journal or default_location()
+        self._settings = settings or Settings()
+        self._activities: dict[Client, Activities] = {}
+
+    def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
+        client = config["client"]
+        address = client.service_client.config.target_host
+        local = urlsplit(f"//{address}").hostname in ("127.0.0.1", "localhost", "::1")
+        if not (self._journal or local):
+            raise ValueError(
+                f"The server at {address} is remote, so name the journal that all its workers "
+                "share: a postgresql:// URL, or a file if they are all on this machine. "
+                "Use journal= or THREADGOAL_JOURNAL."
+            )
+        if client not in self._activities:
+            self._activities[client] = Activities(
+                self._agent,
+                self._check,
+                self._judge,
+                self._on_change,
+                self._on_event,
+                Journal(self._journal, client.data_converter.payload_codec),
+                self._settings,
+            )
+        config["activities"] = [*config.get("activities", ()), *self._activities[client].all()]
+        return super().configure_worker(config)
+
+    async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
+        activities = self._activities[worker.client]
+        events = asyncio.create_task(activities.deliver_events())
+        try:
+            await super().run_worker(worker, next)
+        finally:
+            events.cancel()
+            await activities.journal.close()
+
+
+def _adapt(agent: Any, prepare: "Prepare | None", stream: bool) -> Agent | None:
+    library = sys.modules.get("pydantic_ai.agent")  # a worker without it need not import it
+    if library and isinstance(agent, library.AbstractAgent):
+        from .agents.pydantic import PydanticAgent
+
+        return PydanticAgent(agent, prepare=prepare, stream=stream)
+    if prepare:
+        raise TypeError("prepare= is for a Pydantic AI agent. A function can prepare itself.")
+    if agent is None or callable(agent):
+        adapted: Agent | None = agent
+        return adapted
+    raise TypeError(f"An agent is an async function or a Pydantic AI agent, not {agent!r}.")
+
+
+async def _index(client: Client) -> bool:
+    """Register the search attribute, if the server allows that."""
+    if await is_indexed(client):
+        return True
+    keyword = {wire.PHASE.name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
+    request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keyword)
+    with suppress(RPCError, TimeoutError):  # another worker may have just done it
+        await client.operator_service.add_search_attributes(request)
+        async with asyncio.timeout(15):
+            while not await is_indexed(client):
+                await asyncio.sleep(0.1)
+    if not (indexed := await is_indexed(client)):
+        logger.info("%s is not registered, so the web UI cannot filter on phase", wire.PHASE.name)
+    return indexed

@@ -1,0 +1,26 @@
+"""What a worker decides and no signal can."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from .rules.goal import SPEND_LIMIT
+
+Seconds = Annotated[float, Field(gt=0)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    spend_limit: int = Field(SPEND_LIMIT, gt=0)
+    """Tokens that a thread with no token or cost budget may use until the host next acts."""
+    max_requests: int = Field(50, gt=0)
+    """Model requests in one turn. The turn then ends and meets the gate."""
+    turn_timeout: Seconds = 2 * 3600
+    request_timeout: Seconds = 600
+    tool_timeout: Seconds = 600
+    check_timeout: Seconds = 600
+    retry_for: Seconds = 3600
+    """How long transient errors are retried before the goal halts."""
+    host_tools: bool = False
+    """Also offer the model goal_pause, goal_resume and goal_clear."""

@@ -1,0 +1,1 @@
+from workflows import *  # noqa: F403

@@ -1,0 +1,106 @@
+"""Telling the outside about a thread: the web UI, lists, metrics and the `on_change` hook.
+
+None of it holds up a turn, so it runs beside the workflow's main loop.
+"""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError
+
+from threadgoal import wire
+from threadgoal.rules import views
+from threadgoal.rules.gate import OUTBOX
+from threadgoal.rules.state import Change, State
+
+UNTIL_IT_WORKS = RetryPolicy(maximum_interval=timedelta(minutes=1))
+
+
+class Publisher:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._shown: views.Listing | None = None
+        self._touched = self._busy = False
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def touch(self) -> None:
+        """The state may have changed."""
+        self._touched = True
+        if not self._tasks:
+            self._tasks = [asyncio.create_task(job) for job in (self._publish(), self._deliver())]
+
+    async def close(self) -> dict[str, RawValue]:
+        """Finish publishing, and return the memo. Undelivered changes stay in the state."""
+        self.touch()
+        await workflow.wait_condition(lambda: not (self._touched or self._busy))
+        return {wire.MEMO: wire.compact(views.listing(self._state))}
+
+    async def _publish(self) -> None:
+        state = self._state
+        while True:
+            await workflow.wait_condition(lambda: self._touched)
+            self._touched, self._busy = False, True
+            phase = state.goal.phase if state.goal else None
+            stops = any(change.kind == "stop" for change in state.changes)
+            moved = self._shown is None or self._shown.phase != phase
+            # Indexing on a server that lacks the attribute would block the workflow for good.
+            indexed = (moved or stops) and await self._probe()
+            listing = views.listing(state)
+            if indexed:
+                workflow.upsert_search_attributes([wire.PHASE.value_set(listing.phase or "none")])
+            if views.listing_is_stale(self._shown, listing):
+                workflow.upsert_memo({wire.MEMO: wire.compact(listing)})
+                self._shown = listing
+            workflow.set_current_details(views.details(state))
+            changes, state.changes = state.changes, []
+            for change in changes:
+                _count(change)
+            if state.worker.notifies:
+                # No turn starts on a full outbox, but an app's own turns cannot be held back.
+                state.outbox = [*state.outbox, *changes][: 4 * OUTBOX]
+            self._busy = False
+
+    async def _probe(self) -> bool:
+        raw = await workflow.execute_local_activity(
+            wire.PROBE,
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(seconds=10),
+            retry_policy=UNTIL_IT_WORKS,
+            summary="Read the worker's settings",
+        )
+        probe = wire.decode(wire.Probe, raw)
+        if probe.notifies is not None:
+            self._state.worker.notifies = probe.notifies
+        return probe.indexed
+
+    async def _deliver(self) -> None:
+        state = self._state
+        while True:
+            await workflow.wait_condition(lambda: bool(state.outbox))
+            change = state.outbox[0]
+            with suppress(ActivityError):  # only a hook that says "never retry" ends up here
+                await workflow.execute_activity(
+                    wire.NOTIFY,
+                    wire.encode(
+                        change.model_copy(update={"goal": state.find_goal(change.goal_id)})
+                    ),
+                    start_to_close_timeout=timedelta(minutes=1),
+                    retry_policy=UNTIL_IT_WORKS,
+                    summary=f"Tell on_change: {change.reason or 'a turn ended'}",
+                )
+            del state.outbox[0]
+
+
+def _count(change: Change) -> None:
+    meter = workflow.metric_meter()
+    if change.kind == "stop":
+        stops = meter.create_counter("threadgoal_stops", "Goals that stopped")
+        stops.add(1, {"reason": str(change.reason)})
+        return
+    meter.create_counter("threadgoal_turns", "Turns that ended").add(1)
+    meter.create_counter("threadgoal_tokens", "Tokens used").add(change.usage.tokens)
+    cost = meter.create_counter("threadgoal_cost_microusd", "Cost in millionths of a US dollar")
+    cost.add(round(change.usage.cost * 1e6))

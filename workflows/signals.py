@@ -1,0 +1,44 @@
+"""Getting any signal, however malformed, as far as the rules."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from temporalio import workflow
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from threadgoal.rules.commands import COMMANDS
+from threadgoal.rules.refusal import Refused
+
+NOTHING = RawValue(Payload())
+W = TypeVar("W", bound=type)
+
+
+def read_payload(name: str, args: Sequence[RawValue]) -> object:
+    if len(args) > 1:
+        raise Refused("invalid", f"{name} takes one JSON object, not {len(args)} arguments.")
+    try:
+        return workflow.payload_converter().from_payload(args[0].payload) if args else None
+    except Exception as error:
+        raise Refused("invalid", f"The payload of {name} is not JSON: {error}") from None
+
+
+def with_named_signals(cls: W) -> W:
+    """Add a handler for each command, since the web UI offers only named signals."""
+    for name, command in COMMANDS.items():
+        define = workflow.signal(name=name, description=command.__doc__)
+        setattr(cls, f"_signal_{name}", define(_handler(name)))
+    return cls
+
+
+def _handler(name: str) -> Callable[..., None]:
+    def declared(self, command: RawValue = NOTHING) -> None: ...  # type: ignore[no-untyped-def]
+
+    # The SDK reads the signature above, and so passes one payload undecoded. It would drop a bad
+    # one silently otherwise. The function below is what runs, and it takes any number.
+    @functools.wraps(declared)
+    def handler(self: Any, *args: RawValue) -> None:
+        self.receive(name, args)
+
+    return handler

@@ -1,0 +1,170 @@
+"""One thread: take commands, run attempts, roll over. The rules make every decision."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError
+
+from threadgoal import wire
+from threadgoal.rules import gate, views
+from threadgoal.rules.apply import apply, receipt, refuse
+from threadgoal.rules.brief import Failure, Outcome, brief
+from threadgoal.rules.refusal import Refused
+from threadgoal.rules.state import JournalRef, State
+
+from .publisher import Publisher
+from .signals import NOTHING, read_payload, with_named_signals
+
+HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+ATTEMPT_TIMEOUT = timedelta(days=365)  # the worker has the real limits; this must not cut in first
+
+# Events and bytes of history. Past the first pair, a running turn yields at its next step. Past
+# the second it is cut, well before the server would end the run at 10,000 signals or 50 MiB.
+YIELD = (2000, 4 << 20)
+CUT = (7000, 16 << 20)
+
+
+# No sandbox: it would import this module afresh for each of thousands of threads. The rules are
+# pure, an import contract keeps them so, and recorded histories are replayed in the tests.
+@workflow.defn(name=wire.WORKFLOW, sandboxed=False)
+@with_named_signals
+class ThreadGoal:
+    @workflow.init
+    def __init__(self, carried: RawValue = NOTHING) -> None:
+        info = workflow.info()
+        if info.continued_run_id and carried is not NOTHING:
+            self.state = wire.decode(State, carried)
+        else:
+            thread_id = info.workflow_id.removeprefix(wire.PREFIX)
+            journal = JournalRef(id=info.first_execution_run_id)
+            self.state = State(thread_id=thread_id, journal=journal)
+            if carried.payload.data not in (b"", b"null", b"{}"):
+                cause = "The workflow takes no input. Send the goal with the set_goal signal."
+                refuse(self.state, "start", Refused("invalid", cause), workflow.now())
+        self._publisher = Publisher(self.state)
+
+    @workflow.run
+    async def run(self, carried: RawValue = NOTHING) -> None:
+        state = self.state
+        try:
+            while not _history_is_long():
+                due = gate.begin(state, workflow.now())
+                self._publisher.touch()
+                await (self._attempt() if due else self._rest())
+        except asyncio.CancelledError:
+            self._cancel()
+            gate.begin(state, workflow.now())  # closes a turn that was between attempts
+            await self._publisher.close()
+            raise
+        memo = await self._publisher.close()
+        # No await from here on, so no signal can fall between this snapshot and the next run.
+        workflow.continue_as_new(wire.encode(state), memo=memo)
+
+    async def _attempt(self) -> None:
+        state, turn = self.state, self.state.turn
+        told = brief(state, workflow.info().get_current_history_length())
+        assert turn and told
+        running = workflow.start_activity(
+            wire.RUN_CHECK if turn.stage == "check" else wire.RUN_TURN,
+            wire.compact(told),
+            result_type=RawValue,
+            summary=views.summary(state),
+            start_to_close_timeout=ATTEMPT_TIMEOUT,
+            heartbeat_timeout=HEARTBEAT_TIMEOUT,
+            retry_policy=RetryPolicy(maximum_attempts=1),  # the rules retry, where it shows
+            # Two attempts must never overlap, and a cut one must still report what it spent.
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+        )
+        try:
+            await workflow.wait_condition(
+                lambda: (
+                    running.done() or (turn.interrupted and not turn.closing) or _history_is_long()
+                )
+            )
+        except asyncio.CancelledError:
+            self._cancel()
+            raise
+        finally:
+            if not running.done():
+                turn.roll_over = "at_next_step"
+                running.cancel()  # this only makes the attempt read its brief again
+                await workflow.wait_condition(lambda: running.done() or _history_is_long(CUT))
+                turn.roll_over = "now"
+                await workflow.wait_condition(running.done)
+            gate.finish(state, _outcome(running), workflow.now())
+
+    async def _rest(self) -> None:
+        """Wait for a command that changes something, or for the timer."""
+        state = self.state
+        wake_at = gate.next_wake(state)
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: (
+                    gate.is_ready(state) or gate.next_wake(state) != wake_at or _history_is_long()
+                ),
+                timeout=max((wake_at - workflow.now()).total_seconds(), 0.001) if wake_at else None,
+                timeout_summary=views.timer_summary(state) if wake_at else None,
+            )
+
+    def _cancel(self) -> None:
+        if self.state.goal or self.state.turn:
+            cause = {"reason": "The workflow was cancelled.", "hold": True}
+            apply(self.state, "pause", cause, workflow.now())
+
+    @workflow.signal(dynamic=True)
+    def receive(self, name: str, args: Sequence[RawValue]) -> None:
+        """Synchronous and total: a handler that raised would block the workflow for good."""
+        try:
+            apply(self.state, name, read_payload(name, args), workflow.now())
+        except Refused as refused:
+            refuse(self.state, name, refused, workflow.now())
+        self._publisher.touch()
+
+    @workflow.query(name="goal", description="The goal with its limits and counters, or null.")
+    def _goal(self) -> RawValue:
+        return wire.encode(self.state.goal)
+
+    @workflow.query(name="todos", description="The checklist, as items and as Markdown.")
+    def _todos(self) -> RawValue:
+        return wire.encode(views.todos(self.state))
+
+    @workflow.query(name="state", description="Goal, todos, turns, messages, usage and refusals.")
+    def _state(self) -> RawValue:
+        return wire.encode(views.thread_state(self.state))
+
+    @workflow.query(name="receipt", description="The outcome of the command with this id.")
+    def _receipt(self, command_id: str) -> RawValue:
+        return wire.encode(receipt(self.state, command_id))
+
+    @workflow.query(name="result", description="A receipt together with the goal and the todos.")
+    def _result(self, command_id: str, with_todos: bool = True) -> RawValue:
+        return wire.encode(views.result(self.state, command_id, with_todos))
+
+    @workflow.query(name="brief", description="For workers: what the running turn needs to know.")
+    def _brief(self) -> RawValue:
+        return wire.encode(brief(self.state, workflow.info().get_current_history_length()))
+
+
+def _history_is_long(limit: tuple[int, int] = YIELD) -> bool:
+    info = workflow.info()
+    return (
+        info.get_current_history_length() >= limit[0]
+        or info.get_current_history_size() >= limit[1]
+        or (limit is YIELD and info.is_continue_as_new_suggested())
+    )
+
+
+def _outcome(ended: "workflow.ActivityHandle[RawValue]") -> Outcome:
+    try:
+        return wire.decode(Outcome, ended.result())
+    except asyncio.CancelledError:
+        return Outcome(end="unstarted")
+    except ActivityError as error:
+        if isinstance(error.cause, CancelledError):
+            return Outcome(end="unstarted")  # an attempt that started returns, even when cut
+        message = f"The worker was lost or failed: {error.cause}"
+        return Outcome(end="crashed", failure=Failure(message=message, kind="transient"))

@@ -1,0 +1,34 @@
+"""One tick pass. A Temporal Schedule can start a workflow, but cannot signal one."""
+
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ApplicationError
+
+from threadgoal import wire
+from threadgoal.listing import TickPass
+from threadgoal.rules.refusal import Refused, validated
+
+from .signals import NOTHING, read_payload
+
+
+@workflow.defn(name="GoalTick", sandboxed=False)
+class GoalTick:
+    @workflow.run
+    async def run(self, options: RawValue = NOTHING) -> RawValue:
+        try:
+            fields = read_payload("GoalTick", [] if options is NOTHING else [options])
+            request = validated(TickPass, fields or {}, "GoalTick")
+        except Refused as refused:
+            raise ApplicationError(refused.message, type=refused.code) from None
+        request.id = workflow.info().run_id  # so that a retry ticks no goal twice
+        request.task_queue = request.task_queue or workflow.info().task_queue
+        report: RawValue = await workflow.execute_activity(
+            wire.TICK_PASS,
+            wire.encode(request),
+            result_type=RawValue,
+            start_to_close_timeout=timedelta(minutes=5),
+            retry_policy=RetryPolicy(maximum_attempts=3),
+        )
+        return report
