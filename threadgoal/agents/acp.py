@@ -1,0 +1,150 @@
+"""The agent behind `--acp`: a coding agent that speaks the Agent Client Protocol.
+
+It is started for each turn and ended after it, so a goal that waits holds no process, and a turn
+after a restart is like any other.
+"""
+
+import asyncio
+import sys
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from .. import process
+from ..errors import GoalError, Permanent, Transient
+from ..rules.text import KB, clip, headline
+from ..turn import Turn, TurnResult
+from . import bridge
+from .meter import Meter
+
+try:
+    import acp
+    from acp import schema
+    from acp.core import ClientSideConnection
+except ImportError:
+    raise GoalError("--acp needs threadgoal's acp extra. Install it with that.") from None
+
+from .acp_client import Saved, TurnClient
+from .acp_policy import SERVER, Policy
+
+START_WITHIN = 120
+CANCEL_WITHIN = 0.6
+AUTH_REQUIRED, QUOTA_EXCEEDED, OVERLOADED = -32000, -32003, -32004
+# -P, or a file in the workspace could stand in for one of our modules.
+MCP_ARGS = ["-P", "-c", "from threadgoal.cli import main; main()", "mcp"]
+
+
+class AcpAgent:
+    tools_within: float = 15
+    """How long the prompt waits for the agent to fetch our tools. Codex would start without."""
+
+    def __init__(self, command: str, workspace: Path, *, allow_shell: bool) -> None:
+        if not command.strip():
+            raise GoalError("The agent's command is blank. Give one such as 'opencode acp'.")
+        self._command, self._workspace = command, workspace.resolve()
+        self._policy = Policy(self._workspace, allow_shell)
+
+    async def __call__(self, turn: Turn) -> TurnResult:
+        meter, log, has_tools = Meter(turn), deque[bytes](maxlen=4), asyncio.Event()
+        client = TurnClient(meter, self._policy, await Saved.read(turn))
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        async with (
+            bridge.serve(meter, has_tools.set) as env,
+            turn.guard.working("running the coding agent"),
+            process.spawn(self._command, self._workspace, env, **pipes) as child,
+        ):
+            assert child.stdin and child.stderr
+            logging = asyncio.create_task(_keep_end(child.stderr, log))
+            agent = ClientSideConnection(
+                lambda _: client,  # type: ignore[arg-type,return-value]  # the rest is optional
+                child.stdin,
+                child.stdout,
+                observers=[client.overhear],
+            )
+            try:
+                async with agent:
+                    await self._open(agent, client, env[bridge.TURN])
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(has_tools.wait(), self.tools_within)
+                    await _prompt(agent, client, turn.prompt)
+            except acp.RequestError as error:
+                raise _translate(error) from error
+            except ConnectionError:
+                await asyncio.wait([logging], timeout=1)
+                said = clip(b"".join(log).decode(errors="replace").strip(), KB)
+                raise GoalError(
+                    f"The agent exited early. Check that {headline(self._command)!r} starts an "
+                    f"ACP agent. {said}".strip()
+                ) from None
+            finally:
+                logging.cancel()
+        meter.require_measured("Use an agent that reports it.")
+        return TurnResult(reply=client.reply.strip())
+
+    async def _open(self, agent: ClientSideConnection, client: TurnClient, socket: str) -> None:
+        """Take up the thread's session where the agent can, or else begin one."""
+        variable = schema.EnvVariable(name=bridge.TURN, value=socket)
+        tools = schema.McpServerStdio(
+            name=SERVER, command=sys.executable, args=MCP_ARGS, env=[variable]
+        )
+        cwd, saved = str(self._workspace), client.saved
+        try:
+            async with asyncio.timeout(START_WITHIN):
+                hello = await agent.initialize(acp.PROTOCOL_VERSION)
+                _require_whole_count(hello.agent_info, client.turn)
+                can = hello.agent_capabilities
+                resumes = can and can.session_capabilities and can.session_capabilities.resume
+                if saved.session and can and (resumes or can.load_session):
+                    take_up = agent.resume_session if resumes else agent.load_session
+                    with suppress(acp.RequestError):  # it is another agent's, or another machine's
+                        await take_up(session_id=saved.session, cwd=cwd, mcp_servers=[tools])
+                        return
+                session = await agent.new_session(cwd=cwd, mcp_servers=[tools])
+        except TimeoutError:
+            raise Permanent(
+                f"The agent opened no session in {START_WITHIN} s. "
+                f"Check that {headline(self._command)!r} starts an ACP agent."
+            ) from None
+        await client.save(Saved(session=session.session_id))
+
+
+def _require_whole_count(agent: schema.Implementation | None, turn: Turn) -> None:
+    if agent and agent.name == "OpenCode" and turn.goal and turn.goal.token_budget is not None:
+        raise Permanent(
+            "The goal has a token budget, but OpenCode reports the tokens of only the last "
+            "request in a turn. Remove it and set a cost budget. Then resume."
+        )
+
+
+async def _prompt(agent: ClientSideConnection, client: TurnClient, text: str) -> None:
+    session = client.saved.session
+    client.prompted = True
+    answer = asyncio.create_task(
+        agent.prompt(session, [schema.TextContentBlock(type="text", text=text)])
+    )
+    answer.add_done_callback(lambda _: client.updates.put_nowait(None))
+    try:
+        await client.follow()
+    finally:
+        # An agent that is cancelled saves its session and says what it spent, given a moment.
+        with suppress(ConnectionError, TimeoutError, acp.RequestError):
+            async with asyncio.timeout(CANCEL_WITHIN):
+                if not answer.done():
+                    await agent.cancel(session)
+                await answer
+        answer.cancel()
+        await client.settle()
+    if answer.result().stop_reason == "refusal":
+        raise Permanent(f"The agent refused to go on. {headline(client.reply, 500)}".strip())
+
+
+async def _keep_end(stream: asyncio.StreamReader, log: deque[bytes]) -> None:
+    while chunk := await stream.read(4 * KB):
+        log.append(chunk)
+
+
+def _translate(error: acp.RequestError) -> GoalError:
+    said = f"The agent said: {error} {error.data or ''}".strip()
+    if error.code == AUTH_REQUIRED:
+        return Permanent(f"{said}\nSign in with the agent's own command, or set its key.")
+    return Transient(said) if error.code in (QUOTA_EXCEEDED, OVERLOADED) else GoalError(said)

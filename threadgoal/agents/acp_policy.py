@@ -1,0 +1,67 @@
+"""What a coding agent is allowed when it asks: no more than the built-in agent may do."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from acp.schema import FileEditToolCallContent, ToolCallUpdate
+
+from ..home import home
+from ..rules.tools import TOOLS
+
+Call = ToolCallUpdate
+
+SERVER = "threadgoal"
+SECRET = (".env", ".env.local", ".envrc")
+READ_ONLY = (".git", ".env.*", "*.pem", "*.key", "secrets*")
+_OUR_TOOL = re.compile(rf"(mcp[._]+)?{SERVER}[._]+({'|'.join(TOOLS)})")
+_PATH_KEY = re.compile(r"(file_?|dir_?)?path", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Policy:
+    workspace: Path
+    allow_shell: bool
+
+    def refusal(self, call: Call) -> str | None:
+        if is_ours(call) or call.kind == "think":
+            return None
+        if call.kind in ("execute", "fetch"):
+            return None if self.allow_shell else "Refused: the worker has no --allow-shell."
+        if call.kind not in ("read", "search", "edit", "delete", "move"):
+            return "Refused: it is neither a file tool nor a command."
+        if not (paths := _paths(call)):
+            return "Refused: it does not say which files it touches."
+        closed = SECRET if call.kind in ("read", "search") else SECRET + READ_ONLY
+        for path in paths:
+            real = (self.workspace / Path(path).expanduser()).resolve()
+            if not real.is_relative_to(self.workspace):
+                return f"Refused: {path} is outside the workspace."
+            parts = real.relative_to(self.workspace).parts
+            ours = real.is_relative_to(home()) and home().is_relative_to(self.workspace)
+            if ours or any(fnmatch(part.lower(), name) for part in parts for name in closed):
+                return f"Refused: {path} is protected."
+        return None
+
+
+def is_ours(call: Call) -> bool:
+    """The protocol has no field for an MCP tool's server. Agents put it in the title or the id."""
+    # The model may word the title of a command, so that must not pass one off as a tool.
+    ours = call.kind == "execute" and _arguments(call).get("server") == SERVER
+    if "command" in _arguments(call) or not (ours or call.kind in (None, "other")):
+        return False
+    names = (call.title or "", call.tool_call_id.partition("__")[0])
+    return any(map(_OUR_TOOL.fullmatch, names))
+
+
+def _arguments(call: Call) -> dict[str, object]:
+    return call.raw_input if isinstance(call.raw_input, dict) else {}
+
+
+def _paths(call: Call) -> list[str]:
+    return [
+        *(location.path for location in call.locations or []),
+        *(part.path for part in call.content or [] if isinstance(part, FileEditToolCallContent)),
+        *(v for k, v in _arguments(call).items() if isinstance(v, str) and _PATH_KEY.fullmatch(k)),
+    ]

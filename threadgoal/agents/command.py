@@ -1,0 +1,70 @@
+"""The agent behind `--exec`: a shell command, run once for each turn."""
+
+import asyncio
+import json
+import uuid
+from pathlib import Path
+
+from .. import process
+from ..errors import GoalError, Permanent
+from ..rules.text import KB, clip, digest, headline
+from ..rules.todos import markdown
+from ..rules.tools import CONCLUDING, GoalComplete
+from ..toolbox import ToolResult
+from ..turn import Turn, TurnResult
+from . import bridge
+from .meter import Meter
+from .workspace import fingerprint
+
+NOT_RUNNABLE = (126, 127)
+
+
+class CommandAgent:
+    """With `has_check`, a turn that changes nothing claims completion, and the check decides."""
+
+    def __init__(self, command: str, workspace: Path, *, has_check: bool) -> None:
+        if not command.strip():
+            raise GoalError("The agent's command is blank. Give one that reads a prompt.")
+        self._command, self._workspace, self._has_check = command, workspace.resolve(), has_check
+
+    async def __call__(self, turn: Turn) -> TurnResult:
+        before, meter = await self._baseline(turn), Meter(turn)
+        async with bridge.serve(meter) as env, turn.guard.working("running the agent's command"):
+            code, output = await process.run(self._command, self._workspace, env, _prompt(turn))
+        output = output.strip()
+        if code:
+            kind = Permanent if code in NOT_RUNNABLE else GoalError
+            raise kind(f"The agent's command exited with {code}. {clip(output, KB)}".strip())
+        meter.require_measured("Have the command call threadgoal usage --tokens N --cost USD.")
+        if (after := await self._fingerprint(turn)) != before:
+            # As a tool call, so that going back and forth between two states is a repeat.
+            await turn.observed("changes", after, ToolResult("The workspace or todos changed."))
+        elif self._has_check and turn.goal and not _gave_verdict(turn):
+            evidence = f"The command changed nothing more. {headline(output, 500)}"
+            await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)
+        return TurnResult(reply=output)
+
+    async def _baseline(self, turn: Turn) -> str:
+        """Journaled, so that what an attempt did before a crash still counts for the turn."""
+        for entry in await turn.latest("memory"):
+            if entry.turn == turn.id:
+                return entry.data
+        await turn.remember(before := await self._fingerprint(turn))
+        return before
+
+    async def _fingerprint(self, turn: Turn) -> str:
+        files = await asyncio.to_thread(fingerprint, self._workspace)
+        return digest(files + markdown(turn.todos))
+
+
+def _gave_verdict(turn: Turn) -> bool:
+    return any(e.name in CONCLUDING and not e.failed for e in turn.guard.ledger.calls.values())
+
+
+def _prompt(turn: Turn) -> str:
+    tools = (
+        f"- {name} {json.dumps(tool.parameters()['properties'])}: {tool.description()}"
+        for name, tool in turn.tools.items()
+    )
+    how = "To call one of these tools, run: threadgoal tool NAME 'JSON object of arguments'"
+    return "\n".join([how, *tools, "", turn.prompt, ""])

@@ -1,0 +1,61 @@
+"""Tells whether the files in a folder changed."""
+
+import hashlib
+import os
+import stat
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from ..home import home
+
+# Running the tests rewrites these, and that is not work.
+SKIPPED = {".git", ".venv", "node_modules", "__pycache__"}
+SKIPPED |= {".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+
+
+def fingerprint(workspace: Path) -> str:
+    """By content, so that writing the same file again is no change."""
+    total, ours = hashlib.sha256(), home()
+    # Our own data changes on every turn, and may be kept in the workspace.
+    inside = ours.is_relative_to(workspace)
+    for path in sorted(_files(workspace)):
+        if inside and path.is_relative_to(ours):
+            continue
+        with suppress(OSError):  # deleted, or not ours to read
+            about = path.lstat()
+            content = _content(path, about.st_mode, about.st_size, about.st_ctime_ns)
+            total.update(b"%s\0%d\0%s" % (bytes(path), about.st_mode, content))
+    return total.hexdigest()
+
+
+def _files(workspace: Path) -> Iterator[Path]:
+    for root in _not_ignored(workspace) or [workspace]:
+        if root.is_symlink() or not root.is_dir():
+            yield root
+            continue
+        for folder, folders, names in os.walk(root):
+            folders[:] = set(folders) - SKIPPED
+            yield from (Path(folder, name) for name in names)
+
+
+def _not_ignored(workspace: Path) -> list[Path]:
+    """Empty outside a Git repository."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    try:
+        listed = subprocess.run(command, cwd=workspace, capture_output=True).stdout
+    except OSError:
+        return []
+    names = {Path(os.fsdecode(name)) for name in listed.split(b"\0") if name}
+    return [workspace / name for name in names if SKIPPED.isdisjoint(name.parts)]
+
+
+@lru_cache(100_000)
+def _content(path: Path, mode: int, size: int, changed_at: int) -> bytes:
+    """The size and time are here for the cache: a file is read again only if it was touched."""
+    if not stat.S_ISREG(mode):
+        return bytes(path.readlink()) if stat.S_ISLNK(mode) else b""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
