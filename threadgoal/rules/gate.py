@@ -138,7 +138,7 @@ def _record(state: State, turn: RunningTurn, outcome: Outcome, now: datetime) ->
     if turn.stage == "check":
         return
     turn.tools = outcome.tools or turn.tools
-    worked = bool(turn.usage.tokens or turn.tools)
+    worked = bool(turn.usage.tokens or turn.usage.cost or turn.tools)
     turn.counts |= worked or outcome.end not in ("unstarted", "budget", "spend_limit")
     turn.made_progress |= state.is_new(outcome.marks)
     if outcome.end == "done":
@@ -210,7 +210,8 @@ def _settle(state: State, turn: RunningTurn, goal: Goal, evidence: str, checked:
         state.notes = []
         return "verified"
     state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")
-    turn.prompted |= state.is_new([mark("check", checked.gist or checked.output)])
+    if state.is_new([mark("check", checked.gist or checked.output)]):
+        turn.prompted = state.prompted = True  # it earns one more turn, whoever runs the turns
     return "rejected"
 
 

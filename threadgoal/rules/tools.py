@@ -139,4 +139,9 @@ def parse(name: str, args: object, tools: dict[str, type[Tool]] = TOOLS) -> Tool
     if name not in tools:
         cause = f"There is no tool {headline(name, 60)!r}; {suggest(name, tools)}"
         raise Refused("unknown_command", cause)
+    if isinstance(args, str):  # as providers send them
+        try:
+            args = json.loads(args.strip() or "{}")
+        except (ValueError, RecursionError) as error:
+            raise Refused("invalid", f"{name}: the arguments are not JSON: {error}") from None
     return validated(tools[name], args, name)

@@ -58,6 +58,8 @@ class Listing(BaseModel):
     turns_used: int = 0
     updated_at: datetime | None = None
     has_journal: bool = False
+    task_queue: str = ""
+    """Filled in from the server's list."""
 
 
 def todos(state: State) -> Todos:
