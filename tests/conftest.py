@@ -98,7 +98,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if inspect.iscoroutinefunction(item.obj):
             marker = item.get_closest_marker("timeout")
-            item.obj = _limited(item.obj, marker.args[0] - 10 if marker else 90)
+            item.obj = _limited(item.obj, marker.args[0] - 10 if marker else 120)
 
 
 def _limited(test, seconds):

@@ -1,30 +1,18 @@
 """Failures that users of other goal loops have reported, each on a real server."""
 
 import asyncio
-import itertools
 import json
 import time
 from datetime import UTC, datetime, timedelta
 
 from pydantic_ai import Agent
 
+from tests.support.agents import DONE, busy, working
 from tests.support.harness import alive, state_when, until
 from tests.support.model_server import Drop, Fail, Say, call
 from threadgoal import Settings, TurnResult
 from threadgoal.agents.builtin import builtin_agent
 from threadgoal.agents.pydantic import PydanticAgent
-
-DONE = call("goal_complete", evidence="All done.")
-
-
-def working(model, output=lambda n: f"result {n}"):
-    """An agent with one tool, `work`, whose result is new each time."""
-    calls = itertools.count()
-
-    async def work() -> str:
-        return output(next(calls))
-
-    return Agent(model, tools=[work])
 
 
 async def roll_over(thread, goals):
@@ -103,9 +91,6 @@ async def test_a_message_wakes_a_wait_and_a_new_goal_cancels_it(thread, serve, s
 
 
 async def test_endless_activity_halts_under_default_settings(thread, serve):
-    async def busy(turn):
-        return TurnResult(made_progress=True)
-
     async with serve(busy):
         await thread.set_goal("Prove that P equals NP")
         goal = await thread.wait()

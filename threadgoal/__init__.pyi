@@ -13,6 +13,7 @@ from .errors import (
 )
 from .guard import Event, Request
 from .hooks import Case, CheckResult, Ruling, command_check
+from .journal import Entry
 from .plugin import GoalPlugin
 from .rules.budget import Price, estimate_tokens
 from .rules.goal import Goal
@@ -28,6 +29,7 @@ __all__ = [
     "Case",
     "Change",
     "CheckResult",
+    "Entry",
     "Event",
     "Goal",
     "GoalError",

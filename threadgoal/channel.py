@@ -20,7 +20,8 @@ from .rules import commands
 from .rules.text import KB
 from .rules.views import Listing, Result
 
-ANSWER_WITHIN = timedelta(seconds=4)
+ANSWER_WITHIN = timedelta(seconds=3)
+SERVER_WITHIN = timedelta(seconds=10)
 BUSY_PATIENCE = 60
 # A run with no worker cannot roll over, and the server ends it at 10,000 signals or 50 MiB.
 PILE_EVENTS, PILE_BYTES = 9000, 24 << 20
@@ -58,7 +59,7 @@ class Channel:
         try:
             with self._explained():
                 if name not in _CREATING:
-                    return await self.handle.signal(name, payload, rpc_timeout=2 * ANSWER_WITHIN)
+                    return await self.handle.signal(name, payload, rpc_timeout=SERVER_WITHIN)
                 await self.client.start_workflow(
                     wire.WORKFLOW,
                     id=self.handle.id,
@@ -66,7 +67,7 @@ class Channel:
                     id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                     start_signal=name,
                     start_signal_args=[payload],
-                    rpc_timeout=2 * ANSWER_WITHIN,
+                    rpc_timeout=SERVER_WITHIN,
                 )
         except (NoThread, WorkflowAlreadyStartedError):
             _require_open(await self.describe(), self.thread_id)
@@ -74,64 +75,59 @@ class Channel:
 
     async def _refuse_to_pile_up(self) -> None:
         try:
-            info = (await self.describe()).raw_description.workflow_execution_info
+            description = await self.describe()
         except NoThread:
             return
-        if info.history_length >= PILE_EVENTS or info.history_size_bytes >= PILE_BYTES:
+        info = description.raw_info
+        full = info.history_length >= PILE_EVENTS or info.history_size_bytes >= PILE_BYTES
+        if full and not description.raw_description.pending_workflow_task.HasField("started_time"):
             raise NoWorker(
                 f"Thread {self.thread_id} can hold no more waiting commands, so this one was not "
                 f"sent. Start a worker on task queue {info.task_queue!r}."
             )
 
     async def _read_result(self, name: str, command_id: str, todos: bool) -> Result:
-        give_up = time.monotonic() + BUSY_PATIENCE
-        while True:
-            try:
-                result = wire.decode(Result, await self.query("result", command_id, todos))
-                if result.receipt:
-                    self._answered = True
-                    return result
-                _require_open(await self.describe(), self.thread_id)
-                await asyncio.sleep(0.05)
-            except NoWorker:
-                self._answered = False
-                if not await self._worker_is_busy():
-                    give_up = 0
-            if time.monotonic() > give_up:
-                queue = (await self.describe()).task_queue
-                raise NoWorker(
-                    f"{name} is stored, but no worker has applied it. "
-                    f"It takes effect when one runs on task queue {queue!r}.",
-                    stored=True,
-                )
-
-    async def _worker_is_busy(self) -> bool:
-        """Slow is not absent: a signal that no worker takes leaves a task waiting, and old."""
-        description = (await self.describe()).raw_description
-        task = description.pending_workflow_task
-        waited = time.time() - task.original_scheduled_time.ToMilliseconds() / 1000
-        return not description.HasField("pending_workflow_task") or waited < 3
+        self._answered = False
+        try:
+            result = wire.decode(Result, await self.query("result", command_id, todos))
+        except NoWorker:
+            queue = (await self.describe()).task_queue
+            raise NoWorker(
+                f"{name} is stored, but no worker has applied it. "
+                f"It takes effect when one runs on task queue {queue!r}.",
+                stored=True,
+            ) from None
+        if not result.receipt:  # a query sees every signal before it, unless the run was ended
+            _require_open(await self.describe(), self.thread_id)
+            raise GoalError(f"{name} was delivered, but its receipt has expired.")
+        self._answered = True
+        return result
 
     async def query(self, name: str, *args: object) -> RawValue:
-        with self._explained():
-            try:
-                answer: RawValue = await self.handle.query(
-                    name,
-                    args=[wire.encode(arg) for arg in args],
-                    result_type=RawValue,
-                    rpc_timeout=ANSWER_WITHIN,
-                )
-            except RPCError as error:
-                if error.status not in _UNANSWERED:
-                    raise
-                queue = (await self.describe()).task_queue
+        give_up, progress = time.monotonic() + BUSY_PATIENCE, None
+        while True:
+            with self._explained():
+                try:
+                    answer: RawValue = await self.handle.query(
+                        name,
+                        args=[wire.encode(arg) for arg in args],
+                        result_type=RawValue,
+                        rpc_timeout=ANSWER_WITHIN,
+                    )
+                    return answer
+                except RPCError as error:
+                    if error.status not in _UNANSWERED:
+                        raise
+            description = await self.describe()
+            before, progress = progress, (description.run_id, description.history_length)
+            if time.monotonic() > give_up or not _is_served(description, before != progress):
                 cause = f"No worker answered for thread {self.thread_id}."
-                raise NoWorker(f"{cause} Start one on task queue {queue!r}.") from None
-        return answer
+                raise NoWorker(f"{cause} Start one on task queue {description.task_queue!r}.")
+            await asyncio.sleep(0.1)
 
     async def describe(self) -> WorkflowExecutionDescription:
         with self._explained():
-            return await self.handle.describe(rpc_timeout=ANSWER_WITHIN)
+            return await self.handle.describe(rpc_timeout=SERVER_WITHIN)
 
     async def journal(self) -> tuple[str, bool]:
         """The id of the thread's journal, and whether the thread knows it to have entries."""
@@ -171,6 +167,15 @@ class Channel:
 async def read_memo(execution: WorkflowExecution) -> Listing | None:
     raw = await execution.memo_value(wire.MEMO, None, type_hint=RawValue)
     return wire.decode(Listing, raw) if raw else None
+
+
+def _is_served(description: WorkflowExecutionDescription, moved: bool) -> bool:
+    """Slow is not absent. With no worker, a task waits unstarted, or else nothing moves at all."""
+    if not description.raw_description.HasField("pending_workflow_task"):
+        return moved
+    task = description.raw_description.pending_workflow_task
+    waited = time.time() - task.scheduled_time.ToMilliseconds() / 1000
+    return task.HasField("started_time") or waited < 2.5
 
 
 def _require_open(description: WorkflowExecutionDescription, thread_id: str) -> None:

@@ -15,7 +15,7 @@ from . import listing, wire
 from .channel import Channel
 from .erase import erase
 from .errors import NoServer, NoThread, NoWorker, Refused, Unanswered
-from .rules import prompt, views
+from .rules import prompt, tools, views
 from .rules.apply import Receipt
 from .rules.goal import Drive, Goal, Phase
 from .rules.todos import Todo, Todos
@@ -96,6 +96,8 @@ class Thread:
 
     def __init__(self, goals: Goals, channel: Channel) -> None:
         self.id = channel.thread_id
+        self.tools = tools.offered(host_tools=False)
+        """For `model_call`: the model's tools by name, with `description()` and `parameters()`."""
         self._goals, self._channel = goals, channel
 
     async def send(self, command: str, **fields: Any) -> Result:

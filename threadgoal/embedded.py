@@ -32,6 +32,8 @@ START_WITHIN = 60
 TUNING = {
     "history.transferProcessorMaxPollRPS": 1000,
     "history.MaxBufferedQueryCount": 1000,
+    "history.transferProcessorUpdateAckInterval": '"2s"',  # a delete waits for these two
+    "history.visibilityProcessorUpdateAckInterval": '"2s"',
     "system.enableActivityEagerExecution": "true",
     "frontend.namespaceCount": 20000,
     "frontend.namespaceRPS.visibility": 1000,

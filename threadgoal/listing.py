@@ -47,6 +47,7 @@ async def threads(
             row = await read_memo(run) or Listing(thread_id=thread_id)
             if phase in (None, row.phase) and thread_id not in seen:
                 seen.add(thread_id)
+                row.task_queue = run.task_queue
                 yield row
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import signal
+import subprocess
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -30,6 +31,14 @@ async def spawn(
     process = await asyncio.create_subprocess_shell(
         command, cwd=cwd, env=env, start_new_session=True, **streams
     )
+    # Its input closes when this process dies, even by kill -9, and then it ends the command.
+    watchdog = subprocess.Popen(
+        ["/bin/sh", "-c", f"read _; kill -9 -{process.pid}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
     try:
         yield process
     finally:
@@ -41,6 +50,8 @@ async def spawn(
         for child in family:
             with suppress(psutil.Error):
                 child.kill()
+        watchdog.kill()
+        watchdog.communicate()
 
 
 class _Output(asyncio.Protocol):

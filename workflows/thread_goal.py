@@ -14,10 +14,12 @@ from threadgoal.rules import gate, views
 from threadgoal.rules.apply import apply, receipt, refuse
 from threadgoal.rules.brief import Failure, Outcome, brief
 from threadgoal.rules.refusal import Refused
-from threadgoal.rules.state import JournalRef, State
+from threadgoal.rules.state import JournalRef, RunningTurn, State
 
 from .publisher import Publisher
 from .signals import NOTHING, read_payload, with_named_signals
+
+Running = workflow.ActivityHandle[RawValue]
 
 HEARTBEAT_TIMEOUT = timedelta(seconds=10)
 ATTEMPT_TIMEOUT = timedelta(days=365)  # the worker has the real limits; this must not cut in first
@@ -85,17 +87,20 @@ class ThreadGoal:
                     running.done() or (turn.interrupted and not turn.closing) or _history_is_long()
                 )
             )
+            await self._collect(running, turn)
         except asyncio.CancelledError:
             self._cancel()
+            await self._collect(running, turn)
             raise
-        finally:
-            if not running.done():
-                turn.roll_over = "at_next_step"
-                running.cancel()  # this only makes the attempt read its brief again
-                await workflow.wait_condition(lambda: running.done() or _history_is_long(CUT))
-                turn.roll_over = "now"
-                await workflow.wait_condition(running.done)
-            gate.finish(state, _outcome(running), workflow.now())
+
+    async def _collect(self, running: Running, turn: RunningTurn) -> None:
+        if not running.done():
+            turn.roll_over = "at_next_step"
+            running.cancel()  # this only makes the attempt read its brief again
+            await workflow.wait_condition(lambda: running.done() or _history_is_long(CUT))
+            turn.roll_over = "now"
+            await workflow.wait_condition(running.done)
+        gate.finish(self.state, _outcome(running), workflow.now())
 
     async def _rest(self) -> None:
         """Wait for a command that changes something, or for the timer."""
@@ -158,7 +163,7 @@ def _history_is_long(limit: tuple[int, int] = YIELD) -> bool:
     )
 
 
-def _outcome(ended: "workflow.ActivityHandle[RawValue]") -> Outcome:
+def _outcome(ended: Running) -> Outcome:
     try:
         return wire.decode(Outcome, ended.result())
     except asyncio.CancelledError:

@@ -134,7 +134,7 @@ class ModelServer(ThreadingHTTPServer):
     def openai(self, name="scripted"):
         return OpenAIChatModel(name, provider=OpenAIProvider(f"{self.url}/v1", "scripted-key"))
 
-    def anthropic(self, name="claude-sonnet-4-5"):
+    def anthropic(self, name="claude-sonnet-4-6"):
         provider = AnthropicProvider(base_url=self.url, api_key="scripted-key")
         return AnthropicModel(name, provider=provider)
 

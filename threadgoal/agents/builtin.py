@@ -1,6 +1,7 @@
 """The agent behind `--model`: a model, and tools that keep to one folder."""
 
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from pydantic_ai import Agent
@@ -38,7 +39,10 @@ def builtin_agent(
     if mcp_config:
         from pydantic_ai.mcp import load_mcp_toolsets
 
-        toolsets = load_mcp_toolsets(mcp_config)
+        with NamedTemporaryFile("w", encoding="utf-8") as copy:  # the loader refuses a BOM
+            copy.write(mcp_config.read_text(encoding="utf-8-sig"))
+            copy.flush()
+            toolsets = load_mcp_toolsets(copy.name)
     return Agent(
         model,
         instructions=INSTRUCTIONS,

@@ -41,7 +41,12 @@ class Postgres:
                     await setup.execute("SELECT pg_advisory_xact_lock(hashtext('threadgoal'))")
                     await setup.execute(self._schema.encode())
                 pool: AsyncConnectionPool = AsyncConnectionPool(
-                    self._url, min_size=0, max_size=10, kwargs={"autocommit": True}, open=False
+                    self._url,
+                    min_size=0,
+                    max_size=10,
+                    timeout=5,
+                    kwargs={"autocommit": True},
+                    open=False,
                 )
                 await pool.open()
                 self._pool = pool
