@@ -1,0 +1,19 @@
+"""The `threadgoal` command. Each command imports what it needs when it runs, to start fast."""
+
+
+def main() -> None:
+    from .app import app
+
+    try:
+        app()
+    except Exception as error:
+        from temporalio.service import RPCError
+
+        from ..errors import GoalError, NoServer, NoWorker
+        from .terminal import warn
+
+        if not isinstance(error, GoalError | RPCError | OSError):
+            raise
+        warn(f"Error: {error}")
+        unreachable = isinstance(error, NoServer | NoWorker | RPCError)
+        raise SystemExit(5 if unreachable else 1) from None

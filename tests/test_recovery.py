@@ -1,0 +1,201 @@
+"""Workers and the server are real processes here, and die by kill -9."""
+
+import asyncio
+import os
+import random
+import re
+import time
+from collections import Counter
+from contextlib import AsyncExitStack, suppress
+
+import pytest
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from tests.support.agents import DONE, finisher
+from tests.support.harness import REPO, THREADGOAL, started, until
+from tests.support.model_server import Drop, Fail, Say, call
+from threadgoal import GoalError, Goals
+
+
+def worker(model, queue, folder, **env):
+    command = ("worker", "--agent", "tests.support.chaos_agent:agent", "--task-queue", queue)
+    env = {**model.env, "WORK_LOG": str(folder / "work.log"), **env}
+    log = (folder / "worker.log").open("ab")
+    return started(THREADGOAL, *command, env=env, cwd=REPO, stdout=log, stderr=log)
+
+
+def worked(folder):
+    log = folder / "work.log"
+    return log.read_text().split() if log.exists() else []
+
+
+async def test_another_worker_continues_a_killed_turn_and_repeats_nothing(
+    goals, thread, scripted, tmp_path
+):
+    two = [("work", {"step": "b"}), ("work", {"step": "c", "seconds": 300})]
+    model = scripted(call("work", step="a"), Say(calls=two), DONE, "Done.")
+    async with worker(model, goals.task_queue, tmp_path) as doomed:
+        await until(lambda: b"Running" in (tmp_path / "worker.log").read_bytes())
+        await thread.set_goal("Ship it")
+
+        async def b_is_journaled():
+            return len(await thread.messages(kinds=["result"])) == 2 and "c" in worked(tmp_path)
+
+        await until(b_is_journaled)
+        doomed.kill()
+        killed = time.monotonic()
+    async with worker(model, goals.task_queue, tmp_path):
+        await until(lambda: len(model.requests) == 3)
+        goal = await thread.wait()
+    assert model.requests[2].at - killed < 15
+    assert worked(tmp_path) == ["a", "b", "c"] and len(model.requests) == 4
+    assert "finished b" in model.requests[2].tail and "unknown" in model.requests[2].tail
+    assert (goal.status, goal.turns_used, goal.tokens_used) == ("complete", 1, model.bill)
+
+
+async def test_an_attempt_given_up_for_dead_takes_no_further_step(goals, thread, serve):
+    steps, wake, woke = [], asyncio.Event(), asyncio.Event()
+
+    async def agent(turn):
+        steps.append(name := "fresh" if steps else "stale")
+        try:
+            async with turn.request(100) as request:
+                await (wake.wait() if name == "stale" else asyncio.sleep(0))
+                request.used(100, 1)
+            steps.append(f"{name} went on")
+        finally:
+            (woke if name == "stale" else wake).set()
+        await woke.wait()
+        return await finisher(turn)
+
+    async with serve(agent):
+        await thread.set_goal("Ship it")
+        await until(lambda: thread.messages(kinds=["request"]))
+        run = await goals.client.get_workflow_handle(f"thread:{thread.id}").describe()
+        (pending,) = run.raw_description.pending_activities
+        await goals.client.get_async_activity_handle(
+            workflow_id=run.id, run_id=run.run_id, activity_id=pending.activity_id
+        ).fail(RuntimeError("Taken for dead."))
+        goal = await thread.wait()
+    assert steps == ["stale", "fresh", "fresh went on"]
+    assert (goal.status, goal.usage.requests, goal.usage.estimated_tokens) == ("complete", 1, 400)
+
+
+def chaotic_model(scripted, rng, steps):
+    """Walks each goal through its steps, whatever was lost, and fails one request in six."""
+
+    def script(request):
+        name = re.search(r"Goal (\d+)", request.text)[1]
+        luck = rng.random()
+        if luck < 0.16:
+            return rng.choice([Fail(429, headers={"retry-after": 1}), Fail(500), Drop()])
+        done = len(re.findall(r'"step": ?"', request.text))
+        delay = rng.random() * 0.8
+        if "Claim recorded" in request.tail and "<objective>" not in request.tail:
+            return Say("Done.", delay=delay)
+        if done >= steps:
+            return Say(calls=DONE.calls, delay=delay)
+        if done % 3 == 2 and "finished" in request.tail and "<objective>" not in request.tail:
+            return Say("So far so good.", delay=delay)
+        return Say(calls=[("work", {"step": f"{name}.{done}", "seconds": delay})], delay=delay)
+
+    return scripted(script)
+
+
+@pytest.mark.timeout(1500)
+@pytest.mark.parametrize(
+    ("goal_count", "worker_kills", "server_kills"),
+    [
+        pytest.param(8, 4, 1, marks=pytest.mark.slow, id="short"),
+        pytest.param(50, 30, 5, marks=pytest.mark.soak, id="full"),
+    ],
+)
+async def test_goals_survive_chaos(
+    own_server, scripted, tmp_path, goal_count, worker_kills, server_kills
+):
+    rng, steps = random.Random(int(os.environ.get("CHAOS_SEED", 7))), 12
+    model = chaotic_model(scripted, random.Random(rng.random()), steps)
+    client = await Client.connect((await own_server.ensure()).address)
+    goals = Goals(client, journal=own_server.root / "journal" / "journal.db")
+    threads = [goals.thread(f"chaos-{number}") for number in range(goal_count)]
+    acknowledged, cut_short = Counter(), 0
+
+    async def signal_once(thread, name, fields):
+        """A raw signal, sent until the server acknowledges it. Its id makes that safe."""
+        while True:
+            with suppress(RPCError):
+                return await client.start_workflow(
+                    "ThreadGoal",
+                    id=f"thread:{thread.id}",
+                    task_queue="threadgoal",
+                    start_signal=name,
+                    start_signal_args=[fields],
+                )
+
+    async def keep_signalling():
+        for number in range(10**9):
+            thread = threads[number % goal_count]
+            spent = {"goal_id": "elsewhere", "tokens": 1, "id": f"usage-{number}"}
+            await signal_once(thread, "account_usage", spent)
+            acknowledged[thread.id] += 1
+            if calm.is_set():
+                return
+            await asyncio.sleep(0.1)
+
+    calm, blows = asyncio.Event(), ["worker"] * worker_kills + ["server"] * server_kills
+    rng.shuffle(blows)
+    async with AsyncExitStack() as stack:
+
+        async def start_worker():
+            home = {"THREADGOAL_HOME": str(own_server.root)}
+            return await stack.enter_async_context(worker(model, "threadgoal", tmp_path, **home))
+
+        workers = [await start_worker(), await start_worker()]
+        signalling = asyncio.create_task(keep_signalling())
+        for index, blow in enumerate(blows):
+            # Goals begin all along, so that the last blows land on work too.
+            for number in range(goal_count):
+                if number * len(blows) // goal_count == index:
+                    goal = {"objective": f"Goal {number}", "id": "set"}
+                    await signal_once(threads[number], "set_goal", goal)
+            seen = len(model.requests)
+            with suppress(AssertionError):
+                await until(lambda seen=seen: len(model.requests) > seen, 15)
+            await asyncio.sleep(rng.uniform(0.5, 4))
+            if blow == "server":
+                own_server.record().process().kill()
+                await until(lambda: not own_server.record().process())
+                await own_server.ensure()
+            else:
+                workers.pop(0).kill()
+                workers.append(await start_worker())
+        calm.set()
+        await signalling
+        states = []
+        for thread in threads:
+            while True:
+                with suppress(GoalError):
+                    await thread.wait()
+                    states.append(await thread.state())
+                    break
+
+    assert Counter(state.goal.phase for state in states) == {"complete": goal_count}
+    for state in states:
+        assert state.lifetime.tokens - state.goal.tokens_used == acknowledged[state.thread_id]
+    assert max(Counter(worked(tmp_path)).values()) == 1
+    for number, (thread, state) in enumerate(zip(threads, states, strict=True)):
+        responses = await thread.messages(kinds=["response"], limit=10_000)
+        answered = Counter(entry.usage.tokens for entry in responses if not entry.failed)
+        listed = [entry.usage.tokens for entry in responses if entry.usage.estimated_tokens]
+        own = [r.billed for r in model.requests if f"Goal {number}\n" in r.text and r.billed]
+        unseen = Counter(own) - answered
+        assert not answered - Counter(own), "charged for something that the server never billed"
+        assert unseen.total() <= len(listed) and sum(unseen.elements()) <= sum(listed)
+        assert state.goal.tokens_used == sum(answered.elements()) + sum(listed)
+        assert state.goal.usage.estimated_tokens == sum(listed)
+        cut_short += unseen.total()
+    print(
+        f"{len(model.requests)} requests, {cut_short} billed but cut off, "
+        f"{len(worked(tmp_path))} tool calls, {acknowledged.total()} signals"
+    )

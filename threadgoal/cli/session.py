@@ -1,0 +1,119 @@
+"""A command's connection to the server and its threads."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
+
+from .. import wire
+from ..client import Goals, Thread
+from ..errors import NoThread, Refused
+from ..rules.text import digest
+from ..server import Server, connect
+from .terminal import warn
+
+RUN_QUEUE = "run:"
+
+
+def folder_thread() -> str:
+    folder = Path.cwd().resolve()
+    name = re.sub(r"[^A-Za-z0-9._-]+", "-", folder.name)[:40].strip("-") or "folder"
+    return f"{name}-{digest(str(folder), 6)}"
+
+
+class Session:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.goals = Goals(server.client)
+        self._standbys = AsyncExitStack()
+        self._queues: set[str] = set()
+
+    async def thread(self, thread_id: str | None, task_queue: str | None = None) -> Thread:
+        """The thread, ready to answer. `task_queue` is where it starts if it is new."""
+        if thread_id is None:  # this folder's thread is the one that `run` serves
+            thread_id = folder_thread()
+            task_queue = task_queue or RUN_QUEUE + thread_id
+        queue = task_queue or wire.TASK_QUEUE
+        thread = Goals(self.server.client, task_queue=queue).thread(thread_id)
+        with suppress(NoThread):
+            queue = await thread.task_queue()
+        await self.stand_by(queue)
+        return thread
+
+    async def stand_by(self, queue: str, *, anywhere: bool = False) -> None:
+        """Serve the queue's workflows, but none of its turns, while this command needs that."""
+        if queue in self._queues or not (self.server.embedded or anywhere):
+            return
+        self._queues.add(queue)
+        from temporalio.worker import Worker
+
+        from ..plugin import WorkflowPlugin
+
+        client = self.server.client
+        worker = Worker(
+            client, task_queue=queue, plugins=[WorkflowPlugin()], no_remote_activities=True
+        )
+        await self._standbys.enter_async_context(worker)
+
+    async def stand_down(self) -> None:
+        await self._standbys.aclose()
+        self._queues.clear()
+
+    async def has_worker(self, queue: str) -> bool:
+        """Whether something has lately asked for the queue's turns."""
+        request = DescribeTaskQueueRequest(
+            namespace=self.server.client.namespace,
+            task_queue=TaskQueue(name=queue),
+            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
+        )
+        answer = await self.server.client.workflow_service.describe_task_queue(request)
+        return any(time.time() - poller.last_access_time.seconds < 75 for poller in answer.pollers)
+
+    async def remark_if_idle(self, thread: Thread) -> bool:
+        queue = await thread.task_queue()
+        if idle := not await self.has_worker(queue):
+            warn(f"No worker is running this thread. Start one: {serve_command(queue)}")
+        return idle
+
+
+def serve_command(queue: str) -> str:
+    if queue == RUN_QUEUE + "demo":
+        return "threadgoal demo"
+    if queue.startswith(RUN_QUEUE):
+        return f"threadgoal run{thread_flag(queue.removeprefix(RUN_QUEUE))}"
+    chosen = "" if queue == wire.TASK_QUEUE else f" --task-queue {shlex.quote(queue)}"
+    return f"threadgoal worker --model NAME{chosen}"
+
+
+def thread_flag(thread_id: str) -> str:
+    return "" if thread_id == folder_thread() else f" --thread {shlex.quote(thread_id)}"
+
+
+@asynccontextmanager
+async def open_session(*, prometheus: str | None = None) -> AsyncIterator[Session]:
+    if os.environ.get("THREADGOAL_TURN"):
+        raise Refused(
+            "not_allowed", "Inside a turn you have the model's rights only. Use threadgoal tool."
+        )
+    # The SDK's own log goes to standard output, where it would spoil ours.
+    quiet = LoggingConfig(filter="temporalio_sdk_core=off,temporalio_client=off")
+    metrics = PrometheusConfig(bind_address=prometheus) if prometheus else None
+    try:
+        runtime = Runtime(telemetry=TelemetryConfig(logging=quiet, metrics=metrics))
+    except (ValueError, RuntimeError) as error:
+        raise Refused("invalid", f"Cannot serve metrics at {prometheus}: {error}") from None
+    Runtime.set_default(runtime, error_if_already_set=False)
+    session = Session(await connect())
+    warn(f"Server {session.server.name}")
+    try:
+        yield session
+    finally:
+        await session.stand_down()
