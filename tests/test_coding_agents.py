@@ -63,6 +63,7 @@ def codex(home, url):
         feedback.enabled = false
         features.plugins = false
         features.apps = false
+        tools.update_plan.enabled = true
         model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1" }}
     """)
     # Its own sandbox needs kernel features that a CI container may lack.
@@ -250,4 +251,4 @@ async def test_our_tools_pass_when_it_asks_and_its_plan_is_the_todos(
     async with serve(real.agent(allow_shell=False)):
         await thread.set_goal("Read it")
         assert (await thread.wait()).status == "complete"
-        assert (await thread.todos()).markdown == "- [x] Read it", real.requests[0].tools
+        assert (await thread.todos()).markdown == "- [x] Read it"

@@ -38,7 +38,7 @@ class CommandAgent:
         meter.require_measured("Have the command call threadgoal usage --tokens N --cost USD.")
         if (after := await self._fingerprint(turn)) != before:
             # As a tool call, so that going back and forth between two states is a repeat.
-            await turn.observed("changes", after, ToolResult("The workspace or todos changed."))
+            await turn.observed("changed", "the workspace or todos", ToolResult(f"Now {after}."))
         elif self._has_check and turn.goal and not _gave_verdict(turn):
             evidence = f"The command changed nothing more. {headline(output, 500)}"
             await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)

@@ -52,7 +52,7 @@ def mcp(
 )
 def tool(
     name: Annotated[str, typer.Argument(help="Such as todo, goal_get or goal_complete.")],
-    arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="One JSON object.")] = "{}",
+    arguments: Annotated[str, typer.Argument(metavar="JSON", help="One JSON object.")] = "{}",
 ) -> None:
     """Call one of the model's tools from inside a turn. Exits with 1 if the call is refused."""
     from ..agents import bridge
