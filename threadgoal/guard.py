@@ -234,7 +234,10 @@ class Guard:
         if output < min(wanted or MIN_OUTPUT, MIN_OUTPUT):
             await self._fall_short(room, tightest)
         after, tightest = room.output(2 * input_tokens + USUAL_OUTPUT, price)
-        last = after < MIN_OUTPUT and not (room.capped or self._checking or self._in_flight)
+        # A goal's first estimate is its roughest, and there is nothing to wrap up yet.
+        begun = self.ledger.usage.tokens or (self.brief.goal and self.brief.goal.tokens_used)
+        apart = room.capped or self._checking or self._in_flight
+        last = after < MIN_OUTPUT and bool(begun) and not apart
         self.shortfall = self._shortfall(tightest) if last else None
         cap = wanted if output >= ANY_OUTPUT else min(output, wanted or SAFE_OUTPUT_CAP)
         return Request(input_tokens, cap, last, price)

@@ -23,7 +23,8 @@ class Publisher:
     def __init__(self, state: State) -> None:
         self._state = state
         self._shown: views.Listing | None = None
-        self._touched = self._busy = False
+        self._phase: str | None = None
+        self._touched = self._busy = self._indexed = False
         self._tasks: list[asyncio.Task[None]] = []
 
     def touch(self) -> None:
@@ -43,14 +44,15 @@ class Publisher:
         while True:
             await workflow.wait_condition(lambda: self._touched)
             self._touched, self._busy = False, True
-            phase = state.goal.phase if state.goal else None
-            stops = any(change.kind == "stop" for change in state.changes)
-            moved = self._shown is None or self._shown.phase != phase
-            # Indexing on a server that lacks the attribute would block the workflow for good.
-            indexed = (moved or stops) and await self._probe()
+            # A turn's outcome says whether there is a hook. With no turn, we have to ask.
+            untold = {change.kind for change in state.changes} == {"stop"}
+            if self._shown is None or (untold and not state.worker.notifies):
+                await self._probe()
             listing = views.listing(state)
-            if indexed:
-                workflow.upsert_search_attributes([wire.PHASE.value_set(listing.phase or "none")])
+            # On a server that lacks the attribute, setting it would block the workflow for good.
+            if self._indexed and self._phase != (phase := listing.phase or "none"):
+                workflow.upsert_search_attributes([wire.PHASE.value_set(phase)])
+                self._phase = phase
             if views.listing_is_stale(self._shown, listing):
                 workflow.upsert_memo({wire.MEMO: wire.compact(listing)})
                 self._shown = listing
@@ -63,18 +65,17 @@ class Publisher:
                 state.outbox = [*state.outbox, *changes][: 4 * OUTBOX]
             self._busy = False
 
-    async def _probe(self) -> bool:
+    async def _probe(self) -> None:
         raw = await workflow.execute_local_activity(
             wire.PROBE,
             result_type=RawValue,
             start_to_close_timeout=timedelta(seconds=10),
             retry_policy=UNTIL_IT_WORKS,
-            summary="Read the worker's settings",
         )
         probe = wire.decode(wire.Probe, raw)
         if probe.notifies is not None:
             self._state.worker.notifies = probe.notifies
-        return probe.indexed
+        self._indexed = probe.indexed
 
     async def _deliver(self) -> None:
         state = self._state

@@ -43,7 +43,7 @@ async def until(condition, timeout=30):
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             return value
-        assert time.monotonic() < give_up, f"Never true: {inspect.getsource(condition).strip()}"
+        assert time.monotonic() < give_up, "The condition never became true."
         await asyncio.sleep(0.02)
 
 

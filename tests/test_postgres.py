@@ -1,0 +1,95 @@
+"""The journal on a real PostgreSQL, which the test installs and starts."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.agents import DONE, working
+from tests.support.harness import PROGRAMS, free_port, state_when
+from tests.support.model_server import call
+from threadgoal import Entry, Goals, conda
+from threadgoal.journal import Journal
+
+
+class Postgres:
+    def __init__(self, programs, folder):
+        self.folder, self.port = folder, free_port()
+        self.url = f"postgresql://threadgoal:hunter2@127.0.0.1:{self.port}/postgres"
+        self.user = "nobody" if os.geteuid() == 0 else None  # it will not run as root
+        self.bin = shutil.copytree(programs.parent, folder / "install", symlinks=True) / "bin"
+        if self.user:
+            shutil.chown(folder, self.user)
+
+    def run(self, program, *args):
+        command = [self.bin / program, "-D", self.folder / "data", *args]
+        options = {"user": self.user, "cwd": self.folder, "stdout": subprocess.DEVNULL}
+        subprocess.run(command, check=True, **options)
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c timezone=UTC0"
+        self.run("pg_ctl", "start", "--wait", "-l", self.folder / "log", "-o", options)
+
+    def stop(self):
+        self.run("pg_ctl", "stop", "-m", "immediate")
+
+
+@pytest.fixture(scope="module")
+async def postgres():
+    programs = await conda.install("postgresql>=15", PROGRAMS / "postgresql")
+    with tempfile.TemporaryDirectory() as folder:
+        database = Postgres(programs, Path(folder))
+        database.run("initdb", "-U", "threadgoal", "-A", "trust", "--no-sync", "--no-locale")
+        database.start()
+        yield database
+        database.stop()
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def location(request, tmp_path):
+    return (
+        request.getfixturevalue("postgres").url if request.param == "postgres" else tmp_path / "j"
+    )
+
+
+async def test_a_place_is_written_once_and_only_after_its_predecessor(location):
+    first, second = Journal(location), Journal(location)
+    entries = [
+        Entry(kind=kind, seq=n, text=f"{n} \0 語")
+        for n, kind in enumerate(["tool", "result"] * 2, 1)
+    ]
+    assert [await first.append("j", entries[n]) for n in (1, 0, 1, 2)] == [False, True, True, True]
+    assert not await second.append("j", entries[2]) and await second.append("j", entries[3])
+    assert await first.read("j", after=1, limit=2) == entries[1:3]
+    assert await first.read("j", kinds=["tool"], limit=1, newest=True) == [entries[2]]
+    await second.erase("j")
+    assert not await first.append("j", entries[1]) and not await first.has("j")
+    await first.close()
+    await second.close()
+
+
+@pytest.mark.slow
+async def test_workers_share_a_conversation_through_an_outage(goals, serve, scripted, postgres):
+    def outage(request):
+        postgres.stop()
+        return call("work")
+
+    model = scripted("Noted.", call("work"), outage, DONE, "Done.")
+    shared = Goals(goals.client, task_queue=goals.task_queue, journal=postgres.url)
+    thread = shared.thread(goals.task_queue)
+    async with serve(working(model.openai()), journal=postgres.url):
+        await thread.say("The word is heron.")
+    async with serve(working(model.openai()), journal=postgres.url):
+        await thread.set_goal("Ship it")
+        waiting = await state_when(thread, lambda s: s.goal.phase == "waiting")
+        postgres.start()
+        state = await state_when(thread, lambda s: s.goal.status == "complete")
+    assert "journal" in waiting.turn.error and "hunter2" not in waiting.model_dump_json()
+    assert "heron" in model.requests[-1].text and model.requests[-1].text.count("result 0") == 1
+    assert state.lifetime.tokens >= model.bill
+    await thread.delete()
+    assert not await shared.journal.has(state.journal.id)
+    await shared.journal.close()
