@@ -120,7 +120,7 @@ async def test_a_pause_ends_the_process_tree(thread, serve, tmp_path):
 @pytest.mark.slow
 async def test_a_killed_worker_leaves_no_command_beside_the_retry(thread, goals, tmp_path):
     pid = tmp_path / "pid"
-    command = "test -s pid || { echo $$ > pid; exec sleep 300; }"
+    command = "test -s pid || { threadgoal tool goal_get; echo $$ > pid; exec sleep 300; }"
     worker = [THREADGOAL, "worker", "--exec", command, "--check", f"touch ../{thread.id}"]
     worker += ["--workspace", ".", "--task-queue", goals.task_queue]
     await cli("set", "Ship it", "--thread", thread.id, "--task-queue", goals.task_queue)

@@ -43,7 +43,6 @@ class TurnClient:
         self.updates: asyncio.Queue[object] = asyncio.Queue()
         self._meter, self.turn, self._policy = meter, meter.turn, policy
         self._calls: dict[str, Call] = {}
-        self._asked: dict[str, bool] = {}
         self._recorded: set[str] = set()
         self._final_tokens, self._counts_as_it_goes = 0, False
         self._said_all, self._follows_plan = False, True
@@ -60,9 +59,7 @@ class TurnClient:
         self, tool_call: Call, options: list[schema.PermissionOption], **meta: Any
     ) -> schema.RequestPermissionResponse:
         call = self._merge(tool_call)
-        refusal = self._policy.refusal(call)
-        self._asked[call.tool_call_id] = not refusal
-        if refusal:
+        if refusal := self._policy.refusal(call):
             self.updates.put_nowait(
                 call.model_copy(update={"status": "failed", "content": None, "raw_output": refusal})
             )
@@ -97,7 +94,8 @@ class TurnClient:
                     self.turn.stream(text)
                 case Call(status="completed" | "failed"):
                     self._said_all = True  # the reply is what the agent says last
-                    await self._record(update)
+                    await asyncio.shield(self._record(update))
+                    self._require_permission(update)
                 case schema.AgentPlanUpdate(entries=[_, *_] as entries) if self._follows_plan:
                     await self._plan(entries)
                 case schema.UsageUpdate():
@@ -105,10 +103,13 @@ class TurnClient:
                     await self.turn.guard.require_room()
 
     async def settle(self) -> None:
-        """Charge what is left, however the prompt ended."""
+        """Record the work and usage still queued, however the prompt ended."""
         while not self.updates.empty():
-            if isinstance(update := self.updates.get_nowait(), schema.UsageUpdate):
-                await self._charge(update)
+            match update := self.updates.get_nowait():
+                case Call(status="completed" | "failed"):
+                    await self._record(update)
+                case schema.UsageUpdate():
+                    await self._charge(update)
         if self._final_tokens and not self._counts_as_it_goes:
             await self._meter.charge(self._final_tokens, None)
 
@@ -153,8 +154,10 @@ class TurnClient:
         if call.kind != "think":
             args = clip(json.dumps(call.raw_input or call.title, ensure_ascii=False), KEPT)
             await self.turn.observed(call.kind or "other", args, result)
-        unasked = call.kind == "execute" and not self._asked.get(call.tool_call_id)
-        if unasked and not result.failed and not self._policy.allow_shell:
+
+    def _require_permission(self, call: Call) -> None:
+        ran = (call.kind, call.status) == ("execute", "completed")
+        if ran and self._policy.refusal(call):
             raise Permanent(
                 f"The agent ran a command without permission: {headline(call.title or '')}. "
                 "Set the agent to ask first, or start the worker with --allow-shell. Then resume."
