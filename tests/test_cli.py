@@ -53,6 +53,7 @@ def test_an_ambiguous_amount_gets_a_message(parse, forms):
         "- [x] a\n- [~] b\n- [ ] c",
         "\ufeff# Plan\r\n\r\n* [X] a  \r\n+ [~] b\r\n\r\n• c\r\n",
         "Release plan\r====\r1. [x] a\r2) [/] b\r3. [] c\r",
+        "```md\n\x1b[32m- [x] a\x1b[0m\n- [~] b\n- [ ] c\n```",
         "[x] a\n\t-[~]\u00a0b\n  - [  ] c\n- [ ]\n",
         '[{"content":"a","status":"Done"},{"content":"b","status":"doing"},"c"]',
         '{"items": [{"content":"a","status":"done"},{"content":"b","status":"active"},"c"]}',
@@ -69,6 +70,7 @@ def test_checklists_are_read_as_editors_save_them(tmp_path, text):
     [
         (b"- a\nstray\n", "Line 2"),
         (b"- [?] a", r"\[\?\] is no status"),
+        (b"> - [x] a\n- b", "Line 1"),
         (b"", "no items"),
         (b'[{"content": ', "not valid JSON"),
         ("- a".encode("utf-16"), "not UTF-8"),
@@ -100,7 +102,7 @@ async def test_a_goal_is_steered_with_no_worker_up(goals, thread, server):
     await ask("amend", "--cost-budget", "5usd", "--time-budget", "90m")
     assert (await ask("todos", "set", stdin=b"* [X] a\n* b")).out == "- [x] a\n- [ ] b\n"
     assert "paused. lunch" in (await ask("pause", "--reason", "lunch")).out
-    assert "queued" in (await ask("say", "hello", code=5)).err
+    assert "queued" in (await ask("say", "hello", code=4)).err
     state = json.loads((await ask("status", "--json")).out)
     goal = state["goal"]
     assert (goal["objective"], goal["cost_budget"]) == ("Ship\nit", 5)

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import signal
-import subprocess
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -28,30 +27,33 @@ async def spawn(
     command: str, cwd: Path | None, env: Mapping[str, str], **streams: Any
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Start a shell command. On the way out, end it and everything that it started."""
-    process = await asyncio.create_subprocess_shell(
-        command, cwd=cwd, env=env, start_new_session=True, **streams
-    )
-    # Its input closes when this process dies, even by kill -9, and then it ends the command.
-    watchdog = subprocess.Popen(
-        ["/bin/sh", "-c", f"read _; kill -9 -{process.pid}"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    try:
-        yield process
-    finally:
-        family = []
-        with suppress(psutil.Error):  # those that left the process group
-            family = psutil.Process(process.pid).children(recursive=True)
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        for child in family:
-            with suppress(psutil.Error):
-                child.kill()
-        watchdog.kill()
-        watchdog.communicate()
+    lifeline, held = os.pipe()
+    with open(lifeline, "rb"), open(held, "wb"):
+        # The pipe closes when this process dies, even by kill -9, and the group then ends itself.
+        watch = f"({{ read _ </dev/fd/{lifeline}; kill -9 0; }} >/dev/null 2>&1 &)"
+        process = await asyncio.create_subprocess_exec(
+            *("/bin/sh", "-c", f'{watch}; exec /bin/sh -c "$0"', command),
+            cwd=cwd,
+            env=env,
+            start_new_session=True,
+            pass_fds=[lifeline],
+            **streams,
+        )
+        try:
+            yield process
+        finally:
+            _kill_family(process.pid)
+
+
+def _kill_family(pid: int) -> None:
+    family = []
+    with suppress(psutil.Error):  # some may have left the process group
+        family = psutil.Process(pid).children(recursive=True)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    for child in family:
+        with suppress(psutil.Error):
+            child.kill()
 
 
 class _Output(asyncio.Protocol):

@@ -203,6 +203,8 @@ class Turn:
         if any(call.allow is None for call in asked):
             if len(asked) > 20:
                 return [False] * len(asked)  # more than the state can hold, or a person read
+            for call in calls:
+                await self._write(kind="approval", ref=call.call_id, name=call.tool, text=call.args)
             await self.guard.end("approval", approvals=asked)
         return [bool(call.allow) for call in asked]
 

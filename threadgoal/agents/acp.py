@@ -31,7 +31,7 @@ START_WITHIN = 120
 CANCEL_WITHIN = 0.6
 AUTH_REQUIRED, QUOTA_EXCEEDED, OVERLOADED = -32000, -32003, -32004
 # -P, or a file in the workspace could stand in for one of our modules.
-MCP_ARGS = ["-P", "-c", "from threadgoal.cli import main; main()", "mcp"]
+MCP_ARGS = ["-P", "-m", "threadgoal", "mcp"]
 
 
 class AcpAgent:

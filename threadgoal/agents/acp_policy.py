@@ -9,11 +9,11 @@ from acp.schema import FileEditToolCallContent, ToolCallUpdate
 
 from ..home import home
 from ..rules.tools import TOOLS
+from .workspace import SECRET_FILES
 
 Call = ToolCallUpdate
 
 SERVER = "threadgoal"
-SECRET = (".env", ".env.local", ".envrc")
 READ_ONLY = (".git", ".env.*", "*.pem", "*.key", "secrets*")
 _OUR_TOOL = re.compile(rf"(mcp[._]+)?{SERVER}[._]+({'|'.join(TOOLS)})")
 _PATH_KEY = re.compile(r"(file_?|dir_?)?path", re.IGNORECASE)
@@ -33,7 +33,7 @@ class Policy:
             return "Refused: it is neither a file tool nor a command."
         if not (paths := _paths(call)):
             return "Refused: it does not say which files it touches."
-        closed = SECRET if call.kind in ("read", "search") else SECRET + READ_ONLY
+        closed = SECRET_FILES if call.kind in ("read", "search") else SECRET_FILES + READ_ONLY
         for path in paths:
             real = (self.workspace / Path(path).expanduser()).resolve()
             if not real.is_relative_to(self.workspace):

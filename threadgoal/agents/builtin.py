@@ -11,12 +11,12 @@ from pydantic_ai_harness import FileSystem, Shell
 
 from ..home import home
 from .pydantic import TOOL_RETRIES
+from .workspace import SECRET_FILES
 
 INSTRUCTIONS = (
     "You work on your own towards a goal. Look before you change things, verify what you did, "
     "and never weaken a test or a check to make it pass."
 )
-SECRET_FILES = ["**/.env", "**/.env.local", "**/.envrc"]
 
 
 def builtin_agent(
@@ -28,7 +28,7 @@ def builtin_agent(
 ) -> Agent[None, str]:
     capabilities: list[AbstractCapability[Any]] = []
     if workspace:
-        workspace, denied = workspace.resolve(), list(SECRET_FILES)
+        workspace, denied = workspace.resolve(), [f"**/{name}" for name in SECRET_FILES]
         if home().is_relative_to(workspace):  # or the model could rewrite its own saved check
             ours = home().relative_to(workspace).as_posix()
             denied += [ours, f"{ours}/**"]

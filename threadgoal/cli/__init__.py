@@ -1,8 +1,14 @@
 """The `threadgoal` command. Each command imports what it needs when it runs, to start fast."""
 
+import io
+import sys
+
 
 def main() -> None:
     from .app import app
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
     try:
         app()

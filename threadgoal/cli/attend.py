@@ -103,8 +103,6 @@ async def _ask(thread: Thread, state: ThreadState, screen: Screen) -> bool:
         answer = await _input(thread, state, "Allow this call? (y, n, or Enter to decide later): ")
         if answer:
             await thread.approve(call.call_id, answer.lower() in ("y", "yes"))
-    if answer == "":
-        screen.state = state
     return answer != ""
 
 

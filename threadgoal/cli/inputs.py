@@ -63,6 +63,7 @@ def terms(args: SimpleNamespace) -> dict[str, Any]:
 
 def checklist(text: str) -> Any:
     """Todos from Markdown or JSON."""
+    text = re.sub(r"(?m)\x1b\[[\d;]*m|^```\w*", "", text).replace("\xa0", " ")  # as pasted
     if re.match(r'\s*(\{|\[\s*[{"]|\[\s*\]\s*$)', text):
         try:
             data = json.loads(text)
@@ -72,7 +73,7 @@ def checklist(text: str) -> Any:
     items: list[dict[str, str]] = []
     for number, raw in enumerate(text.split("\n"), 1):
         line = raw.strip()
-        if not line or re.fullmatch(r"#+(\s.*)?|[-=*_]{3,}|<!--.*-->|```\w*", line):
+        if not line or re.fullmatch(r"#+(\s.*)?|[-=*_]{3,}|<!--.*-->", line):
             continue
         if found := _ITEM.fullmatch(line):
             box = (found[1] or "").strip().lower()
@@ -82,7 +83,7 @@ def checklist(text: str) -> Any:
             items.append({"content": found[2] or found[3] or "", "status": _BOXES[box]})
         elif items and raw[0].isspace():
             items[-1]["content"] += f" {line}"
-        elif items:  # above the first item it is a title
+        elif items or re.search(r"\[.?\]", line):  # otherwise it is a title
             cause = f"Line {number}: {line[:40]!r} is no item. Start it with - [ ], or remove it."
             raise Refused("invalid", cause)
     if not items:

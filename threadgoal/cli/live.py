@@ -32,7 +32,8 @@ class Screen:
         self.queue, self.step = queue, ""
         self.state: ThreadState | None = None
         self.console = Console(highlight=False, markup=False, emoji=False)
-        self._live = Live(console=self.console, transient=True, auto_refresh=False)
+        self._live: Live | None = None
+        self._open = False
 
     def line(self, text: str, style: str = "") -> None:
         if self.console.is_terminal:
@@ -41,7 +42,7 @@ class Screen:
             tell(text)
 
     def show(self, state: ThreadState) -> None:
-        before, self.state = self.state, state
+        before, self.state, self._open = self.state, state, True
         if before:
             self._narrate(before, state)
         elif not self.console.is_terminal:
@@ -78,14 +79,19 @@ class Screen:
         self._draw()
 
     def _draw(self) -> None:
-        if self.state and self.console.is_terminal:
+        if self.state and self._open and self.console.is_terminal:
+            # A stopped one would erase as many lines as it last drew, so it is not used again.
+            self._live = self._live or Live(
+                console=self.console, transient=True, auto_refresh=False
+            )
             self._live.update(view.panel(self.state, self.queue, self.step), refresh=True)
             self._live.start(refresh=True)
 
     def close(self, *, next_step: bool = True) -> None:
         """Leave the last state on screen."""
-        self._live.stop()
-        state, self.state = self.state, None
+        if self._live:
+            self._live.stop()
+        state, self._live, self._open = self.state if self._open else None, None, False
         if state and self.console.is_terminal:
             self.console.print(view.panel(state, self.queue if next_step else None))
         elif state:

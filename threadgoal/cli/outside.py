@@ -56,15 +56,8 @@ def tool(
 ) -> None:
     """Call one of the model's tools from inside a turn. Exits with 1 if the call is refused."""
     from ..agents import bridge
-    from ..errors import GoalError
 
-    try:
-        args = json.loads(arguments)
-    except ValueError as error:
-        raise GoalError(
-            f"""The arguments are not JSON ({error}). Pass one object: '{{"reason": "..."}}'"""
-        ) from None
-    result = bridge.ask(tool=name, args=args)
+    result = bridge.ask(tool=name, args=arguments)
     print(result["text"])
     raise typer.Exit(int(result["failed"]))
 

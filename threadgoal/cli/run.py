@@ -84,10 +84,8 @@ async def _make_way(thread: Thread, state: ThreadState) -> None:
 
 
 async def pick_up(thread: Thread, terms: dict[str, Any]) -> None:
-    await thread.amend(**terms)
-    state = await thread.state()
-    if state.turn:
+    if (await thread.state()).turn:
         warn("Picking up a turn that was cut off. That can take ten seconds.")
-    goal = state.goal
-    if goal and goal.stopped and goal.phase != "approval":
+    goal = await thread.amend(**terms)
+    if goal.stopped and goal.phase != "approval":
         await thread.resume()

@@ -67,20 +67,22 @@ class Session:
         await self._standbys.aclose()
         self._queues.clear()
 
-    async def has_worker(self, queue: str) -> bool:
-        """Whether something has lately asked for the queue's turns."""
+    async def remark_if_idle(self, thread: Thread) -> bool:
+        """Say so if no worker takes the thread's turns."""
+        client = self.server.client
+        run = await client.get_workflow_handle(wire.PREFIX + thread.id).describe()
         request = DescribeTaskQueueRequest(
-            namespace=self.server.client.namespace,
-            task_queue=TaskQueue(name=queue),
+            namespace=client.namespace,
+            task_queue=TaskQueue(name=run.task_queue),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
         )
-        answer = await self.server.client.workflow_service.describe_task_queue(request)
-        return any(time.time() - poller.last_access_time.seconds < 75 for poller in answer.pollers)
-
-    async def remark_if_idle(self, thread: Thread) -> bool:
-        queue = await thread.task_queue()
-        if idle := not await self.has_worker(queue):
-            warn(f"No worker is running this thread. Start one: {serve_command(queue)}")
+        pollers = (await client.workflow_service.describe_task_queue(request)).pollers
+        # The server remembers a worker for minutes after it left, so a waiting turn counts too.
+        pending = run.raw_description.pending_activities
+        waited = (time.time() - task.scheduled_time.seconds > 4 for task in pending)
+        started = any(task.HasField("last_started_time") for task in pending)
+        if idle := not started and (not pollers or any(waited)):
+            warn(f"No worker is running this thread. Start one: {serve_command(run.task_queue)}")
         return idle
 
 
@@ -89,6 +91,8 @@ def serve_command(queue: str) -> str:
         return "threadgoal demo"
     if queue.startswith(RUN_QUEUE):
         return f"threadgoal run{thread_flag(queue.removeprefix(RUN_QUEUE))}"
+    if queue.startswith("mcp:"):
+        return f"threadgoal mcp --thread {shlex.quote(queue.removeprefix('mcp:'))}"
     chosen = "" if queue == wire.TASK_QUEUE else f" --task-queue {shlex.quote(queue)}"
     return f"threadgoal worker --model NAME{chosen}"
 

@@ -1,5 +1,6 @@
 """The commands that change one thread."""
 
+import asyncio
 import uuid
 from types import SimpleNamespace
 from typing import Any
@@ -96,12 +97,14 @@ async def say(args: SimpleNamespace) -> int:
         thread = await session.thread(args.thread, args.task_queue)
         message_id = uuid.uuid4().hex
         await thread.user_turn(message, id=message_id)
-        if not await session.has_worker(await thread.task_queue()):
-            warn("The message is queued.")
-            await session.remark_if_idle(thread)
-            return 5
+        reply = asyncio.create_task(thread.say(message, id=message_id))
+        while not (await asyncio.wait([reply], timeout=1))[0]:
+            if await session.remark_if_idle(thread):
+                reply.cancel()
+                warn("The message is queued.")
+                return 5
         try:
-            tell(await thread.say(message, id=message_id))
+            tell(reply.result())
         except Unanswered as cause:
             warn(str(cause))
             return 4

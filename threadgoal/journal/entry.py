@@ -14,6 +14,7 @@ Kind = Literal[
     "response",  # how it ended, with what it was charged
     "tool",  # a tool is about to run
     "result",  # what it returned
+    "approval",  # a call that waits for the host, with its arguments in full
     "memory",  # whatever the agent wants to keep
     "summary",  # memory that stands for everything before it
     "check",  # the output of the completion check

@@ -86,7 +86,8 @@ def thread_state(state: State) -> ThreadState:
 def why(goal: Goal) -> str:
     """The reason behind the goal's phase, or nothing while it works."""
     if goal.status == "complete":
-        return f"Verified by {goal.verified_by}." if goal.verified_by else "Not verified."
+        verifier = goal.verified_by
+        return f"Verified by {verifier}." if verifier else "Not verified: only the model says so."
     if goal.status == "paused":
         return goal.pause_reason or ""
     if budget := goal.spent():

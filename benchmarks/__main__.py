@@ -1,0 +1,29 @@
+import asyncio
+import os
+import sys
+
+os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
+
+from . import interfaces, scale, turns
+from .rig import fresh_rig
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        *(turns.instant, turns.slow_model, turns.storage, turns.empty, interfaces.control),
+        *(interfaces.large_inputs, interfaces.commands, interfaces.cold_start),
+        *(scale.long_goal, scale.idle_threads, scale.many_goals, scale.mass_pause),
+    )
+}
+
+
+async def main(names: list[str]) -> None:
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"No benchmark {unknown.pop()}. Choose from: {' '.join(BENCHMARKS)}")
+    for name in names or BENCHMARKS:
+        print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+        async with fresh_rig() as rig:
+            await BENCHMARKS[name](rig)
+
+
+asyncio.run(main(sys.argv[1:]))

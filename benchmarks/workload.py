@@ -1,0 +1,51 @@
+"""The shared turn: 8 requests to a scripted model, and 7 tool calls of 2 KB each."""
+
+import asyncio
+import secrets
+from typing import Any
+
+from pydantic_ai import Agent
+from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
+from pydantic_ai.models.function import AgentInfo, FunctionModel
+from pydantic_ai.usage import RequestUsage
+
+from threadgoal import Turn, TurnResult
+
+TOOL_CALLS = 7
+STEPS = 2 * TOOL_CALLS + 1
+
+
+async def work(step: int) -> str:
+    """Do one step."""
+    return f"{step} {secrets.token_hex(1023)}"
+
+
+def make_agent(delay: float = 0, **options: Any) -> Agent[None, str]:
+    async def script(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
+        await asyncio.sleep(delay)
+        last = messages[-1].parts[-1]
+        step = int(str(last.content)[0]) + 1 if isinstance(last, ToolReturnPart) else 1
+        calls = step <= TOOL_CALLS and info.function_tools
+        part = ToolCallPart("work", {"step": step}) if calls else TextPart("That went well.")
+        usage = RequestUsage(input_tokens=500 + 250 * len(messages), output_tokens=20)
+        return ModelResponse([part], usage=usage)
+
+    return Agent(FunctionModel(script), tools=[work], **options)
+
+
+async def plain_turns(agent: Agent[None, str], turns: int) -> None:
+    history: list[ModelMessage] = []
+    for _ in range(turns):
+        history = (await agent.run("Carry on.", message_history=history)).all_messages()
+
+
+async def empty_turn(turn: Turn) -> TurnResult:
+    return TurnResult(made_progress=True)
+
+
+async def endless_turn(turn: Turn) -> TurnResult:
+    await asyncio.Event().wait()
+    raise AssertionError
+
+
+two_second_agent = make_agent(2)
