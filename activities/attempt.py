@@ -17,6 +17,8 @@ from threadgoal.turn import Turn
 
 from .link import WorkflowLink
 
+# No command makes its round trip faster than this, and a turn that is over by then saves the polls.
+CHORES_AFTER = 0.02
 HEARTBEAT_EVERY = 2
 REPORT_EVERY = 4
 REPORT_TIME_EVERY = 30
@@ -28,8 +30,13 @@ Work = Callable[[Turn], Awaitable[Outcome]]
 async def attempt(link: WorkflowLink, guard: Guard, work: Work) -> Outcome:
     turn, news = Turn(guard), asyncio.Event()
     task = asyncio.create_task(_work(turn, work))
-    chores = (_beat(), _report(link, guard), link.listen(news.set), _review(link, guard, news))
-    background = [asyncio.create_task(chore) for chore in chores]
+    background: list[asyncio.Task[None]] = []
+
+    def start_chores() -> None:
+        chores = (_beat(), _report(link, guard), link.listen(news.set), _review(link, guard, news))
+        background.extend(map(asyncio.create_task, chores))
+
+    soon = asyncio.get_running_loop().call_later(CHORES_AFTER, start_chores)
     try:
         while not (task.done() or guard.ended.done()):
             try:
@@ -45,6 +52,7 @@ async def attempt(link: WorkflowLink, guard: Guard, work: Work) -> Outcome:
         return await _conclude(turn, task)
     finally:
         guard.stop("interrupted")
+        soon.cancel()
         for chore in (task, *background):
             chore.cancel()
 
@@ -73,13 +81,13 @@ async def _conclude(turn: Turn, task: "asyncio.Task[Outcome]") -> Outcome:
     else:
         outcome = task.result()
     guard.stop("interrupted")  # what the agent left running starts no further step
-    lost = guard.usage()
     try:
         await ledger.settle()
-        outcome.usage = guard.usage()
-    except (GoalError, asyncio.CancelledError):
-        outcome.usage = lost
-    outcome.position, outcome.last_message = ledger.position, ledger.last_message
+        outcome.last_message = ledger.last_message
+    except (Exception, asyncio.CancelledError) as unsaved:
+        failure = _failure(unsaved, guard.settings.retry_for)
+        outcome = Outcome(end="error", failure=failure, unsettled=True)
+    outcome.usage, outcome.position = guard.usage(), ledger.saved
     if guard.brief.turn.stage == "agent":
         outcome.tools, outcome.marks = dict(ledger.tools), list(dict.fromkeys(ledger.marks))[-200:]
     return outcome
@@ -113,8 +121,8 @@ async def _report(link: WorkflowLink, guard: Guard) -> None:
     position, at = 0, time.monotonic()
     while True:
         await asyncio.sleep(REPORT_EVERY)
-        if guard.ledger.position != position or time.monotonic() - at >= REPORT_TIME_EVERY:
-            position, at = guard.ledger.position, time.monotonic()
+        if guard.ledger.saved != position or time.monotonic() - at >= REPORT_TIME_EVERY:
+            position, at = guard.ledger.saved, time.monotonic()
             with suppress(RPCError):
                 await link.report(guard.usage(), guard.doing[-1] if guard.doing else "", position)
 

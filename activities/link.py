@@ -28,8 +28,6 @@ from threadgoal.rules.views import Result
 
 T = TypeVar("T")
 
-# No command makes the round trip faster than this, and a turn that is over by then saves the polls.
-FOLLOW_AFTER = 0.02
 LATE_START = timedelta(seconds=0.1)
 QUERY_TIMEOUT = timedelta(seconds=10)
 
@@ -78,7 +76,6 @@ class WorkflowLink:
 
     async def listen(self, changed: Callable[[], None]) -> None:
         """Call `changed` each time the host has acted."""
-        await asyncio.sleep(FOLLOW_AFTER)
         cursor = _cursors.pop(self._run[1], None) or wire.Cursor(*self._run)
         try:
             if cursor.event_id > self.brief.history_length:

@@ -2,6 +2,8 @@ import asyncio
 import os
 import sys
 
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
+
 os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 
 from . import interfaces, scale, turns
@@ -18,6 +20,8 @@ BENCHMARKS = {
 
 
 async def main(names: list[str]) -> None:
+    quiet = LoggingConfig(filter="error")  # the peer's payloads draw a warning each
+    Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=quiet)))
     if unknown := set(names) - set(BENCHMARKS):
         sys.exit(f"No benchmark {unknown.pop()}. Choose from: {' '.join(BENCHMARKS)}")
     for name in names or BENCHMARKS:

@@ -11,7 +11,7 @@ from tests.support.harness import alive, state_when, until
 from tests.support.model_server import Say, call
 from threadgoal.agents.acp import AcpAgent
 from threadgoal.agents.acp_policy import Call, Policy
-from threadgoal.agents.builtin import SECRET_FILES
+from threadgoal.agents.workspace import SECRET_FILES
 
 
 async def test_the_session_outlives_the_worker_and_is_replaced_if_lost(
@@ -126,7 +126,7 @@ POLICY = [
     ({**at("edit", "a"), "raw_input": {"filePath": "../a"}}, NEVER),
     (at("edit", ".git/hooks/pre-commit"), NEVER),
     (at("edit", "data/journal"), NEVER),
-    *((at("read", pattern.replace("**", "app")), NEVER) for pattern in SECRET_FILES),
+    *((at("read", f"app/{name}"), NEVER) for name in SECRET_FILES),
 ]
 
 

@@ -94,7 +94,6 @@ async def test_it_has_its_keys_and_only_the_models_rights(play, thread, monkeypa
     ("args", "env", "cause"),
     [
         (["tool", "goal_get"], {}, "inside a turn"),
-        (["tool", "todo", "{oops"], {}, "not JSON"),
         (["usage"], {}, "Give a number"),
         (["usage", "--tokens", "1"], {"THREADGOAL_TURN": "gone"}, "is over"),
     ],

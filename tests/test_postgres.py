@@ -62,7 +62,7 @@ async def test_a_place_is_written_once_and_only_after_its_predecessor(location):
         for n, kind in enumerate(["tool", "result"] * 2, 1)
     ]
     assert [await first.append("j", entries[n]) for n in (1, 0, 1, 2)] == [False, True, True, True]
-    assert not await second.append("j", entries[2]) and await second.append("j", entries[3])
+    assert not await second.append("j", *entries[2:]) and await second.append("j", entries[3])
     assert await first.read("j", after=1, limit=2) == entries[1:3]
     assert await first.read("j", kinds=["tool"], limit=1, newest=True) == [entries[2]]
     await second.erase("j")

@@ -63,7 +63,9 @@ async def test_an_attempt_given_up_for_dead_takes_no_further_step(goals, thread,
             async with turn.request(100) as request:
                 await (wake.wait() if name == "stale" else asyncio.sleep(0))
                 request.used(100, 1)
-            steps.append(f"{name} went on")
+            async with turn.request(0) as request:
+                steps.append(f"{name} went on")
+                request.used(0, 0)
         finally:
             (woke if name == "stale" else wake).set()
         await woke.wait()
@@ -79,7 +81,7 @@ async def test_an_attempt_given_up_for_dead_takes_no_further_step(goals, thread,
         ).fail(RuntimeError("Taken for dead."))
         goal = await thread.wait()
     assert steps == ["stale", "fresh", "fresh went on"]
-    assert (goal.status, goal.usage.requests, goal.usage.estimated_tokens) == ("complete", 1, 400)
+    assert (goal.status, goal.usage.requests, goal.usage.estimated_tokens) == ("complete", 2, 400)
 
 
 def chaotic_model(scripted, rng, steps):

@@ -23,6 +23,7 @@ from .rules.views import Listing, Result
 ANSWER_WITHIN = timedelta(seconds=3)
 SERVER_WITHIN = timedelta(seconds=10)
 BUSY_PATIENCE = 60
+POLL_GAP, POLL_BURST = 0.025, 5  # a watcher of a fast goal reads many events in one request
 # A run with no worker cannot roll over, and the server ends it at 10,000 signals or 50 MiB.
 PILE_EVENTS, PILE_BYTES = 9000, 24 << 20
 
@@ -135,21 +136,25 @@ class Channel:
         row = await read_memo(description)
         return description.raw_info.first_run_id, bool(row and row.has_journal)
 
-    async def changes(self) -> AsyncIterator[None]:
+    async def changes(self, *, phase_only: bool = False) -> AsyncIterator[None]:
         """Yields now, and whenever the thread may have changed. Raises once it is closed."""
-        description = await self.describe()
-        yield
+        sign = (  # a change of phase always updates the memo
+            EventType.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED
+            if phase_only
+            else EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+        )
         while True:
+            description = await self.describe()
+            yield
             _require_open(description, self.thread_id)
-            seen = description.history_length
+            seen, due = description.history_length, 0.0
             with self._explained():
                 cursor = wire.Cursor(self.handle.id, description.run_id)
                 async for events in wire.follow(self.client, cursor):
-                    done = EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
-                    if any(e.event_type == done and e.event_id > seen for e in events):
+                    if any(e.event_type == sign and e.event_id > seen for e in events):
                         yield
-            description = await self.describe()
-            yield
+                    due = max(due, time.monotonic() - POLL_BURST * POLL_GAP) + POLL_GAP
+                    await asyncio.sleep(due - time.monotonic())
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

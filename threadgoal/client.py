@@ -217,12 +217,15 @@ class Thread:
         """The task queue, and so the agent, that the thread belongs to."""
         return (await self._channel.describe()).task_queue
 
-    async def watch(self) -> AsyncGenerator[ThreadState]:
-        """The state now, and after each change. It outlasts restarts of workers and the server."""
+    async def watch(self, *, phase_only: bool = False) -> AsyncGenerator[ThreadState]:
+        """The state now, and after each change. It outlasts restarts of workers and the server.
+
+        With `phase_only`, it skips most changes within one goal's phase, and costs much less.
+        """
         last = None
         while True:
             try:
-                async for _ in self._channel.changes():
+                async for _ in self._channel.changes(phase_only=phase_only):
                     if (state := await self.state()) != last:
                         yield (last := state)
             except (NoServer, NoWorker):
@@ -233,7 +236,7 @@ class Thread:
     async def wait(self) -> Goal:
         """Until the goal is complete, limited, halted, replaced or cleared. A pause waits on."""
         goal_id = None
-        async with aclosing(self.watch()) as states:
+        async with aclosing(self.watch(phase_only=True)) as states:
             async for state in states:
                 goals = [goal for goal in (*state.past_goals, state.goal) if goal]
                 if not goals:

@@ -128,15 +128,18 @@ class Guard:
     def brief(self) -> Brief:
         return self.link.brief
 
-    def usage(self) -> Usage:
-        """The turn's total so far, over all its attempts."""
+    def seconds(self) -> float:
+        """The turn's time so far, over all its attempts."""
         idle = self._checking or self.brief.turn.closing
-        seconds = self._seconds + (0 if idle else time.monotonic() - self._started)
-        return self.ledger.usage.model_copy(update={"seconds": round(seconds, 3)})
+        return self._seconds + (0 if idle else time.monotonic() - self._started)
+
+    def usage(self) -> Usage:
+        """The turn's total as far as the journal has it, so that a later attempt agrees."""
+        return self.ledger.saved_usage.model_copy(update={"seconds": round(self.seconds(), 3)})
 
     def room(self) -> Room:
-        held = sum(self._in_flight.values(), self.usage())
-        return budget.room(self.brief, held, self.settings.spend_limit)
+        held = sum(self._in_flight.values(), self.ledger.usage)
+        return budget.room(self.brief, held, self.seconds(), self.settings.spend_limit)
 
     def stop(self, end: str, **fields: Any) -> None:
         """End the attempt. Whoever runs it cancels the agent. The first reason stands."""
@@ -161,7 +164,7 @@ class Guard:
         if self._checking or self.ended.done():
             return
         budgeted = self.room().left.get("time_budget_seconds", float("inf"))
-        allowed = self.settings.turn_timeout - self.usage().seconds
+        allowed = self.settings.turn_timeout - self.seconds()
         if budgeted <= 0:
             self.stop("budget")
         elif allowed <= 0:

@@ -218,11 +218,10 @@ class Turn:
         """The thread's journal from its latest summary, or past the entry numbered `after`."""
         if after is None:
             after = next((entry.seq - 1 for entry in await self.latest("summary")), 0)
-        return await self.guard.ledger.journal.read(self.guard.ledger.id, after=after, kinds=kinds)
+        return await self.guard.ledger.read(after=after, kinds=kinds)
 
     async def latest(self, *kinds: Kind, limit: int = 1) -> Sequence[Entry]:
-        ledger = self.guard.ledger
-        return await ledger.journal.read(ledger.id, kinds=kinds, limit=limit, newest=True)
+        return await self.guard.ledger.read(kinds=kinds, limit=limit, newest=True)
 
     def stream(self, text: str) -> None:
         """Pass text to `on_event` as it is produced."""

@@ -1,5 +1,8 @@
 import pytest
 
+from threadgoal.rules import tools
+from threadgoal.rules.refusal import Refused
+
 
 def test_the_model_may_create_a_goal_and_replace_its_own(blank):
     blank.do("user_turn", message="keep at it")
@@ -97,6 +100,13 @@ def test_the_todo_tool_takes_what_models_send(sim, todos):
 @pytest.mark.parametrize("todos", [[" "], [{"status": "done"}], "a, b", [3], {"content": "a"}])
 def test_the_models_blank_or_shapeless_items_are_errors(sim, todos):
     assert sim.tool("todo", todos=todos).code == "invalid"
+
+
+def test_arguments_may_come_as_the_json_text_that_providers_send():
+    assert tools.parse("goal_blocked", '{"reason": "stuck"}').reason == "stuck"
+    assert tools.parse("todo", " ").todos is None
+    with pytest.raises(Refused, match="not JSON"):
+        tools.parse("todo", "{oops")
 
 
 def test_only_a_todo_that_moves_forward_anew_is_progress(sim):

@@ -1,6 +1,5 @@
 """A Pydantic AI model whose every request passes the turn's budget and enters its journal."""
 
-import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -20,6 +19,7 @@ from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
+from pydantic_core import to_json
 
 from ..errors import Permanent, Transient
 from ..guard import Request
@@ -31,7 +31,6 @@ PER_PART = 12  # roles and separators
 PER_FILE = 3000
 PER_TOOLSET = 350  # providers add their own text on how to call tools
 _WRAP_UP_TOKENS = estimate_tokens(WRAP_UP) + PER_PART
-_remembered_estimate = lru_cache(256)(estimate_tokens)
 
 
 class Overflow(Permanent):
@@ -132,7 +131,9 @@ def _charge(request: Request, response: ModelResponse) -> None:
             request.input_tokens, min(output, request.max_output or output), estimated=True
         )
         return
-    cost = _cost(response) if usage.cost is None else float(usage.cost)
+    cost = None if usage.cost is None else float(usage.cost)
+    if cost is None and request.price:
+        cost = _cost(response)
     request.used(
         usage.input_tokens, usage.output_tokens, cached_tokens=usage.cache_read_tokens, cost=cost
     )
@@ -181,10 +182,10 @@ def context_tokens(messages: Sequence[ModelMessage], anchor: Anchor | None, prea
 
 def _preamble(parameters: ModelRequestParameters) -> int:
     tools = [*parameters.function_tools, *parameters.output_tools]
-    text = json.dumps([[t.name, t.description, t.parameters_json_schema] for t in tools])
+    text = to_json([[t.name, t.description, t.parameters_json_schema] for t in tools]).decode()
     text += "".join(part.content for part in parameters.instruction_parts or ())
     text += parameters.prompted_output_instructions or ""
-    return _remembered_estimate(text) + (PER_TOOLSET if tools else 0)
+    return estimate_tokens(text) + (PER_TOOLSET if tools else 0)
 
 
 def _tokens(messages: Sequence[ModelMessage]) -> int:

@@ -102,13 +102,14 @@ class _GoalTools(ExternalToolset[Any]):
 
     def __init__(self, turn: Turn) -> None:
         super().__init__([_DEFINITIONS[name] for name in turn.tools], id="threadgoal")
+        self._tools: dict[str, Any] = {}
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, Any]:
-        found = await super().get_tools(ctx)
-        return {
+        self._tools = self._tools or {
             name: replace(tool, tool_def=_DEFINITIONS[name], max_retries=TOOL_RETRIES)
-            for name, tool in found.items()
+            for name, tool in (await super().get_tools(ctx)).items()
         }
+        return self._tools
 
 
 class _Steps(AbstractCapability[Any]):

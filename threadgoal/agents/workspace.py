@@ -1,4 +1,4 @@
-"""Tells whether the files in a folder changed."""
+"""The folder that an agent works in: what is off limits, and whether it changed."""
 
 import hashlib
 import os
@@ -10,6 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from ..home import home
+
+SECRET_FILES = (".env", ".env.local", ".envrc")
 
 # Running the tests rewrites these, and that is not work.
 SKIPPED = {".git", ".venv", "node_modules", "__pycache__"}

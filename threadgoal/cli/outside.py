@@ -1,6 +1,5 @@
 """The commands that an outside agent runs. They have the model's rights only."""
 
-import json
 import os
 from typing import Annotated
 

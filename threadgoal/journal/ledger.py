@@ -3,6 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 from ..rules.brief import Brief
 from ..rules.refusal import GoalError
@@ -12,17 +14,24 @@ from ..rules.usage import Usage
 from .entry import Entry
 from .store import Journal
 
+# An intent is on disk before its effect begins. Any other entry waits this long for the next
+# intent, so that a step costs one commit and not two.
+_INTENTS = ("request", "tool")
+LINGER = 0.02
+MOST_UNSAVED = 50
+
 
 class Superseded(GoalError):
-    """A later attempt owns the journal."""
+    def __init__(self) -> None:
+        super().__init__("A later attempt has taken over this turn's journal.")
 
 
 class Ledger:
     def __init__(self, journal: Journal, brief: Brief, on_entry: Callable[[Entry], None]) -> None:
         self.journal, self.id = journal, brief.journal.id
-        self.position = brief.turn.journal_start
+        self.position = self.saved = brief.turn.journal_start
         self.last_message = brief.journal.last_message
-        self.usage = Usage()
+        self.usage = self.saved_usage = Usage()
         self.unanswered: dict[str, Entry] = {}
         self.calls: dict[str, Entry] = {}
         """For each tool call, its result, or its intent if it has none."""
@@ -31,10 +40,16 @@ class Ledger:
         self.endings: dict[str, Entry] = {}
         self._brief, self._on_entry = brief, on_entry
         self._lock = asyncio.Lock()
+        self._unsaved: list[Entry] = []
+        self._lingering: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         """Read what earlier attempts did, and shut them out."""
         brief = self._brief
+        claim = Entry(kind="attempt", numbers={"turn": brief.turn.number})
+        if brief.turn.attempt == 1 and self.journal.ends.get(self.id) == self.position:
+            await self.write(claim)  # this process wrote the last entry, so there is none to read
+            return None
         while True:
             after = max(self.position - 1, 0)  # the entry at the position proves it is there
             entries = await self.journal.read(self.id, after=after)
@@ -42,38 +57,65 @@ class Ledger:
                 raise self.journal.missing(brief.thread_id)
             for entry in entries:
                 if entry.fence >= brief.journal.fence:
-                    raise Superseded("A later attempt has taken over this turn.")
+                    raise Superseded
                 if entry.seq > self.position:
                     self._add(entry)
-            try:
-                await self.write(Entry(kind="attempt", numbers={"turn": brief.turn.number}))
-            except Superseded:
-                continue  # the old attempt got one more in
-            return await self.settle()
+            # This fails if the old attempt got one more in.
+            if await self.journal.append(self.id, self._placed(claim)):
+                self._add(claim)
+                self.saved, self.saved_usage = self.position, self.usage
+                return await self.settle()
 
     async def write(self, entry: Entry) -> Entry:
-        # Shielded: a write that is cut off would leave us unsure of the next place.
-        return await asyncio.shield(self._write(entry))
-
-    async def _write(self, entry: Entry) -> Entry:
-        async with self._lock:
-            entry.seq, entry.turn = self.position + 1, self._brief.turn.id
-            entry.fence = self._brief.journal.fence
-            if not await self.journal.append(self.id, entry):
-                raise Superseded("A later attempt has taken over this turn.")
-            self._add(entry)
+        self._add(self._placed(entry))
+        self._unsaved.append(entry)
+        if entry.kind in _INTENTS or len(self._unsaved) >= MOST_UNSAVED:
+            await self.save()
+        elif not self._lingering:
+            self._lingering = asyncio.create_task(self._save_soon())
         self._on_entry(entry)
         return entry
 
-    async def settle(self) -> None:
-        """Charge each request that was sent and never answered, at its estimate."""
+    def _placed(self, entry: Entry) -> Entry:
+        entry.seq, entry.turn = self.position + 1, self._brief.turn.id
+        entry.fence = self._brief.journal.fence
+        return entry
+
+    async def _save_soon(self) -> None:
+        await asyncio.sleep(LINGER)
+        self._lingering = None
+        with suppress(Exception):  # the entries stay, and the next save raises to its caller
+            await self.save()
+
+    async def save(self) -> None:
+        if self._lingering:
+            self._lingering.cancel()
+            self._lingering = None
+        if self._unsaved:  # shielded, as a write that is cut off would leave its fate unknown
+            await asyncio.shield(self._save())
+
+    async def _save(self) -> None:
         async with self._lock:
-            lost = list(self.unanswered.items())
-        for ref, request in lost:
+            entries, usage = self._unsaved[:], self.usage
+            if entries:
+                if not await self.journal.append(self.id, *entries):
+                    raise Superseded
+                del self._unsaved[: len(entries)]
+                self.saved, self.saved_usage = entries[-1].seq, usage
+
+    async def read(self, **which: Any) -> list[Entry]:
+        if any(entry.kind != "attempt" for entry in self._unsaved):
+            await self.save()
+        return await self.journal.read(self.id, **which)
+
+    async def settle(self) -> None:
+        """Charge each request that was sent and never answered, at its estimate, and save."""
+        for ref, request in list(self.unanswered.items()):
             cut = "Cut off in flight, and charged at its estimate."
             await self.write(
                 Entry(kind="response", ref=ref, text=cut, failed=True, usage=request.usage)
             )
+        await self.save()
 
     def _add(self, entry: Entry) -> None:
         self.position = entry.seq

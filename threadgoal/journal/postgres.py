@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import GoalError, Transient
 
 try:
-    from psycopg import AsyncConnection, OperationalError
+    from psycopg import AsyncConnection, IntegrityError, OperationalError
     from psycopg.conninfo import conninfo_to_dict
     from psycopg_pool import AsyncConnectionPool
 except ImportError as error:
@@ -28,6 +28,8 @@ class Postgres:
             async with pool.connection() as connection:
                 cursor = await connection.execute(sql.replace("?", "%s").encode(), values)
                 return await cursor.fetchall() if cursor.description else []
+        except IntegrityError:
+            return []
         except OperationalError as error:
             if self._pool:
                 await self._pool.drain()  # after a restart, every idle connection is dead too

@@ -24,6 +24,8 @@ class SQLite:
         loop = asyncio.get_running_loop()
         try:
             return await loop.run_in_executor(self._thread, self._execute, sql, values)
+        except sqlite3.IntegrityError:
+            return []
         except sqlite3.OperationalError as error:
             raise Transient(f"The journal at {self.name} failed: {error}") from error
 

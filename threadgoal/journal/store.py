@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from cachetools import LRUCache
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import PayloadCodec
 
@@ -23,19 +24,20 @@ CREATE TABLE IF NOT EXISTS threadgoal_entries_v1 (
     PRIMARY KEY (journal, seq)
 )
 """
-# An entry lands only right after its predecessor. That is the fence: once a new attempt has taken
-# the next place, or the thread is deleted, the old attempt's write finds no place.
+# Entries land all or none, and only right after their predecessor. That is the fence: once a new
+# attempt has taken the next place, or the thread is deleted, the old attempt finds no place.
 _APPEND = """
-INSERT INTO threadgoal_entries_v1 SELECT ?, ?, ?, ?, ?
+INSERT INTO threadgoal_entries_v1 SELECT * FROM (VALUES {rows}) AS new
 WHERE ? OR EXISTS (SELECT 1 FROM threadgoal_entries_v1 WHERE journal = ? AND seq = ?)
-ON CONFLICT DO NOTHING RETURNING seq
+RETURNING seq
 """
 
 
 class Database(Protocol):
     name: str
 
-    async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]: ...
+    async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
+        """The rows, or none if a key was taken."""
 
     async def close(self) -> None: ...
 
@@ -50,6 +52,8 @@ class Journal:
     def __init__(self, location: str | Path | None = None, codec: PayloadCodec | None = None):
         place = str(location or default_location() or home() / "journal" / "journal.db")
         self._codec = codec
+        self.ends = LRUCache[str, int](10_000)
+        """Where this process last wrote to each journal."""
         self._database: Database
         if place.startswith(("postgresql://", "postgres://")):
             from .postgres import Postgres
@@ -67,15 +71,21 @@ class Journal:
             "Name the one it was written to, with journal= or THREADGOAL_JOURNAL."
         )
 
-    async def append(self, journal: str, entry: Entry) -> bool:
-        """False if the place is taken."""
-        body = entry.model_dump_json(exclude_defaults=True).encode()
+    async def append(self, journal: str, *entries: Entry) -> bool:
+        """Consecutive entries, on disk when this returns. False if their place is taken."""
+        bodies = [entry.model_dump_json(exclude_defaults=True).encode() for entry in entries]
         if self._codec:
-            plain = Payload(metadata={"encoding": b"json/plain"}, data=body)
-            body = (await self._codec.encode([plain]))[0].SerializeToString()
-        row = (journal, entry.seq, entry.kind, self._codec is not None, body)
-        values = (*row, entry.seq == 1, journal, entry.seq - 1)
-        return bool(await self._database.execute(_APPEND, values))
+            plain = [Payload(metadata={"encoding": b"json/plain"}, data=body) for body in bodies]
+            bodies = [(await self._codec.encode([one]))[0].SerializeToString() for one in plain]
+        values: list[object] = []
+        for entry, body in zip(entries, bodies, strict=True):
+            values += (journal, entry.seq, entry.kind, self._codec is not None, body)
+        sql = _APPEND.format(rows=", ".join(["(?, ?, ?, ?, ?)"] * len(entries)))
+        before = entries[0].seq - 1
+        self.ends.pop(journal, None)
+        if landed := await self._database.execute(sql, (*values, not before, journal, before)):
+            self.ends[journal] = entries[-1].seq
+        return bool(landed)
 
     async def read(
         self,

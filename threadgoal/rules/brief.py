@@ -73,6 +73,8 @@ class Outcome(BaseModel):
     shortfall: Shortfall | None = None
     approvals: list[Approval] = []
     failure: Failure | None = None
+    unsettled: bool = False
+    """The journal may hold spend that `usage` lacks."""
     checked: Checked | None = None
     position: int = 0
     last_message: int = 0

@@ -1,26 +1,30 @@
 """Whether the next model request fits, decided before it is sent."""
 
-import re
+import string
 from dataclasses import dataclass
 
 from .brief import Brief
-from .goal import BUDGETS, Budget
+from .goal import Budget
 from .usage import Usage
 
 MIN_OUTPUT = 64
 USUAL_OUTPUT = 300
 
-# One piece is a syllable or any other byte. Tokenizers do better than this on real text and no
-# worse on digits, symbols and CJK, so the count errs high without knowing the model.
-_PIECE = re.compile(
-    rb" ?[A-Z]?[b-df-hj-np-tv-xz]{0,2}[aeiouy]{1,2}[b-df-hj-np-tv-xz]{0,2}(?:e\b)?| ?[!-~]|.",
-    re.DOTALL,
+_SHAPE = bytes(
+    ord("a") if chr(byte) in string.ascii_lowercase else byte if byte == 32 else ord("#")
+    for byte in range(256)
 )
 
 
 def estimate_tokens(text: str) -> int:
-    """A count for `text` that errs high."""
-    return _PIECE.subn(b"", text.encode(errors="replace"))[1]
+    """A count for `text` that errs high without knowing the model.
+
+    Tokenizers compress lower-case words well. Any other byte may cost a whole token.
+    """
+    shape = b"#" + text.encode(errors="replace").translate(_SHAPE)
+    words = shape.count(b" a") + shape.count(b"#a")
+    spaces = shape.count(b" ") - shape.count(b" a")
+    return shape.count(b"#") + spaces + words + (shape.count(b"a") - words) // 6
 
 
 @dataclass(frozen=True)
@@ -61,12 +65,16 @@ class Room:
         return int(min(fits))
 
 
-def room(brief: Brief, total: Usage, spend_limit: int) -> Room:
-    """What is left once the turn has used `total`, some of which the brief already counts."""
-    unreported = total.since(brief.turn.usage)
+def room(brief: Brief, total: Usage, seconds: float, spend_limit: int) -> Room:
+    """What is left once the turn has used this much, some of which the brief already counts."""
+    counted = brief.turn.usage
+    unreported: dict[Budget, float] = {
+        "token_budget": max(total.tokens - counted.tokens, 0),
+        "cost_budget": max(total.cost - counted.cost, 0),
+        "time_budget_seconds": max(seconds - counted.seconds, 0),
+    }
     budgets = brief.goal.left() if brief.goal else {}
-    left = {name: amount - getattr(unreported, BUDGETS[name]) for name, amount in budgets.items()}
     capped = not (brief.goal and brief.goal.metered)
     if capped:
-        left["token_budget"] = spend_limit - brief.span_tokens - unreported.tokens
-    return Room(left, capped)
+        budgets["token_budget"] = spend_limit - brief.span_tokens
+    return Room({name: amount - unreported[name] for name, amount in budgets.items()}, capped)

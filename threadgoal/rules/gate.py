@@ -131,7 +131,7 @@ def _record(state: State, turn: RunningTurn, outcome: Outcome, now: datetime) ->
     state.journal.last_message = max(state.journal.last_message, outcome.last_message)
     turn.step = ""
     if outcome.end != "unstarted":
-        turn.unsettled = outcome.end == "crashed"
+        turn.unsettled = outcome.unsettled or outcome.end == "crashed"
     if (goal := state.turn_goal()) and outcome.shortfall:
         goal.shortfall = outcome.shortfall
         goal.recheck()
