@@ -1,7 +1,7 @@
 """Runs one attempt at a turn or a check, and always comes back with what it spent."""
 
 import asyncio
-import time
+import itertools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -19,17 +19,20 @@ from .link import WorkflowLink
 
 # No command makes its round trip faster than this, and a turn that is over by then saves the polls.
 CHORES_AFTER = 0.02
-HEARTBEAT_EVERY = 2
+HEARTBEAT_EVERY = 7  # each is a write to the server
 REPORT_EVERY = 4
-REPORT_TIME_EVERY = 30
+REPORTS_A_SECOND = 10  # for the whole process, or many goals would swamp the server
+REPORT_TIME_EVERY = 8  # rounds
 TIME_TO_STOP = 1.2
 
 Work = Callable[[Turn], Awaitable[Outcome]]
+_running: set[Guard] = set()
 
 
 async def attempt(link: WorkflowLink, guard: Guard, work: Work) -> Outcome:
     turn, news = Turn(guard), asyncio.Event()
     task = asyncio.create_task(_work(turn, work))
+    _running.add(guard)
     background: list[asyncio.Task[None]] = []
 
     def start_chores() -> None:
@@ -52,6 +55,7 @@ async def attempt(link: WorkflowLink, guard: Guard, work: Work) -> Outcome:
         return await _conclude(turn, task)
     finally:
         guard.stop("interrupted")
+        _running.discard(guard)
         soon.cancel()
         for chore in (task, *background):
             chore.cancel()
@@ -118,11 +122,12 @@ async def _beat() -> None:
 
 async def _report(link: WorkflowLink, guard: Guard) -> None:
     """Keep the thread's counters fresh. Each report adds to history, so only when they moved."""
-    position, at = 0, time.monotonic()
-    while True:
+    position = 0
+    for round_ in itertools.count(1):
         await asyncio.sleep(REPORT_EVERY)
-        if guard.ledger.saved != position or time.monotonic() - at >= REPORT_TIME_EVERY:
-            position, at = guard.ledger.saved, time.monotonic()
+        await asyncio.sleep(len(_running) / REPORTS_A_SECOND - REPORT_EVERY)
+        if guard.ledger.saved != position or round_ % REPORT_TIME_EVERY == 0:
+            position = guard.ledger.saved
             with suppress(RPCError):
                 await link.report(guard.usage(), guard.doing[-1] if guard.doing else "", position)
 

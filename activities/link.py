@@ -100,6 +100,8 @@ class WorkflowLink:
                 changed()
             if cursor.event_id > self.brief.history_length:
                 self._following.set()
+            if any(_is_report(e) and e.event_id > self.brief.history_length for e in events):
+                await asyncio.sleep(0.2)  # the three events that follow it, in one request
 
     def _is_news(self, event: HistoryEvent) -> bool:
         if event.event_id <= self.brief.history_length:
@@ -107,7 +109,7 @@ class WorkflowLink:
         if event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
             signal = event.workflow_execution_signaled_event_attributes
             ours = signal.signal_name == ModelCall.name and signal.identity == self._client.identity
-            return not (ours or signal.signal_name == Report.name)
+            return not (ours or _is_report(event))
         return event.event_type in (
             EventType.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED,
             EventType.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT,
@@ -146,6 +148,10 @@ class WorkflowLink:
         ask = partial(self._handle.query, name, args=raw, result_type=RawValue)
         answer: RawValue = await _insist(lambda: ask(rpc_timeout=QUERY_TIMEOUT))
         return answer
+
+
+def _is_report(event: HistoryEvent) -> bool:
+    return event.workflow_execution_signaled_event_attributes.signal_name == Report.name
 
 
 async def _insist(call: Callable[[], Awaitable[T]]) -> T:

@@ -20,9 +20,8 @@ from .rules import commands
 from .rules.text import KB
 from .rules.views import Listing, Result
 
-ANSWER_WITHIN = timedelta(seconds=3)
 SERVER_WITHIN = timedelta(seconds=10)
-BUSY_PATIENCE = 60
+PATIENCE = (3, 4, 8, 15, 30)  # seconds for each try of a query
 POLL_GAP, POLL_BURST = 0.025, 5  # a watcher of a fast goal reads many events in one request
 # A run with no worker cannot roll over, and the server ends it at 10,000 signals or 50 MiB.
 PILE_EVENTS, PILE_BYTES = 9000, 24 << 20
@@ -81,7 +80,7 @@ class Channel:
             return
         info = description.raw_info
         full = info.history_length >= PILE_EVENTS or info.history_size_bytes >= PILE_BYTES
-        if full and not description.raw_description.pending_workflow_task.HasField("started_time"):
+        if full and not _is_being_served(description):
             raise NoWorker(
                 f"Thread {self.thread_id} can hold no more waiting commands, so this one was not "
                 f"sent. Start a worker on task queue {info.task_queue!r}."
@@ -105,26 +104,31 @@ class Channel:
         return result
 
     async def query(self, name: str, *args: object) -> RawValue:
-        give_up, progress = time.monotonic() + BUSY_PATIENCE, None
-        while True:
+        """Slow is not absent: this keeps asking while some worker keeps asking for tasks."""
+        last_poll = 0
+        for seconds in PATIENCE:
+            began = time.monotonic()
             with self._explained():
                 try:
                     answer: RawValue = await self.handle.query(
                         name,
                         args=[wire.encode(arg) for arg in args],
                         result_type=RawValue,
-                        rpc_timeout=ANSWER_WITHIN,
+                        rpc_timeout=timedelta(seconds=seconds),
                     )
                     return answer
                 except RPCError as error:
                     if error.status not in _UNANSWERED:
                         raise
-            description = await self.describe()
-            before, progress = progress, (description.run_id, description.history_length)
-            if time.monotonic() > give_up or not _is_served(description, before != progress):
-                cause = f"No worker answered for thread {self.thread_id}."
-                raise NoWorker(f"{cause} Start one on task queue {description.task_queue!r}.")
-            await asyncio.sleep(0.1)
+                # The server gives up at once where no worker has polled, but one may be starting.
+                await asyncio.sleep(began + 1 - time.monotonic())
+                run = await self.describe()
+                polls = await wire.last_polls(self.client, run.task_queue, turns=False)
+            before, last_poll = last_poll, max(polls, default=0)
+            if last_poll <= before and not _is_being_served(run):
+                break
+        cause = f"No worker answered for thread {self.thread_id}."
+        raise NoWorker(f"{cause} Start one on task queue {run.task_queue!r}.")
 
     async def describe(self) -> WorkflowExecutionDescription:
         with self._explained():
@@ -174,13 +178,8 @@ async def read_memo(execution: WorkflowExecution) -> Listing | None:
     return wire.decode(Listing, raw) if raw else None
 
 
-def _is_served(description: WorkflowExecutionDescription, moved: bool) -> bool:
-    """Slow is not absent. With no worker, a task waits unstarted, or else nothing moves at all."""
-    if not description.raw_description.HasField("pending_workflow_task"):
-        return moved
-    task = description.raw_description.pending_workflow_task
-    waited = time.time() - task.scheduled_time.ToMilliseconds() / 1000
-    return task.HasField("started_time") or waited < 2.5
+def _is_being_served(run: WorkflowExecutionDescription) -> bool:
+    return run.raw_description.pending_workflow_task.HasField("started_time")
 
 
 def _require_open(description: WorkflowExecutionDescription, thread_id: str) -> None:

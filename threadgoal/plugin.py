@@ -40,7 +40,7 @@ logger = logging.getLogger("threadgoal")
 # Ceilings on two worker options. They bound how long a dead worker holds a thread.
 CEILINGS = {
     "max_heartbeat_throttle_interval": timedelta(seconds=4),
-    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=2),
+    "sticky_queue_schedule_to_start_timeout": timedelta(seconds=5),
 }
 
 

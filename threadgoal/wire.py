@@ -7,8 +7,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 from pydantic_core import to_json
 from temporalio.api.common.v1 import Payload, WorkflowExecution
+from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryRequest
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import (
+    DescribeTaskQueueRequest,
+    GetWorkflowExecutionHistoryRequest,
+)
 from temporalio.client import Client
 from temporalio.common import RawValue, SearchAttributeKey
 
@@ -53,6 +58,18 @@ def decode(model: type[M], raw: RawValue) -> M:
 
 def decode_optional(model: type[M], raw: RawValue) -> M | None:
     return None if raw.payload.data == b"null" else decode(model, raw)
+
+
+async def last_polls(client: Client, task_queue: str, *, turns: bool) -> list[int]:
+    """When each worker last asked for a turn or a workflow task. One that left lingers a while."""
+    kind = (
+        TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY if turns else TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+    )
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace, task_queue=TaskQueue(name=task_queue), task_queue_type=kind
+    )
+    answer = await client.workflow_service.describe_task_queue(request, retry=True)
+    return [poller.last_access_time.ToNanoseconds() for poller in answer.pollers]
 
 
 @dataclass

@@ -21,7 +21,7 @@ from .signals import NOTHING, read_payload, with_named_signals
 
 Running = workflow.ActivityHandle[RawValue]
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=10)
+HEARTBEAT_TIMEOUT = timedelta(seconds=13)
 ATTEMPT_TIMEOUT = timedelta(days=365)  # the worker has the real limits; this must not cut in first
 
 # Events and bytes of history. Past the first pair, a running turn yields at its next step. Past

@@ -85,7 +85,7 @@ async def _make_way(thread: Thread, state: ThreadState) -> None:
 
 async def pick_up(thread: Thread, terms: dict[str, Any]) -> None:
     if (await thread.state()).turn:
-        warn("Picking up a turn that was cut off. That can take ten seconds.")
+        warn("Picking up a turn that was cut off. That can take 15 seconds.")
     goal = await thread.amend(**terms)
     if goal.stopped and goal.phase != "approval":
         await thread.resume()

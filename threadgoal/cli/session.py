@@ -8,9 +8,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
 
 from .. import wire
@@ -71,12 +68,7 @@ class Session:
         """Say so if no worker takes the thread's turns."""
         client = self.server.client
         run = await client.get_workflow_handle(wire.PREFIX + thread.id).describe()
-        request = DescribeTaskQueueRequest(
-            namespace=client.namespace,
-            task_queue=TaskQueue(name=run.task_queue),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY,
-        )
-        pollers = (await client.workflow_service.describe_task_queue(request)).pollers
+        pollers = await wire.last_polls(client, run.task_queue, turns=True)
         # The server remembers a worker for minutes after it left, so a waiting turn counts too.
         pending = run.raw_description.pending_activities
         waited = (time.time() - task.scheduled_time.seconds > 4 for task in pending)
