@@ -156,6 +156,7 @@ async def test_one_command_resumes_every_goal_halted_on_error(goals, serve):
         assert (await threads[0].goal()).phase == "error"
         assert (await cli("resume", *where)).code == 0
         assert [(await t.wait()).phase for t in threads] == ["complete"] * 2 + ["no_progress"]
+    assert "not both" in (await cli("delete", "--thread", "a", "--all", "--yes")).err
     assert "blank" in (await cli("delete", "--prefix", "", "--yes")).err
 
 

@@ -10,7 +10,7 @@ from pydantic_ai.exceptions import ApprovalRequired
 from pydantic_ai.messages import ModelRequest, ModelResponse, TextPart, UserPromptPart
 
 from tests.support.agents import DONE, working
-from tests.support.harness import state_when, until
+from tests.support.harness import alive, state_when, until
 from tests.support.model_server import Fail, Say, call
 from threadgoal import Settings
 from threadgoal.agents.builtin import builtin_agent
@@ -178,6 +178,22 @@ async def test_a_window_too_small_for_the_prompt_halts(thread, serve, scripted):
     assert "too long for the model" in goal.halt.detail and len(model.requests) == 1
 
 
+@pytest.mark.parametrize(
+    ("kind", "name", "most", "caps"),
+    [("openai", "small", 4096, [8192, 4096]), ("anthropic", "claude-sonnet-4-6", 64_000, [32_000])],
+)
+async def test_the_budgets_output_cap_suits_the_model(
+    thread, serve, scripted, kind, name, most, caps
+):
+    model = scripted(
+        lambda r: Fail(400, "max_tokens is too large.") if r.max_output > most else "Hi"
+    )
+    async with serve(Agent(getattr(model, kind)(name))):
+        await thread.set_goal("Ship it", token_budget=150_000)
+        assert (await thread.wait()).phase == "no_progress"
+    assert [request.max_output for request in model.requests] == caps
+
+
 async def test_missing_usage_is_estimated_and_shown_so(thread, serve, scripted):
     model = scripted(Say(calls=[("work", {})], usage=False))
     async with serve(working(model.openai())):
@@ -328,6 +344,15 @@ async def test_file_tools_keep_to_the_workspace_and_a_shell_sees_no_keys(
             await thread.say("look around")
     assert "run_command" not in model.requests[0].tools and "PATH=" in model.requests[3].tail
     assert "top-secret" not in model.requests[3].text and not (tmp_path / "x").exists()
+
+
+async def test_a_pause_ends_the_shell_and_its_children(thread, serve, scripted, tmp_path):
+    model = scripted(call("run_command", command="sleep 300 & echo $! > c; mv c child; wait"))
+    async with serve(builtin_agent(model.openai(), tmp_path, allow_shell=True)):
+        await thread.set_goal("Ship it")
+        await until((tmp_path / "child").exists)
+        await thread.pause()
+        await until(lambda: not alive(int((tmp_path / "child").read_text())), 1.5)
 
 
 async def test_an_mcp_servers_file_gives_the_agent_its_tools(thread, serve, scripted, tmp_path):

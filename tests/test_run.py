@@ -68,6 +68,18 @@ async def test_run_picks_the_goal_up_with_its_saved_model_and_check(project, scr
     assert (await status(project))["goal"]["verified_by"] == "check" and len(model.requests) == 6
 
 
+async def test_run_brings_back_a_server_that_dies_and_carries_on(project, scripted, own_server):
+    def kill_the_server(request):
+        own_server.record().process().kill()
+        return DONE
+
+    model = scripted(FIX, kill_the_server, "Done.")
+    env = model.env | {"THREADGOAL_HOME": str(own_server.root)}
+    ran = await cli("run", "fix it", *MODEL, cwd=project, env=env)
+    assert (ran.code, ran.err.count("Started Temporal")) == (0, 2), ran.err
+    assert len(model.requests) == 3
+
+
 async def test_exit_codes_replacing_and_starting_fresh(project, scripted):
     model = scripted(call("todo", todos=["old"]), "Hm.", DONE, "Done.", DONE, "Again.")
 

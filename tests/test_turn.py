@@ -66,7 +66,9 @@ async def test_a_pause_sent_while_no_worker_ran_is_obeyed_before_any_step(goals,
 
 async def test_a_pause_ends_a_running_check_and_its_children(thread, serve, tmp_path):
     child = tmp_path / "child"
-    check = command_check("setsid sleep 300 & echo $! > c; mv c child; wait", tmp_path)
+    leave = "import os, time; os.setsid(); open('c', 'w').write(str(os.getpid()))"
+    leave += "; os.rename('c', 'child'); time.sleep(300)"
+    check = command_check(f'python -c "{leave}" & wait', tmp_path)
     async with serve(finisher, check=check):
         await thread.set_goal("Ship it")
         await until(child.exists)

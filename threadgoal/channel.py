@@ -17,8 +17,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from . import wire
 from .errors import GoalError, NoServer, NoThread, NoWorker, Refused, ThreadClosed
 from .rules import commands
+from .rules.listing import Listing
 from .rules.text import KB
-from .rules.views import Listing, Result
+from .rules.views import Result
 
 SERVER_WITHIN = timedelta(seconds=10)
 PATIENCE = (3, 4, 8, 15, 30)  # seconds for each try of a query

@@ -18,8 +18,9 @@ from .errors import NoServer, NoThread, NoWorker, Refused, Unanswered
 from .rules import prompt, tools, views
 from .rules.apply import Receipt
 from .rules.goal import Drive, Goal, Phase
+from .rules.listing import Listing
 from .rules.todos import Todo, Todos
-from .rules.views import Listing, Result, ThreadState
+from .rules.views import Result, ThreadState
 from .toolbox import ToolResult, call_tool
 
 if TYPE_CHECKING:

@@ -209,15 +209,15 @@ class Guard:
 
     @asynccontextmanager
     async def admit(
-        self, input_tokens: int, price: Price | None, max_output: int | None
+        self, input_tokens: int, price: Price | None, max_output: int | None, safe_cap: int
     ) -> AsyncIterator[Request]:
         await self.require_requests()
         async with self.working("asking the model"):
             # Requests in flight hold all that they might use. Wait for what they leave.
-            while self._in_flight and self.room().output(input_tokens, price)[0] < SAFE_OUTPUT_CAP:
+            while self._in_flight and self.room().output(input_tokens, price)[0] < safe_cap:
                 await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
                 await self.step()
-            request = await self._fit(input_tokens, price, max_output)
+            request = await self._fit(input_tokens, price, max_output, safe_cap)
             landed = asyncio.get_running_loop().create_future()
             self._in_flight[landed] = request.most()
             try:
@@ -226,7 +226,9 @@ class Guard:
                 del self._in_flight[landed]
                 landed.set_result(None)
 
-    async def _fit(self, input_tokens: int, price: Price | None, wanted: int | None) -> Request:
+    async def _fit(
+        self, input_tokens: int, price: Price | None, wanted: int | None, safe_cap: int
+    ) -> Request:
         room = self.room()
         if "cost_budget" in room.left and not price:
             raise Permanent(
@@ -242,7 +244,7 @@ class Guard:
         apart = room.capped or self._checking or self._in_flight
         last = after < MIN_OUTPUT and bool(begun) and not apart
         self.shortfall = self._shortfall(tightest) if last else None
-        cap = wanted if output >= ANY_OUTPUT else min(output, wanted or SAFE_OUTPUT_CAP)
+        cap = wanted if output >= ANY_OUTPUT else min(output, wanted or safe_cap)
         return Request(input_tokens, cap, last, price)
 
     async def _fall_short(self, room: Room, name: Budget) -> NoReturn:

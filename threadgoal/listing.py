@@ -14,8 +14,8 @@ from . import wire
 from .channel import Channel, read_memo
 from .errors import GoalError
 from .rules.goal import PHASES, Phase
+from .rules.listing import Listing
 from .rules.refusal import Refused, suggest
-from .rules.views import Listing
 
 
 async def is_indexed(client: Client) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from .errors import GoalError, Permanent, Transient
-from .guard import Guard, Request
+from .guard import SAFE_OUTPUT_CAP, Guard, Request
 from .journal import Entry, Kind
 from .rules import prompt, tools
 from .rules.budget import Price
@@ -83,10 +83,18 @@ class Turn:
 
     @asynccontextmanager
     async def request(
-        self, input_tokens: int, *, price: Price | None = None, max_output: int | None = None
+        self,
+        input_tokens: int,
+        *,
+        price: Price | None = None,
+        max_output: int | None = None,
+        safe_cap: int = SAFE_OUTPUT_CAP,
     ) -> AsyncIterator[Request]:
-        """Wrap one model request. If it does not fit the budget, the turn ends here."""
-        async with self.guard.admit(input_tokens, price, max_output) as request:
+        """Wrap one model request. If it does not fit the budget, the turn ends here.
+
+        `max_output` is the caller's own cap. `safe_cap` is used if only the budget needs one.
+        """
+        async with self.guard.admit(input_tokens, price, max_output, safe_cap) as request:
             estimate = request.estimate()
             ref = str((await self._write(kind="request", usage=estimate)).seq)
             deadline = asyncio.timeout(self.guard.settings.request_timeout)

@@ -12,8 +12,9 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from threadgoal import wire
-from threadgoal.rules import views
+from threadgoal.rules import page
 from threadgoal.rules.gate import OUTBOX
+from threadgoal.rules.listing import Listing, is_stale, listing
 from threadgoal.rules.state import Change, State
 
 UNTIL_IT_WORKS = RetryPolicy(maximum_interval=timedelta(minutes=1))
@@ -22,7 +23,7 @@ UNTIL_IT_WORKS = RetryPolicy(maximum_interval=timedelta(minutes=1))
 class Publisher:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._shown: views.Listing | None = None
+        self._shown: Listing | None = None
         self._phase: str | None = None
         self._touched = self._busy = self._indexed = False
         self._tasks: list[asyncio.Task[None]] = []
@@ -37,7 +38,7 @@ class Publisher:
         """Finish publishing, and return the memo. Undelivered changes stay in the state."""
         self.touch()
         await workflow.wait_condition(lambda: not (self._touched or self._busy))
-        return {wire.MEMO: wire.compact(views.listing(self._state))}
+        return {wire.MEMO: wire.compact(listing(self._state))}
 
     async def _publish(self) -> None:
         state = self._state
@@ -48,15 +49,15 @@ class Publisher:
             untold = {change.kind for change in state.changes} == {"stop"}
             if self._shown is None or (untold and not state.worker.notifies):
                 await self._probe()
-            listing = views.listing(state)
+            row = listing(state)
             # On a server that lacks the attribute, setting it would block the workflow for good.
-            if self._indexed and self._phase != (phase := listing.phase or "none"):
+            if self._indexed and self._phase != (phase := row.phase or "none"):
                 workflow.upsert_search_attributes([wire.PHASE.value_set(phase)])
                 self._phase = phase
-            if views.listing_is_stale(self._shown, listing):
-                workflow.upsert_memo({wire.MEMO: wire.compact(listing)})
-                self._shown = listing
-            workflow.set_current_details(views.details(state))
+            if is_stale(self._shown, row):
+                workflow.upsert_memo({wire.MEMO: wire.compact(row)})
+                self._shown = row
+            workflow.set_current_details(page.details(state))
             changes, state.changes = state.changes, []
             for change in changes:
                 _count(change)

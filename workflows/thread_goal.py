@@ -10,7 +10,7 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
 from threadgoal import wire
-from threadgoal.rules import gate, views
+from threadgoal.rules import gate, page, views
 from threadgoal.rules.apply import apply, receipt, refuse
 from threadgoal.rules.brief import Failure, Outcome, brief
 from threadgoal.rules.refusal import Refused
@@ -74,7 +74,7 @@ class ThreadGoal:
             wire.RUN_CHECK if turn.stage == "check" else wire.RUN_TURN,
             wire.compact(told),
             result_type=RawValue,
-            summary=views.summary(state),
+            summary=page.summary(state),
             start_to_close_timeout=ATTEMPT_TIMEOUT,
             heartbeat_timeout=HEARTBEAT_TIMEOUT,
             retry_policy=RetryPolicy(maximum_attempts=1),  # the rules retry, where it shows
@@ -112,7 +112,7 @@ class ThreadGoal:
                     gate.is_ready(state) or gate.next_wake(state) != wake_at or _history_is_long()
                 ),
                 timeout=max((wake_at - workflow.now()).total_seconds(), 0.001) if wake_at else None,
-                timeout_summary=views.timer_summary(state) if wake_at else None,
+                timeout_summary=page.timer_summary(state) if wake_at else None,
             )
 
     def _cancel(self) -> None:

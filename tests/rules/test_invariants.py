@@ -4,7 +4,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from threadgoal.rules import gate, views
+from threadgoal.rules import gate, page, views
 from threadgoal.rules.apply import apply
 from threadgoal.rules.brief import Checked, brief
 from threadgoal.rules.commands import COMMANDS
@@ -183,7 +183,7 @@ def test_no_payload_raises_or_spoils_the_state(name, payload):
     sim.do("set_goal", objective="a")
     apply(sim.state, name, payload, sim.now)
     assert State.model_validate_json(sim.state.model_dump_json()).goal == sim.goal
-    assert views.details(sim.state)
+    assert page.details(sim.state)
 
 
 def test_the_fullest_state_is_under_a_megabyte():

@@ -10,7 +10,7 @@ from pydantic_ai.models import Model
 from pydantic_ai_harness import FileSystem, Shell
 
 from ..home import home
-from .pydantic import TOOL_RETRIES
+from .steps import TOOL_RETRIES
 from .workspace import SECRET_FILES
 
 INSTRUCTIONS = (

@@ -1,5 +1,6 @@
 """A Pydantic AI model whose every request passes the turn's budget and enters its journal."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -22,7 +23,7 @@ from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json
 
 from ..errors import Permanent, Transient
-from ..guard import Request
+from ..guard import SAFE_OUTPUT_CAP, Request
 from ..rules.budget import Price, estimate_tokens
 from ..rules.prompt import WRAP_UP
 from ..turn import Turn
@@ -31,6 +32,8 @@ PER_PART = 12  # roles and separators
 PER_FILE = 3000
 PER_TOOLSET = 350  # providers add their own text on how to call tools
 _WRAP_UP_TOKENS = estimate_tokens(WRAP_UP) + PER_PART
+_CAP_REFUSED = re.compile(r"max_(completion_|output_)?tokens|in the completion")
+_accepted_caps: dict[str, int] = {}
 
 
 class Overflow(Permanent):
@@ -96,7 +99,12 @@ class Metered(WrapperModel):
         preamble = _preamble(parameters)
         tokens = context_tokens(messages, self._anchor, preamble) + _WRAP_UP_TOKENS
         rates, wanted = price(self.wrapped, tokens), settings.get("max_tokens")
-        async with self._turn.request(tokens, price=rates, max_output=wanted) as request:
+        # Models with a long window write, and think, at length.
+        usual = 32_000 if (self.context_window or 0) >= 200_000 else SAFE_OUTPUT_CAP
+        cap = _accepted_caps.get(self.model_id, usual)
+        async with self._turn.request(
+            tokens, price=rates, max_output=wanted, safe_cap=cap
+        ) as request:
             if request.max_output:
                 settings["max_tokens"] = request.max_output
             if request.last and self._anchor:
@@ -114,6 +122,10 @@ class Metered(WrapperModel):
             except (exceptions.ModelAPIError, exceptions.UserError) as error:
                 if _never_ran(error):
                     request.rejected()
+                ours = 0 if wanted else request.max_output or 0
+                if ours > 512 and _never_ran(error) and _CAP_REFUSED.search(str(error)):
+                    _accepted_caps[self.model_id] = ours // 2
+                    raise Transient(f"Trying again with a lower output cap: {error}") from error
                 raise
 
 

@@ -5,25 +5,18 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import aclosing, contextmanager, suppress
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from ..client import Thread
 from ..errors import GoalError, Refused
-from ..home import home, private_folder
 from ..plugin import GoalPlugin
-from ..rules.text import digest
 from ..rules.views import ThreadState
 from .hosting import hosting, stop_signal
 from .live import INTERRUPTED, Screen, exit_code
-from .session import RUN_QUEUE, Session, thread_flag
+from .session import RUN_QUEUE, Session, run_folder, thread_flag
 from .steer import require_queue
 from .terminal import tell, warn
-
-
-def run_folder(thread_id: str) -> Path:
-    return private_folder(home() / "runs" / digest(thread_id))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The commands that take one thread, or every thread that matches a filter."""
 
 import asyncio
+import shutil
 import sys
 from collections.abc import Awaitable, Callable
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import typer
 
 from ..client import Goals, Thread
 from ..errors import GoalError, Refused
-from .session import Session, open_session
+from .session import Session, open_session, run_folder
 from .steer import standing
 from .terminal import counted, tell, tell_json, warn
 
@@ -25,7 +26,7 @@ async def _chosen(
         thread = await session.thread(args.thread)
         await thread.task_queue()
         return [thread]
-    if args.named:
+    if args.thread is not None:
         raise Refused("invalid", "Give a thread or a filter, not both.")
     found = session.goals.threads(phase=args.phase, prefix=args.prefix or "")
     rows = [row async for row in found if args.phase or row.phase not in skip]
@@ -91,6 +92,7 @@ async def resume(args: SimpleNamespace) -> int:
 async def delete(args: SimpleNamespace) -> int:
     async def act(thread: Thread) -> str:
         await thread.delete(without_journal=args.without_journal)
+        shutil.rmtree(run_folder(thread.id))
         return f"{thread.id}: deleted."
 
     async with open_session() as session:

@@ -10,10 +10,10 @@ from ..home import write_private
 from ..rules import commands
 from ..rules.views import ThreadState
 from . import inputs
-from .attend import alone, attend, own_thread, run_folder
+from .attend import alone, attend, own_thread
 from .changes import Changes
 from .live import Screen
-from .session import RUN_QUEUE, folder_thread, open_session
+from .session import RUN_QUEUE, folder_thread, open_session, run_folder
 from .setup import Setup
 from .steer import refuse_to_replace
 from .terminal import tell, warn

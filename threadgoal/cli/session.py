@@ -13,6 +13,7 @@ from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, Telemet
 from .. import wire
 from ..client import Goals, Thread
 from ..errors import NoThread, Refused
+from ..home import home, private_folder
 from ..rules.text import digest
 from ..server import Server, connect
 from .terminal import warn
@@ -24,6 +25,10 @@ def folder_thread() -> str:
     folder = Path.cwd().resolve()
     name = re.sub(r"[^A-Za-z0-9._-]+", "-", folder.name)[:40].strip("-") or "folder"
     return f"{name}-{digest(str(folder), 6)}"
+
+
+def run_folder(thread_id: str) -> Path:
+    return private_folder(home() / "runs" / digest(thread_id))
 
 
 class Session:

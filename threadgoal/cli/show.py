@@ -6,8 +6,8 @@ from contextlib import aclosing
 from types import SimpleNamespace
 
 from ..embedded import EmbeddedServer
+from ..rules.listing import Listing
 from ..rules.text import headline
-from ..rules.views import Listing
 from ..server import configured_address
 from .session import open_session
 from .terminal import counted, tell, tell_json, warn

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..rules import views
+from ..rules.gate import OUTBOX
 from ..rules.goal import Goal
 from ..rules.state import TurnRecord
 from ..rules.text import headline
@@ -74,6 +75,7 @@ def facts(state: ThreadState, queue: str | None, step: str = "") -> list[tuple[s
         "Now": turn and f"turn {turn.number}" + (f": {headline(doing, 140)}" if doing else ""),
         "Reply": replies and headline(replies[-1], 280),
         "Queued": state.messages and counted(len(state.messages), "message"),
+        "Held": state.undelivered_changes >= OUTBOX and "until the on_change hook catches up",
         "Why": goal and views.why(goal)[:1000],
         "Next": queue and next_step(state, queue),
     }

@@ -7,12 +7,12 @@ over, `_gate` decides between going again, waiting and stopping. Nothing here li
 
 from datetime import datetime, timedelta
 
-from . import retry
-from .brief import Checked, Failure, Outcome
+from . import claims, retry
+from .brief import Failure, Outcome
 from .commands import Report
 from .goal import Goal, Halt
 from .state import RECENT_TURNS, Ending, RunningTurn, State, TurnRecord
-from .text import KB, clip, headline, mark, size
+from .text import KB, clip, headline, size
 from .usage import Usage
 
 OUTBOX = 40
@@ -177,7 +177,7 @@ def _end_stage(
     if turn.stage == "check":
         state.verdict = None
         if goal and verdict and outcome.checked:
-            ending = _settle(state, turn, goal, verdict.text, outcome.checked)
+            ending = claims.settle(state, turn, goal, verdict.text, outcome.checked)
         else:
             state.note("Your claim was not judged, as the limit was reached. Claim again.")
     elif ending == "approval":
@@ -185,7 +185,7 @@ def _end_stage(
     elif goal and verdict:
         unanswered = ending == "done" and state.messages
         if unanswered or any(note.seq == state.reworded > outcome.heard for note in state.notes):
-            void_claim(state)
+            claims.void(state)
             state.verdict = None
         elif verdict.kind == "complete":
             turn.stage = "check"
@@ -199,20 +199,6 @@ def _end_stage(
         state.halt("approval", "Waiting for approval of " + "; ".join(calls))
     _close(state, turn, ending, now)
     state.approvals = outcome.approvals
-
-
-def _settle(state: State, turn: RunningTurn, goal: Goal, evidence: str, checked: Checked) -> Ending:
-    if unfinished := open_todos(state):
-        checked = Checked(passed=False, output=unfinished)
-    turn.check_output = clip(checked.output, KB)
-    if checked.passed:
-        goal.complete(evidence, checked.verified_by)
-        state.notes = []
-        return "verified"
-    state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")
-    if state.is_new([mark("check", checked.gist or checked.output)]):
-        turn.prompted = state.prompted = True  # it earns one more turn, whoever runs the turns
-    return "rejected"
 
 
 def _close(state: State, turn: RunningTurn, ending: Ending, now: datetime) -> None:
@@ -299,29 +285,6 @@ def obey(state: State, goal: Goal, now: datetime) -> None:
         state.halt("blocked", verdict.text)
     elif verdict and verdict.kind == "wait":
         goal.wake_at, goal.wait_reason = now + timedelta(seconds=verdict.seconds), verdict.text
-
-
-def void_claim(state: State) -> None:
-    if not state.verdict or state.verdict.kind != "complete":
-        return
-    state.verdict = None
-    state.note("Your claim of completion was set aside, as the host stepped in. Claim again.")
-    if state.turn:
-        state.turn.prompted = True
-        state.turn.interrupted |= state.turn.stage == "check"
-
-
-def open_todos(state: State) -> str | None:
-    """Why the todos rule out a claim, if they do."""
-    ours = state.goal and state.todos_goal_id == state.goal.goal_id
-    names = [repr(headline(i.content)) for i in state.todos or [] if i.status != "completed"]
-    if not ours or not names:
-        return None
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return (
-        f"These todos are still open: {', '.join(names[:8])}{more}. "
-        "Finish them and mark them completed, or call goal_blocked."
-    )
 
 
 def announce_stop(state: State, now: datetime) -> None:

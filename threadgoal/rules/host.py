@@ -5,8 +5,8 @@ Each returns whether it changed anything.
 
 from datetime import datetime
 
+from . import claims, gate
 from . import commands as c
-from . import gate
 from .goal import Goal
 from .refusal import Refused
 from .state import Message, State
@@ -60,7 +60,7 @@ def amend(state: State, command: c.Amend, now: datetime) -> bool:
     else:
         state.note("The host changed the goal's limits.")
         if state.turn and state.turn.stage == "check":
-            gate.void_claim(state)
+            claims.void(state)
     if goal.halt and goal.halt.reason in ("turn_limit", "spend_limit"):
         goal.halt = gate.limit_reached(state, goal)
     goal.recheck()
@@ -137,7 +137,7 @@ def user_turn(state: State, command: c.UserTurn, now: datetime) -> bool:
         state.seq = seq
         state.messages.append(message)
         state.message_bytes += size(message)
-        gate.void_claim(state)
+        claims.void(state)
     if goal and goal.status == "paused" and not goal.hold:
         goal.activate()
     _restart(state, keep_approvals=True)
@@ -213,7 +213,7 @@ def _set_terms(goal: Goal, command: c.Terms) -> list[str]:
 
 
 def _reword(state: State) -> None:
-    gate.void_claim(state)
+    claims.void(state)
     state.reworded = state.note("The host amended the goal. Work to its new wording.")
 
 

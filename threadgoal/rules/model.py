@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from . import gate, tools
+from . import claims, gate, tools
 from .commands import ModelCall
 from .goal import Goal
 from .host import current
@@ -103,7 +103,7 @@ def _decide(state: State, verdict: Verdict, call: ModelCall, now: datetime) -> b
         raise Refused("stale_goal", "The goal was set after this turn began. End the turn.")
     if goal.status in ("paused", "complete") or goal.halt:
         raise Refused("not_active", f"The goal's phase is {goal.phase}. End the turn.")
-    if claim and (unfinished := gate.open_todos(state)):
+    if claim and (unfinished := claims.open_todos(state)):
         raise Refused("open_todos", unfinished)
     if state.turn and state.turn.stage == "check":
         raise Refused("not_allowed", "Your claim is being checked. Call goal_get for the result.")

@@ -1,0 +1,242 @@
+"""One run of a Pydantic AI agent, with each of its steps sent through the turn."""
+
+from collections.abc import AsyncIterable
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, exceptions
+from pydantic_ai import messages as m
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets import ExternalToolset
+from pydantic_ai.usage import UsageLimits
+from pydantic_core import to_json
+
+from ..guard import Request
+from ..rules import prompt, tools
+from ..rules.state import Approval
+from ..rules.text import digest, encodable
+from ..toolbox import ToolResult
+from ..turn import NotRun, Turn
+from . import compaction
+from .conversation import OURS, Conversation, call_key, dump
+from .metered import Metered, Overflow, context_tokens, new_messages, price
+
+TOOL_RETRIES = 10
+_DEFINITIONS = {
+    name: ToolDefinition(
+        name=name,
+        description=tool.description(),
+        parameters_json_schema=tool.parameters(),
+        sequential=True,
+        strict=False,
+    )
+    for name, tool in tools.TOOLS.items()
+}
+
+
+class Full(Exception):
+    """Time to compact."""
+
+
+class _GoalTools(ExternalToolset[Any]):
+    """Our tools, unvalidated here: the rules do that, and accept more than the schema shows."""
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__([_DEFINITIONS[name] for name in turn.tools], id="threadgoal")
+        self._tools: dict[str, Any] = {}
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, Any]:
+        self._tools = self._tools or {
+            name: replace(tool, tool_def=_DEFINITIONS[name], max_retries=TOOL_RETRIES)
+            for name, tool in (await super().get_tools(ctx)).items()
+        }
+        return self._tools
+
+
+class Steps(AbstractCapability[Any]):
+    def __init__(self, turn: Turn, conversation: Conversation, compact_at: int, stream: bool):
+        super().__init__()
+        self.turn, self.conversation = turn, conversation
+        self.compact_at, self.stream = compact_at, stream
+        self.anchor, self.responses = replace(conversation.anchor), conversation.responses
+        self.heard, self.prompted = conversation.heard, conversation.turn == turn.id
+        self.unsaved: list[m.ModelMessage] = []
+        self.model: Model | None = None
+        self.seen: list[m.ModelMessage] = []
+        self.charged = 0
+
+    async def run(
+        self, agent: AbstractAgent[Any, Any], deps: Any, model: Model | str | None
+    ) -> str:
+        conversation, turn = self.conversation, self.turn
+        history, text = list(conversation.messages), None
+        if conversation.unanswered() and (self.prompted or turn.guard.brief.approvals):
+            turn.guard.ledger.calls.update(conversation.calls)  # the agent takes these up first
+        elif not (text := self._unsaid()):
+            # The turn had finished, and crashed before it could say so.
+            last = next(x for x in reversed(history) if isinstance(x, m.ModelResponse))
+            return last.text or ""
+        else:
+            history += conversation.closed()
+        try:
+            result = await agent.run(
+                text,
+                message_history=history,
+                conversation_id=turn.guard.ledger.id,
+                deps=deps,
+                model=model,
+                usage_limits=UsageLimits(request_limit=None),
+                toolsets=[_GoalTools(turn)],
+                capabilities=[self],
+                event_stream_handler=self._on_stream if self.stream else None,
+                infer_name=False,
+            )
+        except exceptions.UnexpectedModelBehavior as error:
+            if isinstance(error, exceptions.ModelAPIError | exceptions.ContentFilterError):
+                raise
+            return f"(The model could not go on: {error.message})"  # its mistakes fail no turn
+        if trailing := new_messages(result.all_messages()):
+            await turn.remember(dump(trailing), numbers=OURS)
+        return result.output if isinstance(result.output, str) else to_json(result.output).decode()
+
+    def _unsaid(self) -> str:
+        """What the model has not read yet: the turn's prompt, or the news since."""
+        brief, after = self.turn.guard.brief, self.heard
+        text = prompt.news(brief, after) if self.prompted else prompt.opening(brief, after)
+        self.prompted, self.heard = True, max(after, brief.latest)
+        return text
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        await self.turn.guard.require_requests()  # first, so as not to take a message and stop
+        await self.turn.news()
+        if text := self._unsaid():
+            ctx.enqueue(text)
+        return request_context
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self.model, self.seen = request_context.model, ctx.messages
+        # A summary is in the journal already, though no response follows it.
+        saved = {id(part) for x in new_messages(self.conversation.messages) for part in x.parts}
+        self.unsaved = [
+            replace(x, parts=parts)
+            for x in new_messages(ctx.messages)
+            if isinstance(x, m.ModelRequest)
+            and (parts := [p for p in x.parts if id(p) not in saved])
+        ]
+        limit = compaction.threshold(self.model, self.conversation.window, self.compact_at)
+        if self.anchor.tokens > limit:
+            raise Full
+        affordable = self.turn.guard.room().input(price(self.model, self.anchor.tokens))
+        room = min(affordable - self.anchor.tokens - 100, limit // 3)
+        compaction.clip_outputs([*self.unsaved, *new_messages(request_context.messages)], room)
+        return request_context
+
+    def get_wrapper_model(self, model: Model) -> Model:
+        return Metered(model, self.turn, self.anchor, self._on_response)
+
+    def _on_response(self, request: Request, response: m.ModelResponse) -> None:
+        self.responses += 1
+        self.charged += response.usage.total_tokens
+        request.text, request.data = response.text or "", dump([*self.unsaved, response])
+        request.numbers = {
+            **OURS,
+            "heard": self.heard,
+            "preamble": self.anchor.preamble,
+            "responses": self.responses,
+        }
+        self.unsaved = []
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: m.ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Any,
+        handler: Any,
+    ) -> Any:
+        key = call_key(self.responses, call.tool_call_id)
+        values: list[Any] = []
+
+        async def run() -> str | ToolResult:
+            try:
+                values.append(await handler(args))
+            except (exceptions.ApprovalRequired, exceptions.CallDeferred) as deferral:
+                raise NotRun from deferral
+            except exceptions.ToolRetryError as error:
+                return ToolResult(str(error.tool_retry.content), failed=True)
+            except exceptions.ToolFailedError as error:
+                return ToolResult(str(error.tool_failed.content), failed=True)
+            value = values[0].return_value if isinstance(values[0], m.ToolReturn) else values[0]
+            if isinstance(value, str):
+                return value
+            return m.ToolReturnPart(call.tool_name, value).model_response_str()
+
+        if call.tool_name in self.turn.tools:
+            result = await self.turn.call(call.tool_name, args, call_id=key)
+        else:
+            try:
+                result = await self.turn.tool(call.tool_name, call.args_as_dict(), run, call_id=key)
+            except NotRun as skipped:
+                raise (skipped.__cause__ or skipped) from None
+            await self._charge_delegates(ctx)
+        if result.failed:
+            raise exceptions.ToolFailed(result.text)
+        return values[0] if values and not isinstance(values[0], str) else result.text
+
+    async def _charge_delegates(self, ctx: RunContext[Any]) -> None:
+        """A tool that runs another agent with `usage=ctx.usage` spends too."""
+        extra, self.charged = ctx.usage.total_tokens - self.charged, ctx.usage.total_tokens
+        if extra > 0:
+            rates = self.model and price(self.model, extra)
+            await self.turn.charge(extra, rates.of(extra, 0) if rates else None)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        calls = [
+            Approval(
+                call_id=digest(call_key(self.responses, call.tool_call_id), 8),
+                tool=call.tool_name,
+                args=encodable(call.args_as_json_str()),
+            )
+            for call in requests.approvals
+        ]
+        ids = (call.tool_call_id for call in requests.approvals)
+        answers = dict(zip(ids, await self.turn.approved(*calls), strict=True))
+        return requests.build_results(approvals=answers) if calls else None
+
+    async def _on_stream(
+        self, ctx: RunContext[Any], events: AsyncIterable[m.AgentStreamEvent]
+    ) -> None:
+        async for event in events:
+            if isinstance(event, m.PartStartEvent) and isinstance(event.part, m.TextPart):
+                self.turn.stream(event.part.content)
+            elif isinstance(event, m.PartDeltaEvent) and isinstance(event.delta, m.TextPartDelta):
+                self.turn.stream(event.delta.content_delta)
+
+    async def compact(self, cause: Exception) -> None:
+        """Put a summary in place of the conversation. The goal and todos follow it afresh."""
+        assert self.model
+        conversation = self.conversation
+        await conversation.catch_up(self.turn)
+        window = conversation.window
+        if not isinstance(cause, Full):
+            if not any(isinstance(x, m.ModelResponse) for x in conversation.messages):
+                raise Overflow(f"Even a fresh conversation is too long for the model: {cause}")
+            failed_at = context_tokens(self.seen, self.anchor, self.anchor.preamble)
+            window = int(min(failed_at * 0.6, (window or failed_at) * 0.8))
+        limit = compaction.threshold(self.model, window, self.compact_at)
+        summary = await compaction.summarize(self.turn, self.model, self.seen, limit)
+        system = [p for p in self.seen[0].parts if isinstance(p, m.SystemPromptPart)]
+        data = dump([m.ModelRequest([*system, m.UserPromptPart(summary)])])
+        numbers = {**OURS, "window": window or 0, "responses": self.responses}
+        await self.turn.remember(data, summary=True, numbers=numbers)
+        await conversation.catch_up(self.turn)

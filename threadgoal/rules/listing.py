@@ -1,0 +1,71 @@
+"""A thread's row in a list."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from .goal import Drive, Goal, Phase
+from .state import State
+from .text import headline
+from .views import why
+
+
+class Listing(BaseModel):
+    """The workflow's memo, so that a list needs no worker and no query."""
+
+    thread_id: str
+    goal_id: str | None = None
+    objective: str = ""
+    phase: Phase | None = None
+    """Null with no goal."""
+    detail: str = ""
+    drive: Drive | None = None
+    busy: bool = False
+    """A turn runs that the phase does not imply: a ticked one, or one that is being cut."""
+    tokens_used: int = 0
+    cost_used: float = 0
+    turns_used: int = 0
+    updated_at: datetime | None = None
+    has_journal: bool = False
+    task_queue: str = ""
+    """Filled in from the server's list."""
+
+
+def listing(state: State) -> Listing:
+    has_journal = state.journal.position > 0
+    if not (goal := state.goal):
+        cut = bool(state.turn and state.turn.interrupted)
+        return Listing(thread_id=state.thread_id, has_journal=has_journal, busy=cut)
+    return Listing(
+        thread_id=state.thread_id,
+        has_journal=has_journal,
+        goal_id=goal.goal_id,
+        objective=headline(goal.objective, 120),
+        phase=goal.phase,
+        detail=headline(why(goal), 120),
+        drive=goal.drive,
+        busy=_busy(state, goal),
+        tokens_used=goal.tokens_used,
+        cost_used=goal.cost_used,
+        turns_used=goal.turns_used,
+        updated_at=goal.updated_at,
+    )
+
+
+def _busy(state: State, goal: Goal) -> bool:
+    turn = state.turn
+    unusual = goal.stopped or goal.drive == "scheduled" or (turn and turn.interrupted)
+    return state.ticked or bool(turn and unusual)
+
+
+def is_stale(shown: Listing | None, fresh: Listing) -> bool:
+    """Every update is a write to the server, so the spend of a working goal may lag by 30 s."""
+    if shown is None or not (shown.updated_at and fresh.updated_at):
+        return shown != fresh
+    lagging = {"updated_at"}
+    if fresh.drive == "scheduled" and not fresh.busy:
+        lagging = set()  # a tick pass goes by how long it has been idle
+    elif fresh.phase == "working":
+        lagging |= {"tokens_used", "cost_used", "turns_used", "has_journal"}
+    late = (fresh.updated_at - shown.updated_at).total_seconds() >= 30
+    return late or any(value != vars(shown)[k] for k, value in fresh if k not in lagging)
