@@ -1,0 +1,106 @@
+"""The manual's examples run, and what it names exists. Run this file to write the schemas."""
+
+import json
+import re
+import shlex
+import sys
+
+import pytest
+from pydantic.json_schema import models_json_schema
+from temporalio.worker import Worker
+from typer.main import get_command
+
+from tests.support.agents import DONE
+from tests.support.harness import REPO, run
+from tests.support.model_server import call
+from threadgoal import GoalPlugin
+from threadgoal.cli.app import app
+from threadgoal.rules import views
+from threadgoal.rules.commands import COMMANDS
+
+PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+SCHEMAS = REPO / "docs" / "schemas.json"
+QUERIES = {
+    "goal": views.Goal,
+    "todos": views.Todos,
+    "state": views.ThreadState,
+    "receipt": views.Receipt,
+    "result": views.Result,
+}
+RUNNER = """
+import ast, asyncio, sys
+code = compile(sys.stdin.read(), "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+asyncio.run(eval(code, {"__name__": "page"}))
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def shell_lines(program):
+    lines = (line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines())
+    return [shlex.split(line)[1:] for line in lines if line.startswith(f"{program} ")]
+
+
+def schemas():
+    signals = {name: (model, "validation") for name, model in COMMANDS.items() if name != "report"}
+    queries = {name: (model, "serialization") for name, model in QUERIES.items()}
+    refs, definitions = models_json_schema([*signals.values(), *queries.values()])
+    groups = {"signals": signals, "queries": queries}
+    named = {
+        kind: {name: refs[key] for name, key in group.items()} for kind, group in groups.items()
+    }
+    return named | definitions
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+async def test_the_python_examples_run(page, own_server, scripted, tmp_path):
+    def script(request):
+        if "deploy" in request.tools and "Deployed to eu for acme" not in request.text:
+            return call("deploy", region="eu")
+        return "Done." if "Claim recorded" in request.tail else DONE
+
+    env = scripted(script).env | {"TEMPORAL_ADDRESS": (await own_server.ensure()).address}
+    code = "\n".join(blocks(page, "python")).encode()
+    ran = await run(sys.executable, "-c", RUNNER, stdin=code, env=env, cwd=tmp_path)
+    assert ran.code == 0, ran.err
+
+
+@pytest.mark.parametrize("args", shell_lines("threadgoal"), ids=" ".join)
+def test_the_commands_are_ones_that_parse(args):
+    assert get_command(app).commands[args[0]].make_context(args[0], args[1:]).params
+
+
+async def test_the_temporal_commands_run(server, client):
+    async with Worker(client, task_queue="threadgoal", plugins=[GoalPlugin()]):
+        for args in shell_lines("temporal"):
+            ran = await run(server.process().exe(), *args, "--address", server.address)
+            assert ran.code == 0, ran.err
+    assert '"pause_reason":"lunch"' in ran.out
+
+
+def test_the_schemas_are_those_of_the_models():
+    written, current = json.loads(SCHEMAS.read_text()), schemas()
+
+    def fields(document):  # the rest varies with pydantic's version
+        return {
+            name: (d.get("required"), [*d["properties"]])
+            for name, d in document["$defs"].items()
+            if "properties" in d
+        }
+
+    assert written["signals"] == current["signals"] and fields(written) == fields(current)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_named_tests_and_linked_files_exist(page):
+    tests = "".join(file.read_text() for file in (REPO / "tests").rglob("test_*.py"))
+    text = page.read_text()
+    assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
+    links = re.findall(r"\]\((?!http|#)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+if __name__ == "__main__":
+    SCHEMAS.write_text(json.dumps(schemas(), indent=1) + "\n")
