@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 from pydantic_ai import Agent
-from tokenizers import Tokenizer
 
 from tests.support.harness import PROGRAMS
 from tests.support.model_server import Say
@@ -47,6 +46,8 @@ OUTPUTS = {
 
 
 def tokenizer(name):
+    from tokenizers import Tokenizer  # only in the slow extra
+
     saved = PROGRAMS / f"{Path(name).name}.json"
     if not saved.exists():
         Tokenizer.from_pretrained(name).save(str(saved))
