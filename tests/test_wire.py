@@ -14,7 +14,7 @@ from temporalio.converter import PayloadCodec
 from temporalio.worker import Worker
 
 from tests.support.agents import echo
-from tests.support.harness import run, state_when, until
+from tests.support.harness import cli, run, state_when, until
 from threadgoal import GoalPlugin, Goals, JournalMissing, ThreadClosed, TurnResult
 from threadgoal.journal import Journal
 
@@ -206,7 +206,10 @@ async def test_an_apps_converter_and_codec_cover_history_and_journal(goals, serv
         await thread.set_goal("Ship it", drive="external")
         journal_id = (await thread.state()).journal.id
     assert [entry.text for entry in await thread.messages()] == [secret.strip()] * 2
-    await until(lambda: anext(own.threads(prefix=queue), None))
+    await until(lambda: anext(own.threads(prefix=queue, phase="working"), None))
+    assert "encoded" in (await cli("list", "--prefix", queue)).out
+    for args in (["status", queue], ["set", "Other", "--thread", "new", "--task-queue", queue]):
+        assert "uses a payload codec" in (await cli(*args)).err
     history = await handle_of(goals, thread).fetch_history()
     stored = [event.SerializeToString() for event in history.events]
     assert b"swordfish" not in b"".join([*stored, *map(type(file).read_bytes, tmp_path.iterdir())])

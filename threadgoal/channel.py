@@ -139,7 +139,7 @@ class Channel:
         """The id of the thread's journal, and whether the thread knows it to have entries."""
         description = await self.describe()
         row = await read_memo(description)
-        return description.raw_info.first_run_id, bool(row and row.has_journal)
+        return description.raw_info.first_run_id, row.has_journal or row.encoded
 
     async def changes(self, *, phase_only: bool = False) -> AsyncIterator[None]:
         """Yields now, and whenever the thread may have changed. Raises once it is closed."""
@@ -174,9 +174,15 @@ class Channel:
             raise GoalError(f"The Temporal server at {host} said: {error.message}") from error
 
 
-async def read_memo(execution: WorkflowExecution) -> Listing | None:
-    raw = await execution.memo_value(wire.MEMO, None, type_hint=RawValue)
-    return wire.decode(Listing, raw) if raw else None
+async def read_memo(run: WorkflowExecution) -> Listing:
+    raw = await run.memo_value(wire.MEMO, None, type_hint=RawValue)
+    row = Listing(thread_id=run.id.removeprefix(wire.PREFIX))
+    if raw and raw.payload.metadata.get("encoding") == b"json/plain":
+        row = wire.decode(Listing, raw)
+    elif raw:
+        row.encoded = True
+    row.task_queue = run.task_queue
+    return row
 
 
 def _is_being_served(run: WorkflowExecutionDescription) -> bool:

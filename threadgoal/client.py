@@ -12,7 +12,7 @@ from pydantic import JsonValue
 from temporalio.client import Client
 
 from . import listing, wire
-from .channel import Channel
+from .channel import Channel, read_memo
 from .erase import erase
 from .errors import NoServer, NoThread, NoWorker, Refused, Unanswered
 from .rules import prompt, tools, views
@@ -213,6 +213,10 @@ class Thread:
 
     async def receipt(self, command_id: str) -> Receipt | None:
         return wire.decode_optional(Receipt, await self._channel.query("receipt", command_id))
+
+    async def listing(self) -> Listing:
+        """The thread's row in a list. Needs no worker."""
+        return await read_memo(await self._channel.describe())
 
     async def task_queue(self) -> str:
         """The task queue, and so the agent, that the thread belongs to."""

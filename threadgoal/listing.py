@@ -44,10 +44,9 @@ async def threads(
     async for run in client.list_workflows(query):
         thread_id = run.id.removeprefix(wire.PREFIX)
         if thread_id.startswith(prefix) and task_queue in (None, run.task_queue):
-            row = await read_memo(run) or Listing(thread_id=thread_id)
+            row = await read_memo(run)
             if phase in (None, row.phase) and thread_id not in seen:
                 seen.add(thread_id)
-                row.task_queue = run.task_queue
                 yield row
 
 

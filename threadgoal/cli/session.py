@@ -5,7 +5,7 @@ import re
 import shlex
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
@@ -14,6 +14,8 @@ from .. import wire
 from ..client import Goals, Thread
 from ..errors import NoThread, Refused
 from ..home import home, private_folder
+from ..listing import threads
+from ..rules.listing import Listing
 from ..rules.text import digest
 from ..server import Server, connect
 from .terminal import warn
@@ -45,8 +47,21 @@ class Session:
             task_queue = task_queue or RUN_QUEUE + thread_id
         queue = task_queue or wire.TASK_QUEUE
         thread = Goals(self.server.client, task_queue=queue).thread(thread_id)
-        with suppress(NoThread):
-            queue = await thread.task_queue()
+        row: Listing | None
+        try:
+            row = await thread.listing()
+            queue = row.task_queue
+        except NoThread:  # any thread on the queue shows whether its workers have a codec
+            shared = not queue.startswith(RUN_QUEUE)
+            row = (
+                await anext(threads(self.server.client, task_queue=queue), None) if shared else None
+            )
+        if row and row.encoded:  # a worker without the codec would take every signal for garbage
+            raise Refused(
+                "not_allowed",
+                f"Task queue {queue!r} uses a payload codec, which the command line does not have. "
+                "Use the app's own client for its threads.",
+            )
         await self.stand_by(queue)
         return thread
 

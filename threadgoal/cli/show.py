@@ -77,7 +77,14 @@ def table(rows: list[Listing]) -> str:
     for row in rows:
         cost = f"${row.cost_used:,.2f}" if row.cost_used else "-"
         spend = (str(row.turns_used), f"{row.tokens_used:,}", cost)
-        cells.append((row.thread_id, row.phase or "no goal", *spend, row.objective))
+        cells.append(
+            (
+                row.thread_id,
+                row.phase or ("encoded" if row.encoded else "no goal"),
+                *spend,
+                row.objective,
+            )
+        )
     widths = [max(len(cell[i]) for cell in cells) for i in range(5)]
     starts = [
         "  ".join(f"{cell[i]:{'<<>>>'[i]}{width}}" for i, width in enumerate(widths))

@@ -28,7 +28,8 @@ class Listing(BaseModel):
     updated_at: datetime | None = None
     has_journal: bool = False
     task_queue: str = ""
-    """Filled in from the server's list."""
+    encoded: bool = False
+    """It was written with a payload codec that the reader lacks. The reader sets these two."""
 
 
 def listing(state: State) -> Listing:
