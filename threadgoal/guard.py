@@ -225,6 +225,10 @@ class Guard:
             finally:
                 del self._in_flight[landed]
                 landed.set_result(None)
+            if request.last and request.usage:
+                spare, _ = self.room().output(2 * request.usage.input_tokens, price)
+                if spare > 0:  # the estimate was far too high, so it was not the last after all
+                    self.shortfall = None
 
     async def _fit(
         self, input_tokens: int, price: Price | None, wanted: int | None, safe_cap: int
