@@ -56,7 +56,7 @@ async def _each(
             try:
                 tell(await act(thread))
             except GoalError as error:
-                warn(f"Error: {thread.id}: {error}")
+                warn(f"Error: {thread.id}: {str(error).removeprefix(f'{thread.id}: ')}")
                 return False
         return True
 
