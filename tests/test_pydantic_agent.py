@@ -128,6 +128,7 @@ async def test_a_turn_at_its_step_cap_ends_normally_and_the_next_carries_on(
         goal = await thread.wait()
     assert (goal.status, goal.turns_used, len(model.requests)) == ("complete", 2, 6)
     assert "result 2" in model.requests[3].tail
+    assert (await thread.messages())[0].text == "(Stopped after 3 requests.)"
 
 
 async def test_a_model_that_keeps_calling_goal_wait_is_stopped(thread, serve, scripted):
@@ -353,6 +354,18 @@ async def test_a_pause_ends_the_shell_and_its_children(thread, serve, scripted, 
         await until((tmp_path / "child").exists)
         await thread.pause()
         await until(lambda: not alive(int((tmp_path / "child").read_text())), 1.5)
+
+
+async def test_a_command_that_times_out_shows_its_output_and_leaves_nothing(
+    thread, serve, scripted, tmp_path
+):
+    command = "sleep 300 & echo $!; wait"
+    model = scripted(call("run_command", command=command, timeout_seconds=0.5), "It hung.")
+    async with serve(builtin_agent(model.openai(), tmp_path, allow_shell=True)):
+        await thread.say("go")
+    child, ending = model.requests[1].tail.splitlines()
+    assert ending == "Stopped after 0.5 s."
+    await until(lambda: not alive(int(child)), 2)
 
 
 async def test_an_mcp_servers_file_gives_the_agent_its_tools(thread, serve, scripted, tmp_path):

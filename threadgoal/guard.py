@@ -251,6 +251,11 @@ class Guard:
         cap = wanted if output >= ANY_OUTPUT else min(output, wanted or safe_cap)
         return Request(input_tokens, cap, last, price)
 
+    async def fall_short_of(self, request: Request) -> NoReturn:
+        """End the attempt, as the provider needs more room than this request was given."""
+        room = self.room()
+        await self._fall_short(room, room.output(request.input_tokens, request.price)[1])
+
     async def _fall_short(self, room: Room, name: Budget) -> NoReturn:
         if room.capped and name == "token_budget":
             await self.end("spend_limit")

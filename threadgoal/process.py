@@ -73,9 +73,13 @@ class _Output(asyncio.Protocol):
 
 
 async def run(
-    command: str, cwd: Path | None, env: Mapping[str, str], stdin: str = ""
-) -> tuple[int, str]:
-    """The exit code, and standard output and error together."""
+    command: str,
+    cwd: Path | None,
+    env: Mapping[str, str],
+    stdin: str = "",
+    timeout: float | None = None,
+) -> tuple[int | None, str]:
+    """The exit code, which is None after the timeout, and standard output and error together."""
     # A pipe of our own, as asyncio's would wait for background children that inherited it.
     read, write = os.pipe()
     loop = asyncio.get_running_loop()
@@ -84,9 +88,11 @@ async def run(
         with os.fdopen(write, "wb") as sink:
             streams = {"stdin": asyncio.subprocess.PIPE, "stdout": sink, "stderr": sink}
             async with spawn(command, cwd, env, **streams) as process:
-                await process.communicate(stdin.encode())
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(process.communicate(stdin.encode()), timeout)
+                code = process.returncode
         with suppress(TimeoutError):
             await asyncio.wait_for(output.ended.wait(), 0.5)
     finally:
         transport.close()
-    return process.returncode or 0, output.data.decode(errors="replace")
+    return code, output.data.decode(errors="replace")

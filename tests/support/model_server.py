@@ -21,6 +21,8 @@ class Say:
     calls: list = field(default_factory=list)
     delay: float = 0
     usage: bool = True
+    broken_off: bool = False
+    """The stream ends without its closing events."""
 
 
 @dataclass
@@ -176,6 +178,7 @@ class _Handler(BaseHTTPRequestHandler):
             request.body["model"], text, calls, usage if step.usage else None, cut
         )
         if request.body.get("stream"):
+            events = events[:-2] if step.broken_off else events
             return self._send(200, "".join(events), {"content-type": "text/event-stream"})
         return self._send(200, json.dumps(whole))
 

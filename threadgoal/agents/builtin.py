@@ -1,5 +1,6 @@
 """The agent behind `--model`: a model, and tools that keep to one folder."""
 
+import re
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -7,16 +8,18 @@ from typing import Any
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability, LocalWorkspace
 from pydantic_ai.models import Model
-from pydantic_ai_harness import FileSystem, Shell
+from pydantic_ai_harness import FileSystem
 
+from .. import process
 from ..home import home
-from .steps import TOOL_RETRIES
+from .goal_tools import TOOL_RETRIES
 from .workspace import SECRET_FILES
 
 INSTRUCTIONS = (
     "You work on your own towards a goal. Look before you change things, verify what you did, "
     "and never weaken a test or a check to make it pass."
 )
+_ALL_BUT_BASICS = re.compile(r"^(?!(PATH|HOME|LANG|LC_\w+)$)")
 
 
 def builtin_agent(
@@ -33,8 +36,14 @@ def builtin_agent(
             ours = home().relative_to(workspace).as_posix()
             denied += [ours, f"{ours}/**"]
         capabilities += [LocalWorkspace(workspace), FileSystem(workspace, denied_patterns=denied)]
-    if allow_shell:
-        capabilities.append(Shell(denied_commands=[], default_timeout=300))
+
+    async def run_command(command: str, timeout_seconds: float = 300) -> str:
+        """Run a shell command in the workspace. What it starts in the background ends with it."""
+        env = process.without(_ALL_BUT_BASICS)
+        code, output = await process.run(command, workspace, env, timeout=timeout_seconds)
+        ending = f"Stopped after {timeout_seconds:g} s." if code is None else f"Exit code {code}."
+        return f"{output.strip()}\n{ending}".strip()
+
     toolsets = []
     if mcp_config:
         from pydantic_ai.mcp import load_mcp_toolsets
@@ -46,6 +55,8 @@ def builtin_agent(
     return Agent(
         model,
         instructions=INSTRUCTIONS,
+        # The harness has a shell too, but its commands outlive a pause or a killed worker.
+        tools=[run_command] if allow_shell else [],
         capabilities=capabilities,
         toolsets=toolsets,
         retries=TOOL_RETRIES,

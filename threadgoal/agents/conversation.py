@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from cachetools import LRUCache
+from pydantic import ValidationError
 from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
@@ -11,18 +12,30 @@ from pydantic_ai.messages import (
     ToolCallPart,
     ToolReturnPart,
 )
+from pydantic_core import from_json, to_json
 
 from ..journal import Entry, Kind
 from ..rules.prompt import NOT_RUN, UNKNOWN_OUTCOME
 from ..turn import Turn
-from .metered import Anchor
+from .estimates import Anchor
 
 CACHED_BYTES = 64 << 20
 OURS = {"pydantic_ai": 1}  # marks the entries whose data is a list of its messages
 
 
 def dump(messages: list[ModelMessage]) -> str:
-    return ModelMessagesTypeAdapter.dump_json(messages, exclude_none=True).decode()
+    return ModelMessagesTypeAdapter.dump_json(messages, fallback=repr).decode()
+
+
+def _load(data: str) -> list[ModelMessage]:
+    try:
+        return ModelMessagesTypeAdapter.validate_json(data)
+    except ValidationError:  # the first release left out the content of a tool that returned None
+        messages = from_json(data)
+        for part in (part for message in messages for part in message["parts"]):
+            if part["part_kind"].endswith("tool-return"):
+                part.setdefault("content", None)
+        return ModelMessagesTypeAdapter.validate_json(to_json(messages))
 
 
 @dataclass
@@ -55,25 +68,36 @@ class Conversation:
         elif OURS.items() <= entry.numbers.items():
             numbers = entry.numbers
             if entry.kind == "summary":
-                self.messages, self.anchor, self.heard, self.turn, self.size = (
-                    [],
-                    Anchor(),
-                    0,
-                    "",
-                    0,
-                )
+                self.messages, self.anchor = [], Anchor()
+                self.heard, self.turn, self.size = 0, "", 0
                 self.window, self.responses = numbers["window"] or None, numbers["responses"]
             if entry.kind == "response" and entry.usage:
-                self.anchor = Anchor(entry.usage.tokens, numbers["preamble"])
+                self.anchor = Anchor(
+                    numbers.get("context", entry.usage.tokens), numbers["preamble"]
+                )
                 self.heard, self.turn = numbers["heard"], entry.turn
                 self.responses = numbers["responses"]
-            self.messages += ModelMessagesTypeAdapter.validate_json(entry.data)
+            new, last = _load(entry.data), self.last_response()
+            if isinstance(new[0], ModelRequest):
+                self.drop_suspended()
+            elif last and last.state != "suspended":
+                self.messages.pop()  # the agent turned that one down, and asked a fallback model
+            self.messages += new
             self.calls = {}
             self.size += len(entry.data)
 
-    def unanswered(self) -> list[ToolCallPart]:
+    def last_response(self) -> ModelResponse | None:
+        """The last message, if it is the model's."""
         last = self.messages[-1] if self.messages else None
-        return last.tool_calls if isinstance(last, ModelResponse) else []
+        return last if isinstance(last, ModelResponse) else None
+
+    def drop_suspended(self) -> None:
+        """An answer that the provider suspended cannot be taken up after a new prompt."""
+        while (last := self.last_response()) and last.state == "suspended":
+            self.messages.pop()
+
+    def unanswered(self) -> list[ToolCallPart]:
+        return last.tool_calls if (last := self.last_response()) else []
 
     def closed(self) -> list[ModelMessage]:
         """An answer for each call that an interrupted turn left open. None is run now."""

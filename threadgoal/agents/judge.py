@@ -2,7 +2,6 @@
 
 from pydantic import BaseModel
 from pydantic_ai import Agent, ModelRetry
-from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.models import Model, infer_model
 
 from ..hooks import Case, Judge, Ruling
@@ -10,7 +9,10 @@ from ..rules.prompt import quoted
 from ..rules.text import KB, clip
 from ..rules.tools import TOOLS
 from ..turn import Turn
-from .metered import Metered, price, translate
+from .compaction import as_much_as_fits
+from .estimates import price
+from .failures import translate
+from .metered import metered
 
 EVIDENCE = 60 * KB
 INSTRUCTIONS = (
@@ -39,7 +41,7 @@ def model_judge(model: Model | str) -> Judge:
 
 async def _rule(model: Model, turn: Turn, case: Case) -> list[Ruling]:
     goal = case.goal
-    agent = Agent(Metered(model, turn), instructions=INSTRUCTIONS, output_type=Rulings)
+    agent = Agent(metered(model, turn), instructions=INSTRUCTIONS, output_type=Rulings)
 
     @agent.output_validator
     def one_each(answer: Rulings) -> Rulings:
@@ -59,12 +61,9 @@ async def _rule(model: Model, turn: Turn, case: Case) -> list[Ruling]:
     )
     # What is left of the budget may hold less evidence. Counting bytes errs on the safe side.
     room = turn.guard.room().input(price(model, EVIDENCE)) - len("".join(brief).encode()) - KB
-    size = max(min(EVIDENCE, room), KB)
-    while True:
-        try:
-            result = await agent.run("\n".join([*brief, quoted("work", clip(work, size))]))
-        except ModelContextWindowExceededError:
-            if (size := size // 2) < KB:
-                raise
-        else:
-            return result.output.rulings
+    result = await as_much_as_fits(
+        work,
+        min(EVIDENCE, room),
+        lambda shown: agent.run("\n".join([*brief, quoted("work", shown)])),
+    )
+    return result.output.rulings

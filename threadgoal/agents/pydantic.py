@@ -4,7 +4,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_ai import exceptions
 from pydantic_ai import messages as m
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.models import Model
@@ -14,8 +13,8 @@ from ..hooks import Case, Ruling, call_hook
 from ..turn import Turn, TurnResult
 from . import compaction
 from .conversation import OURS, Conversations, dump
+from .failures import is_overflow, translate
 from .judge import model_judge
-from .metered import translate
 from .steps import Full, Steps
 
 
@@ -64,7 +63,9 @@ class PydanticAgent:
                 steps = Steps(turn, conversation, self._compact_at, self._stream)
                 try:
                     return TurnResult(reply=await steps.run(self._agent, setup.deps, setup.model))
-                except (Full, exceptions.ModelContextWindowExceededError) as cause:
+                except Exception as cause:
+                    if not (isinstance(cause, Full) or is_overflow(cause)):
+                        raise
                     await steps.compact(cause)
         except Exception as error:
             raise translate(error) from error

@@ -10,50 +10,26 @@ from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
-from pydantic_ai.toolsets import ExternalToolset
-from pydantic_ai.usage import UsageLimits
+from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai.usage import RunUsage, UsageLimits
 from pydantic_core import to_json
 
+from ..errors import Permanent
 from ..guard import Request
-from ..rules import prompt, tools
+from ..rules import prompt
 from ..rules.state import Approval
 from ..rules.text import digest, encodable
 from ..toolbox import ToolResult
 from ..turn import NotRun, Turn
 from . import compaction
 from .conversation import OURS, Conversation, call_key, dump
-from .metered import Metered, Overflow, context_tokens, new_messages, price
-
-TOOL_RETRIES = 10
-_DEFINITIONS = {
-    name: ToolDefinition(
-        name=name,
-        description=tool.description(),
-        parameters_json_schema=tool.parameters(),
-        sequential=True,
-        strict=False,
-    )
-    for name, tool in tools.TOOLS.items()
-}
+from .estimates import context_tokens, new_messages, price
+from .goal_tools import WithGoalTools
+from .metered import metered
 
 
 class Full(Exception):
     """Time to compact."""
-
-
-class _GoalTools(ExternalToolset[Any]):
-    """Our tools, unvalidated here: the rules do that, and accept more than the schema shows."""
-
-    def __init__(self, turn: Turn) -> None:
-        super().__init__([_DEFINITIONS[name] for name in turn.tools], id="threadgoal")
-        self._tools: dict[str, Any] = {}
-
-    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, Any]:
-        self._tools = self._tools or {
-            name: replace(tool, tool_def=_DEFINITIONS[name], max_retries=TOOL_RETRIES)
-            for name, tool in (await super().get_tools(ctx)).items()
-        }
-        return self._tools
 
 
 class Steps(AbstractCapability[Any]):
@@ -66,21 +42,25 @@ class Steps(AbstractCapability[Any]):
         self.unsaved: list[m.ModelMessage] = []
         self.model: Model | None = None
         self.seen: list[m.ModelMessage] = []
-        self.charged = 0
+        self.step = -1
+        self.tokens, self.cost = 0, 0.0
+        """How much of the run's own count of its usage is charged."""
 
     async def run(
         self, agent: AbstractAgent[Any, Any], deps: Any, model: Model | str | None
     ) -> str:
         conversation, turn = self.conversation, self.turn
         history, text = list(conversation.messages), None
-        if conversation.unanswered() and (self.prompted or turn.guard.brief.approvals):
+        last = conversation.last_response()
+        unfinished = last and (last.tool_calls or last.state == "suspended")
+        if unfinished and (self.prompted or turn.guard.brief.approvals):
             turn.guard.ledger.calls.update(conversation.calls)  # the agent takes these up first
         elif not (text := self._unsaid()):
             # The turn had finished, and crashed before it could say so.
-            last = next(x for x in reversed(history) if isinstance(x, m.ModelResponse))
-            return last.text or ""
+            return next(x for x in reversed(history) if isinstance(x, m.ModelResponse)).text or ""
         else:
-            history += conversation.closed()
+            conversation.drop_suspended()
+            history = [*conversation.messages, *conversation.closed()]
         try:
             result = await agent.run(
                 text,
@@ -89,7 +69,6 @@ class Steps(AbstractCapability[Any]):
                 deps=deps,
                 model=model,
                 usage_limits=UsageLimits(request_limit=None),
-                toolsets=[_GoalTools(turn)],
                 capabilities=[self],
                 event_stream_handler=self._on_stream if self.stream else None,
                 infer_name=False,
@@ -98,6 +77,7 @@ class Steps(AbstractCapability[Any]):
             if isinstance(error, exceptions.ModelAPIError | exceptions.ContentFilterError):
                 raise
             return f"(The model could not go on: {error.message})"  # its mistakes fail no turn
+        await self._charge_rest(result.usage)
         if trailing := new_messages(result.all_messages()):
             await turn.remember(dump(trailing), numbers=OURS)
         return result.output if isinstance(result.output, str) else to_json(result.output).decode()
@@ -112,6 +92,7 @@ class Steps(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        await self._charge_rest(ctx.usage)
         await self.turn.guard.require_requests()  # first, so as not to take a message and stop
         await self.turn.news()
         if text := self._unsaid():
@@ -124,30 +105,40 @@ class Steps(AbstractCapability[Any]):
         self.model, self.seen = request_context.model, ctx.messages
         # A summary is in the journal already, though no response follows it.
         saved = {id(part) for x in new_messages(self.conversation.messages) for part in x.parts}
-        self.unsaved = [
-            replace(x, parts=parts)
-            for x in new_messages(ctx.messages)
-            if isinstance(x, m.ModelRequest)
-            and (parts := [p for p in x.parts if id(p) not in saved])
-        ]
+        if self.step != ctx.run_step:  # and not the same request, for a fallback model
+            self.step = ctx.run_step
+            self.unsaved = [
+                replace(x, parts=parts)
+                for x in new_messages(ctx.messages)
+                if isinstance(x, m.ModelRequest)
+                and (parts := [p for p in x.parts if id(p) not in saved])
+            ]
         limit = compaction.threshold(self.model, self.conversation.window, self.compact_at)
         if self.anchor.tokens > limit:
             raise Full
-        affordable = self.turn.guard.room().input(price(self.model, self.anchor.tokens))
+        affordable = self.turn.guard.room().input(
+            price(self.model, self.anchor.tokens, request_context.model_settings)
+        )
         room = min(affordable - self.anchor.tokens - 100, limit // 3)
         compaction.clip_outputs([*self.unsaved, *new_messages(request_context.messages)], room)
         return request_context
 
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return WithGoalTools(toolset, tuple(self.turn.tools))
+
     def get_wrapper_model(self, model: Model) -> Model:
-        return Metered(model, self.turn, self.anchor, self._on_response)
+        return metered(model, self.turn, self.anchor, self._on_response)
 
     def _on_response(self, request: Request, response: m.ModelResponse) -> None:
         self.responses += 1
-        self.charged += response.usage.total_tokens
+        self.tokens += response.usage.total_tokens
+        if request.usage and not request.usage.estimated_tokens:
+            self.cost += request.usage.cost
         request.text, request.data = response.text or "", dump([*self.unsaved, response])
         request.numbers = {
             **OURS,
             "heard": self.heard,
+            "context": self.anchor.tokens,
             "preamble": self.anchor.preamble,
             "responses": self.responses,
         }
@@ -186,17 +177,21 @@ class Steps(AbstractCapability[Any]):
                 result = await self.turn.tool(call.tool_name, call.args_as_dict(), run, call_id=key)
             except NotRun as skipped:
                 raise (skipped.__cause__ or skipped) from None
-            await self._charge_delegates(ctx)
+            await self._charge_rest(ctx.usage)
         if result.failed:
             raise exceptions.ToolFailed(result.text)
         return values[0] if values and not isinstance(values[0], str) else result.text
 
-    async def _charge_delegates(self, ctx: RunContext[Any]) -> None:
-        """A tool that runs another agent with `usage=ctx.usage` spends too."""
-        extra, self.charged = ctx.usage.total_tokens - self.charged, ctx.usage.total_tokens
-        if extra > 0:
-            rates = self.model and price(self.model, extra)
-            await self.turn.charge(extra, rates.of(extra, 0) if rates else None)
+    async def _charge_rest(self, usage: RunUsage) -> None:
+        """What went past our model: another agent run with `usage=ctx.usage`, or a compaction."""
+        if (tokens := usage.total_tokens - self.tokens) <= 0:
+            return
+        cost: float | None = round(float(usage.cost or 0) - self.cost, 9)
+        self.tokens, self.cost = usage.total_tokens, float(usage.cost or 0)
+        if not cost or cost < 0:  # that model has no price, so ours stands in
+            rates = self.model and price(self.model, tokens)
+            cost = rates.of(tokens, 0) if rates else None
+        await self.turn.charge(tokens, cost)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -230,7 +225,7 @@ class Steps(AbstractCapability[Any]):
         window = conversation.window
         if not isinstance(cause, Full):
             if not any(isinstance(x, m.ModelResponse) for x in conversation.messages):
-                raise Overflow(f"Even a fresh conversation is too long for the model: {cause}")
+                raise Permanent(f"Even a fresh conversation is too long for the model: {cause}")
             failed_at = context_tokens(self.seen, self.anchor, self.anchor.preamble)
             window = int(min(failed_at * 0.6, (window or failed_at) * 0.8))
         limit = compaction.threshold(self.model, window, self.compact_at)
