@@ -21,6 +21,7 @@ async def test_the_session_outlives_the_worker_and_is_replaced_if_lost(
     async with serve(acp_agent(model, tmp_path)):
         await thread.say("The word is heron.")
     async with serve(acp_agent(model, tmp_path)):
+        (tmp_path / "sessions" / "busy").touch()  # a passing error is no reason to start anew
         await thread.say("Which word?")
         shutil.rmtree(tmp_path / "sessions")
         (tmp_path / "sessions").mkdir()
@@ -30,6 +31,26 @@ async def test_the_session_outlives_the_worker_and_is_replaced_if_lost(
     assert not state.turns[1].tools  # what the agent replays on loading is not new work
     assert state.lifetime.tokens == model.bill
     assert state.lifetime.cost == pytest.approx(model.bill * 1e-5)
+
+
+async def test_totals_that_begin_afresh_in_each_process_are_charged_whole(
+    thread, serve, scripted, tmp_path
+):
+    model = scripted("Noted.")
+    async with serve(acp_agent(model, tmp_path, reports="afresh")):
+        await thread.say("One.")
+        await thread.say("Two.")
+        assert (await thread.state()).lifetime.cost == pytest.approx(model.bill * 1e-5)
+
+
+async def test_nothing_is_permitted_after_a_pause(thread, serve, scripted, tmp_path):
+    model = scripted(call("ask_when_cancelled", kind="edit", locations=[{"path": "notes.md"}]))
+    async with serve(acp_agent(model, tmp_path)):
+        await thread.set_goal("Ship it")
+        await until((tmp_path / "waiting").exists)
+        await thread.pause()
+        await state_when(thread, lambda s: not s.turn)
+    assert (tmp_path / "answer").read_text() == "cancelled"
 
 
 async def test_a_plan_becomes_the_todos(thread, serve, scripted, tmp_path):

@@ -1,13 +1,15 @@
 """A scripted ACP agent on the official SDK. The scripted model tells it what to do.
 
-Usage: acp_agent.py MODEL_URL SESSIONS_FOLDER running|final
+Usage: acp_agent.py MODEL_URL SESSIONS_FOLDER running|final|afresh
 The last word says when it reports tokens: as a running total with a cost, or when a prompt ends.
+With afresh, the running total is its process's, as with Claude Code.
 """
 
 import asyncio
 import json
 import sys
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import acp
@@ -28,7 +30,12 @@ class ScriptedAgent:
 
     async def initialize(self, protocol_version, **rest):
         can = schema.AgentCapabilities(load_session=True)
-        return schema.InitializeResponse(protocol_version=protocol_version, agent_capabilities=can)
+        name = "@agentclientprotocol/claude-agent-acp" if REPORTS == "afresh" else "scripted"
+        return schema.InitializeResponse(
+            protocol_version=protocol_version,
+            agent_capabilities=can,
+            agent_info=schema.Implementation(name=name, version="1"),
+        )
 
     async def new_session(self, mcp_servers, **rest):
         self.id, self.server = uuid.uuid4().hex, mcp_servers[0]
@@ -36,10 +43,14 @@ class ScriptedAgent:
         return schema.NewSessionResponse(session_id=self.id)
 
     async def load_session(self, session_id, mcp_servers, **rest):
+        if (busy := Path(SESSIONS, "busy")).exists():
+            busy.unlink()
+            raise acp.RequestError(-32004, "Overloaded")
         if not (saved := Path(SESSIONS, session_id)).exists():
             raise acp.RequestError.session_not_found(session_id)
         self.id, self.server = session_id, mcp_servers[0]
         self.session = json.loads(saved.read_text())
+        self.session["tokens"] *= REPORTS != "afresh"
         await self.did("edit", f"Replayed {uuid.uuid4()}")
         return schema.LoadSessionResponse()
 
@@ -72,7 +83,7 @@ class ScriptedAgent:
 
     async def charge(self, tokens):
         self.session["tokens"] = total = self.session["tokens"] + tokens
-        if REPORTS == "running":
+        if REPORTS != "final":
             cost = schema.Cost(amount=total * DOLLARS_PER_TOKEN, currency="USD")
             totals = {"cumulative_usage": schema.CumulativeUsage(total_tokens=total), "cost": cost}
             await self.tell(schema.UsageUpdate, used=tokens, size=200_000, **totals)
@@ -94,7 +105,14 @@ class ScriptedAgent:
                 options = [schema.PermissionOption(option_id=k, name=k, kind=k) for k in kinds]
                 wanted = schema.ToolCallUpdate(tool_call_id=uuid.uuid4().hex, **args)
                 answer = await self.client.request_permission(self.id, wanted, options)
-                return answer.outcome.option_id
+                return getattr(answer.outcome, "option_id", "cancelled")
+            case "ask_when_cancelled":
+                with suppress(asyncio.CancelledError):
+                    Path("waiting").touch()
+                    await asyncio.Event().wait()
+                answer = await self.run_tool("ask", args)
+                Path("answer").write_text(answer)
+                raise asyncio.CancelledError
             case "spawn":
                 child = await asyncio.create_subprocess_exec("sleep", "300", start_new_session=True)
                 return str(child.pid)

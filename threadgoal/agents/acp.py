@@ -5,6 +5,7 @@ after a restart is like any other.
 """
 
 import asyncio
+import re
 import sys
 from collections import deque
 from contextlib import suppress
@@ -30,6 +31,8 @@ from .acp_policy import SERVER, Policy
 START_WITHIN = 120
 CANCEL_WITHIN = 0.6
 AUTH_REQUIRED, QUOTA_EXCEEDED, OVERLOADED = -32000, -32003, -32004
+# Its adapter passes on the cost of the process, where the protocol asks for that of the session.
+PER_PROCESS = re.compile(r"claude-(agent|code)-acp")
 # -P, or a file in the workspace could stand in for one of our modules.
 MCP_ARGS = ["-P", "-m", "threadgoal", "mcp"]
 
@@ -91,25 +94,35 @@ class AcpAgent:
         try:
             async with asyncio.timeout(START_WITHIN):
                 hello = await agent.initialize(acp.PROTOCOL_VERSION)
-                _require_whole_count(hello.agent_info, client.turn)
+                name = hello.agent_info.name if hello.agent_info else ""
+                _require_usable(name, hello.protocol_version, client.turn)
                 can = hello.agent_capabilities
                 resumes = can and can.session_capabilities and can.session_capabilities.resume
                 if saved.session and can and (resumes or can.load_session):
                     take_up = agent.resume_session if resumes else agent.load_session
-                    with suppress(acp.RequestError):  # it is another agent's, or another machine's
+                    try:
                         await take_up(session_id=saved.session, cwd=cwd, mcp_servers=[tools])
-                        return
+                    except acp.RequestError as error:
+                        # Any other error means another agent's session, or another machine's.
+                        if error.code in (AUTH_REQUIRED, QUOTA_EXCEEDED, OVERLOADED):
+                            raise
+                    else:
+                        afresh = saved.per_process or PER_PROCESS.search(name)
+                        fresh = Saved(session=saved.session, per_process=True)
+                        return await client.save(fresh if afresh else saved)
                 session = await agent.new_session(cwd=cwd, mcp_servers=[tools])
         except TimeoutError:
             raise Permanent(
                 f"The agent opened no session in {START_WITHIN} s. "
                 f"Check that {headline(self._command)!r} starts an ACP agent."
             ) from None
-        await client.save(Saved(session=session.session_id))
+        return await client.save(Saved(session=session.session_id))
 
 
-def _require_whole_count(agent: schema.Implementation | None, turn: Turn) -> None:
-    if agent and agent.name == "OpenCode" and turn.goal and turn.goal.token_budget is not None:
+def _require_usable(name: str, version: int, turn: Turn) -> None:
+    if version != acp.PROTOCOL_VERSION:
+        raise Permanent(f"The agent speaks ACP {version}, and threadgoal {acp.PROTOCOL_VERSION}.")
+    if name == "OpenCode" and turn.goal and turn.goal.token_budget is not None:
         raise Permanent(
             "The goal has a token budget, but OpenCode reports the tokens of only the last "
             "request in a turn. Remove it and set a cost budget. Then resume."
@@ -126,6 +139,7 @@ async def _prompt(agent: ClientSideConnection, client: TurnClient, text: str) ->
     try:
         await client.follow()
     finally:
+        client.stopping = True
         # An agent that is cancelled saves its session and says what it spent, given a moment.
         with suppress(ConnectionError, TimeoutError, acp.RequestError):
             async with asyncio.timeout(CANCEL_WITHIN):

@@ -28,6 +28,8 @@ class Saved(BaseModel):
     session: str = ""
     tokens: int = 0
     cost: float = 0
+    per_process: bool = False
+    """The totals begin at zero each time that the agent is started."""
 
     @classmethod
     async def read(cls, turn: Turn) -> Self:
@@ -37,7 +39,8 @@ class Saved(BaseModel):
 
 class TurnClient:
     def __init__(self, meter: Meter, policy: Policy, saved: Saved) -> None:
-        self.saved, self.reply, self.prompted = saved, "", False
+        self.saved, self.reply = saved, ""
+        self.prompted = self.stopping = False
         # The SDK runs each update as a task and only logs its errors. A queue keeps their order,
         # and lets an error fail the turn.
         self.updates: asyncio.Queue[object] = asyncio.Queue()
@@ -65,7 +68,8 @@ class TurnClient:
             )
         # Never "always", which would outlast this turn and skip the policy.
         wanted = "reject_once" if refusal else "allow_once"
-        if option := next((option for option in options if option.kind == wanted), None):
+        option = next((option for option in options if option.kind == wanted), None)
+        if option and not self.stopping:
             chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
             return schema.RequestPermissionResponse(outcome=chosen)
         return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
@@ -128,6 +132,7 @@ class TurnClient:
         new_tokens = tokens - was.tokens if tokens >= was.tokens else tokens
         new_cost = cost - was.cost if cost >= was.cost else cost
         now = Saved(session=was.session, tokens=tokens or was.tokens, cost=cost or was.cost)
+        now.per_process = was.per_process or now.tokens < was.tokens or now.cost < was.cost
         # Together, or an interruption between the two would charge it again next turn.
         await asyncio.shield(
             asyncio.gather(self._meter.charge(new_tokens or None, new_cost or None), self.save(now))
