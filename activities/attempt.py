@@ -1,13 +1,11 @@
 """Runs one attempt at a turn or a check, and always comes back with what it spent."""
 
 import asyncio
-import itertools
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
-from temporalio.service import RPCError
 
 from threadgoal.errors import GoalError, Permanent, Transient
 from threadgoal.guard import Guard
@@ -15,61 +13,50 @@ from threadgoal.rules.brief import Failure, Outcome
 from threadgoal.rules.text import KB, clip
 from threadgoal.turn import Turn
 
+from .chores import Chores
 from .link import WorkflowLink
+from .turn import keep_reply
 
-# No command makes its round trip faster than this, and a turn that is over by then saves the polls.
-CHORES_AFTER = 0.02
-HEARTBEAT_EVERY = 7  # each is a write to the server
-REPORT_EVERY = 4
-REPORTS_A_SECOND = 10  # for the whole process, or many goals would swamp the server
-REPORT_TIME_EVERY = 8  # rounds
 TIME_TO_STOP = 1.2
 
 Work = Callable[[Turn], Awaitable[Outcome]]
-_running: set[Guard] = set()
 
 
 async def attempt(link: WorkflowLink, guard: Guard, work: Work) -> Outcome:
-    turn, news = Turn(guard), asyncio.Event()
-    task = asyncio.create_task(_work(turn, work))
-    _running.add(guard)
-    background: list[asyncio.Task[None]] = []
+    def fail(error: Exception) -> None:
+        guard.stop("error", failure=_failure(error, guard.settings.retry_for))
 
-    def start_chores() -> None:
-        chores = (_beat(), _report(link, guard), link.listen(news.set), _review(link, guard, news))
-        background.extend(map(asyncio.create_task, chores))
-
-    soon = asyncio.get_running_loop().call_later(CHORES_AFTER, start_chores)
+    turn, chores = Turn(guard), Chores(link, guard, fail)
+    # No stop cuts this short, as only the journal knows what a crashed attempt spent.
+    opening = asyncio.create_task(guard.ledger.open())
+    task = asyncio.create_task(_work(turn, opening, work))
     try:
         while not (task.done() or guard.ended.done()):
             try:
                 await asyncio.wait([task, guard.ended], return_when=asyncio.FIRST_COMPLETED)
-            except asyncio.CancelledError:
-                # Raising would lose the usage. A request from the workflow may mean "stop" or
-                # "yield at the next step", and the brief says which.
+            except asyncio.CancelledError:  # raising would lose the usage
                 details = activity.cancellation_details()
-                if not (details and details.cancel_requested):
+                if details and details.cancel_requested:
+                    chores.cancel_requested()
+                else:
                     guard.stop("yielded")
-                link.doubt()
-                news.set()
-        return await _conclude(turn, task)
+        return await _conclude(turn, opening, task)
     finally:
         guard.stop("interrupted")
-        _running.discard(guard)
-        soon.cancel()
-        for chore in (task, *background):
-            chore.cancel()
+        chores.stop()
+        task.cancel()
 
 
-async def _work(turn: Turn, work: Work) -> Outcome:
-    guard = turn.guard
-    await guard.ledger.open()
-    await guard.step()
-    guard.review()
+async def _work(turn: Turn, opening: "asyncio.Task[None]", work: Work) -> Outcome:
+    await asyncio.shield(opening)
+    await turn.guard.step()
+    turn.guard.review()
     return await work(turn)
 
 
-async def _conclude(turn: Turn, task: "asyncio.Task[Outcome]") -> Outcome:
+async def _conclude(
+    turn: Turn, opening: "asyncio.Task[None]", task: "asyncio.Task[Outcome]"
+) -> Outcome:
     guard, ledger = turn.guard, turn.guard.ledger
     if not task.done():
         task.cancel()
@@ -86,6 +73,9 @@ async def _conclude(turn: Turn, task: "asyncio.Task[Outcome]") -> Outcome:
         outcome = task.result()
     guard.stop("interrupted")  # what the agent left running starts no further step
     try:
+        await opening
+        if outcome.end == "done" and outcome.reply and "reply" not in ledger.endings:
+            await keep_reply(turn, outcome, outcome.reply)  # a limit ended it, and not the agent
         await ledger.settle()
         outcome.last_message = ledger.last_message
     except (Exception, asyncio.CancelledError) as unsaved:
@@ -112,29 +102,3 @@ def _failure(error: BaseException, retry_for: float) -> Failure:
         failure.kind = "unknown"
         activity.logger.warning("An attempt failed", exc_info=error)
     return failure
-
-
-async def _beat() -> None:
-    while True:
-        await asyncio.sleep(HEARTBEAT_EVERY)
-        activity.heartbeat()
-
-
-async def _report(link: WorkflowLink, guard: Guard) -> None:
-    """Keep the thread's counters fresh. Each report adds to history, so only when they moved."""
-    position = 0
-    for round_ in itertools.count(1):
-        await asyncio.sleep(REPORT_EVERY)
-        await asyncio.sleep(len(_running) / REPORTS_A_SECOND - REPORT_EVERY)
-        if guard.ledger.saved != position or round_ % REPORT_TIME_EVERY == 0:
-            position = guard.ledger.saved
-            with suppress(RPCError):
-                await link.report(guard.usage(), guard.doing[-1] if guard.doing else "", position)
-
-
-async def _review(link: WorkflowLink, guard: Guard, news: asyncio.Event) -> None:
-    while await news.wait():
-        news.clear()
-        await link.catch_up()
-        guard.review()
-        await asyncio.sleep(0.05)  # a flood of signals must not become a flood of queries

@@ -41,8 +41,8 @@ class WorkflowLink:
         assert info.workflow_id and info.workflow_run_id
         self.brief = brief
         self._client = activity.client()
-        self._run = (info.workflow_id, info.workflow_run_id)
-        self._handle = self._client.get_workflow_handle(self._run[0], run_id=self._run[1])
+        self.workflow_id, self._run_id = info.workflow_id, info.workflow_run_id
+        self._handle = self._client.get_workflow_handle(self.workflow_id, run_id=self._run_id)
         # If the task waited for a worker, the host may have acted long ago.
         self._stale = info.started_time - info.scheduled_time > LATE_START
         self._asking = asyncio.Lock()
@@ -76,7 +76,7 @@ class WorkflowLink:
 
     async def listen(self, changed: Callable[[], None]) -> None:
         """Call `changed` each time the host has acted."""
-        cursor = _cursors.pop(self._run[1], None) or wire.Cursor(*self._run)
+        cursor = _cursors.pop(self._run_id, None) or wire.Cursor(self.workflow_id, self._run_id)
         try:
             if cursor.event_id > self.brief.history_length:
                 self._stale = True
@@ -89,7 +89,7 @@ class WorkflowLink:
         finally:
             self._following.set()
             if cursor.token:
-                _cursors[self._run[1]] = cursor
+                _cursors[self._run_id] = cursor
         self.brief.turn.interrupted = True  # a run that closed has no running turn
         changed()
 

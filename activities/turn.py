@@ -33,5 +33,9 @@ async def _ask(agent: Agent | None, turn: Turn) -> Entry:
     outcome = Outcome(
         end="done", made_progress=result.made_progress, heard=turn.heard, shortfall=guard.shortfall
     )
+    return await keep_reply(turn, outcome, result.reply)
+
+
+async def keep_reply(turn: Turn, outcome: Outcome, text: str) -> Entry:
     data = outcome.model_dump_json(exclude_defaults=True)
-    return await guard.ledger.write(Entry(kind="reply", text=encodable(result.reply), data=data))
+    return await turn.guard.ledger.write(Entry(kind="reply", text=encodable(text), data=data))

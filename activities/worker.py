@@ -52,7 +52,8 @@ class Activities:
 
     async def _attempt(self, brief: RawValue, work: Work) -> RawValue:
         link = WorkflowLink(wire.decode(Brief, brief))
-        guard = Guard(link, self.journal, self.settings, self._emit if self.on_event else None)
+        journal = self.journal.of(activity.client().namespace, link.workflow_id)
+        guard = Guard(link, journal, self.settings, self._emit if self.on_event else None)
         outcome = await attempt(link, guard, work)
         outcome.worker = WorkerFacts(
             spend_limit=self.settings.spend_limit, notifies=self.on_change is not None

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
+from threadgoal import Turn, TurnResult
+
 from .peers import graph, graph_turns, run_peer, temporal_peers
 from .rig import Job, Rig, medians, row
 from .workload import STEPS, empty_turn, make_agent, plain_turns
@@ -98,11 +100,29 @@ async def storage(rig: Rig) -> None:
 
 async def empty(rig: Rig) -> None:
     """Empty turns a second, beside a bare activity loop."""
-    async with rig.worker(empty_turn), temporal_peers(rig) as peers:
+    last_turn: dict[str, asyncio.Event] = {}
+
+    async def agent(turn: Turn) -> TurnResult:
+        if turn.thread_id in last_turn and turn.goal.turns_used == turn.goal.max_turns - 1:
+            last_turn[turn.thread_id].set()
+        return await empty_turn(turn)
+
+    async def unwatched(turns: int) -> None:
+        """As with the bare loop, no client reads the history while it runs."""
+        thread = rig.thread()
+        last_turn[thread.id] = asyncio.Event()
+        await thread.set_goal("Work through the backlog", max_turns=turns)
+        await last_turn[thread.id].wait()
+        while not (await thread.goal()).stopped:
+            pass
+
+    async with rig.worker(agent), temporal_peers(rig) as peers:
         for turns, goals in ((200, 1), (50, 20)):
             times = await medians(
+                _times(partial(unwatched, turns), goals),
                 _times(partial(rig.run_goal, turns), goals),
                 _times(partial(run_peer, peers, "BareLoop", turns), goals),
             )
-            ours, bare = (turns * goals * 1000 / time for time in times)
-            row(f"{goals} at once", f"{ours:.0f}, bare {bare:.0f}: {ours / bare:.0%}")
+            *ours, bare = (turns * goals * 1000 / time for time in times)
+            for how, rate in zip(("", ", under wait()"), ours, strict=True):
+                row(f"{goals} at once{how}", f"{rate:.0f}, bare {bare:.0f}: {rate / bare:.0%}")

@@ -5,10 +5,12 @@ from contextlib import aclosing
 from types import SimpleNamespace
 
 import pytest
+from temporalio.client import Client
 
 from tests.support.agents import busy, echo, finisher
 from tests.support.harness import run, state_when, until
 from threadgoal import (
+    GoalError,
     GoalPlugin,
     Goals,
     JournalMissing,
@@ -34,6 +36,15 @@ async def test_writes_return_what_they_left_and_refusals_are_typed(thread, serve
         with pytest.raises(Refused, match="has no goal") as refusal:
             await thread.resume(id="r")
         assert refusal.value.code == (await thread.receipt("r")).code == "no_goal"
+
+
+async def test_a_missing_thread_is_told_from_a_missing_namespace(goals, serve, server):
+    thread = goals.thread(f"Namespace namespace {goals.task_queue}")
+    async with serve():
+        assert (await thread.set_goal("Rename it", drive="external")).status == "active"
+    elsewhere = Goals(await Client.connect(server.address, namespace="misspelt"))
+    with pytest.raises(GoalError, match="Namespace misspelt is not found"):
+        await elsewhere.thread("any").goal()
 
 
 async def test_bad_input_and_reads_never_create_a_thread(thread):

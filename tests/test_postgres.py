@@ -1,5 +1,6 @@
 """The journal on a real PostgreSQL, which the test installs and starts."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -69,6 +70,15 @@ async def test_a_place_is_written_once_and_only_after_its_predecessor(location):
     assert not await first.append("j", entries[1]) and not await first.has("j")
     await first.close()
     await second.close()
+
+
+async def test_appends_at_the_same_moment_stand_or_fall_alone(location):
+    journal, names = Journal(location), ["a", "b", "a", "c"]
+    first, second = (Entry(kind="memory", seq=seq) for seq in (1, 2))
+    landed = await asyncio.gather(*(journal.append(name, first, second) for name in names))
+    assert landed[0] != landed[2] and landed[1] and landed[3]
+    assert [await journal.read(name) for name in names] == [[first, second]] * 4
+    await journal.close()
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Workers and the server are real processes here, and die by kill -9."""
 
 import asyncio
+import dataclasses
 import os
 import random
 import re
@@ -10,12 +11,14 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 from temporalio.client import Client
+from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.service import RPCError
+from temporalio.worker import Worker
 
 from tests.support.agents import DONE, finisher
-from tests.support.harness import REPO, THREADGOAL, started, until
+from tests.support.harness import REPO, THREADGOAL, alive, started, state_when, until
 from tests.support.model_server import Drop, Fail, Say, call
-from threadgoal import GoalError, Goals
+from threadgoal import GoalError, GoalPlugin, Goals
 
 
 def worker(model, queue, folder, **env):
@@ -28,6 +31,14 @@ def worker(model, queue, folder, **env):
 def worked(folder):
     log = folder / "work.log"
     return log.read_text().split() if log.exists() else []
+
+
+async def give_up_on_attempt(goals, thread):
+    run = await goals.client.get_workflow_handle(f"thread:{thread.id}").describe()
+    (pending,) = run.raw_description.pending_activities
+    await goals.client.get_async_activity_handle(
+        workflow_id=run.id, run_id=run.run_id, activity_id=pending.activity_id
+    ).fail(RuntimeError("Taken for dead."))
 
 
 async def test_another_worker_continues_a_killed_turn_and_repeats_nothing(
@@ -74,14 +85,53 @@ async def test_an_attempt_given_up_for_dead_takes_no_further_step(goals, thread,
     async with serve(agent):
         await thread.set_goal("Ship it")
         await until(lambda: thread.messages(kinds=["request"]))
-        run = await goals.client.get_workflow_handle(f"thread:{thread.id}").describe()
-        (pending,) = run.raw_description.pending_activities
-        await goals.client.get_async_activity_handle(
-            workflow_id=run.id, run_id=run.run_id, activity_id=pending.activity_id
-        ).fail(RuntimeError("Taken for dead."))
+        await give_up_on_attempt(goals, thread)
         goal = await thread.wait()
     assert steps == ["stale", "fresh", "fresh went on"]
     assert (goal.status, goal.usage.requests, goal.usage.estimated_tokens) == ("complete", 2, 400)
+
+
+async def test_a_command_of_the_shell_dies_with_its_worker(goals, thread, scripted, tmp_path):
+    model = scripted(call("run_command", command="sleep 300 & echo $! > c; mv c child; wait"))
+    agent = ("--model", "openai-chat:scripted", "--workspace", tmp_path, "--allow-shell")
+    async with started(
+        THREADGOAL, "worker", *agent, "--task-queue", goals.task_queue, env=model.env
+    ) as doomed:
+        await doomed.stderr.readuntil(b"Running the goals")
+        await thread.set_goal("Ship it")
+        await until((tmp_path / "child").exists)
+    await until(lambda: not alive(int((tmp_path / "child").read_text())), 2)
+
+
+async def test_a_pause_while_the_journal_opens_still_charges_the_failed_attempt(
+    goals, thread, serve
+):
+    class SlowToRead(PayloadCodec):
+        async def encode(self, payloads):
+            return list(payloads)
+
+        async def decode(self, payloads):
+            if not reading.is_set() and payloads[0].data.startswith(b'{"kind":"request"'):
+                reading.set()
+                await asyncio.sleep(1)
+            return list(payloads)
+
+    async def agent(turn):
+        async with turn.request(100):
+            sent.set()
+            await asyncio.Event().wait()
+
+    sent, reading = asyncio.Event(), asyncio.Event()
+    converter = dataclasses.replace(DataConverter.default, payload_codec=SlowToRead())
+    client = Client(**{**goals.client.config(), "data_converter": converter})
+    async with Worker(client, task_queue=goals.task_queue, plugins=[GoalPlugin(agent)]):
+        await thread.set_goal("Ship it")
+        await sent.wait()
+        await give_up_on_attempt(goals, thread)
+        await reading.wait()
+        await thread.pause()
+        goal = (await state_when(thread, lambda s: not s.turn)).goal
+    assert (goal.status, goal.tokens_used) == ("paused", 400)
 
 
 def chaotic_model(scripted, rng, steps):

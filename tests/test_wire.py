@@ -1,22 +1,16 @@
 """The wire contract, as clients in any language see it."""
 
 import asyncio
-import dataclasses
 import json
-import zlib
 
 import pytest
 from temporalio.api.common.v1 import Payload
-from temporalio.client import Client, WorkflowFailureError
+from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import PayloadCodec
-from temporalio.worker import Worker
 
 from tests.support.agents import echo
-from tests.support.harness import cli, run, state_when, until
-from threadgoal import GoalPlugin, Goals, JournalMissing, ThreadClosed, TurnResult
-from threadgoal.journal import Journal
+from tests.support.harness import run, state_when, until
+from threadgoal import ThreadClosed, TurnResult
 
 
 def handle_of(goals, thread):
@@ -184,34 +178,3 @@ async def test_cancelling_the_workflow_cuts_the_turn_and_leaves_it_readable(goal
             with pytest.raises(ThreadClosed, match="canceled"):
                 await write
     assert (state.goal.status, state.goal.tokens_used, state.turn) == ("paused", 7, None)
-
-
-class Squeeze(PayloadCodec):
-    async def encode(self, payloads):
-        packed = (zlib.compress(payload.SerializeToString()) for payload in payloads)
-        return [Payload(metadata={"encoding": b"binary/zlib"}, data=data) for data in packed]
-
-    async def decode(self, payloads):
-        return [Payload.FromString(zlib.decompress(payload.data)) for payload in payloads]
-
-
-async def test_an_apps_converter_and_codec_cover_history_and_journal(goals, server, tmp_path):
-    converter = dataclasses.replace(pydantic_data_converter, payload_codec=Squeeze())
-    client = await Client.connect(server.address, data_converter=converter)
-    file, queue = tmp_path / "journal.db", goals.task_queue
-    own = Goals(client, task_queue=queue, journal=file)
-    thread, secret = own.thread(queue), "swordfish " * 20
-    async with Worker(client, task_queue=queue, plugins=[GoalPlugin(echo, journal=file)]):
-        assert await thread.say(secret) == secret.strip()
-        await thread.set_goal("Ship it", drive="external")
-        journal_id = (await thread.state()).journal.id
-    assert [entry.text for entry in await thread.messages()] == [secret.strip()] * 2
-    await until(lambda: anext(own.threads(prefix=queue, phase="working"), None))
-    assert "encoded" in (await cli("list", "--prefix", queue)).out
-    for args in (["status", queue], ["set", "Other", "--thread", "new", "--task-queue", queue]):
-        assert "uses a payload codec" in (await cli(*args)).err
-    history = await handle_of(goals, thread).fetch_history()
-    stored = [event.SerializeToString() for event in history.events]
-    assert b"swordfish" not in b"".join([*stored, *map(type(file).read_bytes, tmp_path.iterdir())])
-    with pytest.raises(JournalMissing, match="codec"):
-        await Journal(file).read(journal_id)

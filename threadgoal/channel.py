@@ -9,7 +9,13 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio.api.enums.v1 import EventType
-from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription
+from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowExecutionDescription,
+    WorkflowQueryFailedError,
+)
 from temporalio.common import RawValue, WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -165,8 +171,13 @@ class Channel:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except WorkflowQueryFailedError as error:
+            raise GoalError(f"The worker of thread {self.thread_id} failed: {error}") from error
         except RPCError as error:
-            if error.status == RPCStatusCode.NOT_FOUND and "amespace" not in error.message:
+            namespace = NamespaceNotFoundFailure.DESCRIPTOR
+            if error.status == RPCStatusCode.NOT_FOUND and not any(
+                detail.Is(namespace) for detail in error.grpc_status.details
+            ):
                 raise NoThread(self.thread_id) from None
             host = self.client.service_client.config.target_host
             if error.status in (*_TIMEOUTS, RPCStatusCode.UNAVAILABLE):
@@ -175,11 +186,11 @@ class Channel:
 
 
 async def read_memo(run: WorkflowExecution) -> Listing:
-    raw = await run.memo_value(wire.MEMO, None, type_hint=RawValue)
     row = Listing(thread_id=run.id.removeprefix(wire.PREFIX))
-    if raw and raw.payload.metadata.get("encoding") == b"json/plain":
-        row = wire.decode(Listing, raw)
-    elif raw:
+    try:
+        raw = await run.memo_value(wire.MEMO, None, type_hint=RawValue)
+        row = wire.decode(Listing, raw) if raw else row
+    except Exception:  # with another app's codec, or none, which must not end a whole list
         row.encoded = True
     row.task_queue = run.task_queue
     return row

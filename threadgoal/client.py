@@ -287,14 +287,17 @@ class Thread:
         self, *, after: int = 0, limit: int = 100, kinds: "Sequence[Kind]" = ("message", "reply")
     ) -> "list[Entry]":
         """A page of the conversation, past the entry whose `seq` is `after`. Needs no worker."""
-        journal, (journal_id, written) = self._goals.journal, await self._channel.journal()
-        if written and not await journal.has(journal_id):
-            raise journal.missing(self.id)
+        journal, journal_id = await self._journal()
         return await journal.read(journal_id, after=after, kinds=kinds, limit=limit)
 
     async def delete(self, *, without_journal: bool = False) -> None:
         """Erase every run and the journal. `without_journal` goes ahead if the journal is lost."""
-        journal, (journal_id, written) = self._goals.journal, await self._channel.journal()
-        if written and not without_journal and not await journal.has(journal_id):
-            raise journal.missing(self.id)
+        journal, journal_id = await self._journal(required=not without_journal)
         await erase(self._channel, lambda: journal.erase(journal_id))
+
+    async def _journal(self, *, required: bool = True) -> "tuple[Journal, str]":
+        journal = self._goals.journal.of(self._goals.client.namespace, self._channel.handle.id)
+        journal_id, written = await self._channel.journal()
+        if written and required and not await journal.has(journal_id):
+            raise journal.missing(self.id)
+        return journal, journal_id

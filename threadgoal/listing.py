@@ -23,14 +23,19 @@ async def is_indexed(client: Client) -> bool:
     try:
         await client.count_workflows(f"{wire.PHASE.name} = 'probe'")
     except RPCError as error:
-        if error.status in (RPCStatusCode.UNAVAILABLE, RPCStatusCode.DEADLINE_EXCEEDED):
+        if error.status not in (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED):
             raise
         return False
     return True
 
 
 async def threads(
-    client: Client, *, phase: Phase | None = None, prefix: str = "", task_queue: str | None = None
+    client: Client,
+    *,
+    phase: Phase | None = None,
+    prefix: str = "",
+    task_queue: str | None = None,
+    page_size: int = 1000,
 ) -> AsyncIterator[Listing]:
     if phase and phase not in PHASES:
         raise Refused("invalid", f"There is no phase {phase!r}; {suggest(phase, PHASES)}")
@@ -38,10 +43,12 @@ async def threads(
     plain = re.split(r"[^A-Za-z0-9:/.-]", prefix)[0]
     query = f"WorkflowType = '{wire.WORKFLOW}' AND ExecutionStatus = 'Running'"
     query += f" AND WorkflowId STARTS_WITH '{wire.PREFIX}{plain}'"
+    if task_queue and re.fullmatch(r"[\w:/.-]+", task_queue, re.ASCII):
+        query += f" AND TaskQueue = '{task_queue}'"
     if phase and await is_indexed(client):
         query += f" AND ({wire.PHASE.name} = '{phase}' OR {wire.PHASE.name} IS NULL)"
     seen = set()  # a thread that is rolling over may be listed twice
-    async for run in client.list_workflows(query):
+    async for run in client.list_workflows(query, page_size=page_size):
         thread_id = run.id.removeprefix(wire.PREFIX)
         if thread_id.startswith(prefix) and task_queue in (None, run.task_queue):
             row = await read_memo(run)

@@ -27,7 +27,7 @@ from .journal.store import default_location
 from .listing import is_indexed
 from .settings import Settings
 from .turn import Agent
-from .workflows import GoalTick, ThreadGoal
+from .workflows import VERSIONED, GoalTick, ThreadGoal
 
 if TYPE_CHECKING:
     from pydantic_ai.agent import AbstractAgent
@@ -50,21 +50,25 @@ class WorkflowPlugin(SimplePlugin):
     def __init__(self) -> None:
         super().__init__("threadgoal", workflows=[ThreadGoal, GoalTick])
         self._notifies: bool | None = None
-        self._indexed = False
+        self._indexed: bool | None = None
 
     @activity.defn(name=wire.PROBE)
     async def _probe(self) -> RawValue:
-        return wire.encode(wire.Probe(indexed=self._indexed, notifies=self._notifies))
+        if self._indexed is None:
+            self._indexed = await _index(activity.client(), within=2)
+        return wire.encode(wire.Probe(indexed=bool(self._indexed), notifies=self._notifies))
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         options: dict[str, Any] = {**super().configure_worker(config)}
         options["activities"] = [*options.get("activities", ()), self._probe]
+        if (deployment := config.get("deployment_config")) and deployment.use_worker_versioning:
+            options["workflows"] = [VERSIONED.get(each, each) for each in options["workflows"]]
         for name, ceiling in CEILINGS.items():
             options[name] = min(options.get(name) or ceiling, ceiling)
         return cast(WorkerConfig, options)
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        self._indexed = await _index(worker.client)
+        self._indexed = await _index(worker.client, within=15)
         await super().run_worker(worker, next)
 
 
@@ -150,17 +154,19 @@ def _adapt(agent: Any, prepare: "Prepare | None", stream: bool) -> Agent | None:
     raise TypeError(f"An agent is an async function or a Pydantic AI agent, not {agent!r}.")
 
 
-async def _index(client: Client) -> bool:
-    """Register the search attribute, if the server allows that."""
-    if await is_indexed(client):
-        return True
+async def _index(client: Client, within: float) -> bool | None:
+    """Register the search attribute, if the server allows that. None if its index is down."""
     keyword = {wire.PHASE.name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
     request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keyword)
-    with suppress(RPCError, TimeoutError):  # another worker may have just done it
-        await client.operator_service.add_search_attributes(request)
-        async with asyncio.timeout(15):
-            while not await is_indexed(client):
-                await asyncio.sleep(0.1)
-    if not (indexed := await is_indexed(client)):
-        logger.info("%s is not registered, so the web UI cannot filter on phase", wire.PHASE.name)
-    return indexed
+    with suppress(RPCError, TimeoutError):
+        async with asyncio.timeout(within):
+            if await is_indexed(client):
+                return True
+            with suppress(RPCError):  # another worker may have just done it
+                await client.operator_service.add_search_attributes(request)
+                while not await is_indexed(client):
+                    await asyncio.sleep(0.1)
+            if not (indexed := await is_indexed(client)):
+                logger.info("%s is not registered, so the web UI cannot filter", wire.PHASE.name)
+            return indexed
+    return None

@@ -16,6 +16,7 @@ from temporalio.api.workflowservice.v1 import (
 )
 from temporalio.client import Client
 from temporalio.common import RawValue, SearchAttributeKey
+from temporalio.service import RPCError, RPCStatusCode
 
 WORKFLOW = "ThreadGoal"
 TASK_QUEUE = "threadgoal"
@@ -92,7 +93,13 @@ async def follow(client: Client, cursor: Cursor) -> AsyncIterator[Sequence[Histo
             wait_new_event=True,
             skip_archival=True,
         )
-        page = await client.workflow_service.get_workflow_execution_history(request, retry=True)
+        try:
+            page = await client.workflow_service.get_workflow_execution_history(request, retry=True)
+        except RPCError as error:
+            if error.status != RPCStatusCode.INVALID_ARGUMENT or not cursor.token:
+                raise
+            cursor.token = b""  # a failover voids it, so read from the start again
+            continue
         cursor.token = page.next_page_token
         if events := page.history.events:
             cursor.event_id = events[-1].event_id

@@ -2,5 +2,6 @@
 
 from .thread_goal import ThreadGoal
 from .tick import GoalTick
+from .versioned import VERSIONED
 
-__all__ = ["GoalTick", "ThreadGoal"]
+__all__ = ["VERSIONED", "GoalTick", "ThreadGoal"]

@@ -14,10 +14,9 @@ from ..turn import Turn, TurnResult
 from .attend import alone, attend, own_thread
 from .live import Screen
 from .run import pick_up
-from .session import RUN_QUEUE, open_session
+from .session import DEMO, RUN_QUEUE, open_session
 from .terminal import tell
 
-THREAD = "demo"
 WORK = {
     "Bump the version": ("VERSION", "2.0.0"),
     "Write the changelog": ("CHANGELOG.md", "Faster start-up."),
@@ -76,9 +75,9 @@ class ScriptedAgent:
 
 async def demo(args: SimpleNamespace) -> int:
     folder = home() / "demo"
-    with alone(THREAD):
+    with alone(DEMO):
         async with open_session() as session:
-            thread = await own_thread(session, THREAD)
+            thread = await own_thread(session, DEMO)
             tell("A scripted agent plays the model. The server, tools and check are real.")
             goal = await thread.goal()
             if goal and goal.status != "complete":
@@ -92,9 +91,9 @@ async def demo(args: SimpleNamespace) -> int:
             if args.slow:
                 tell("Kill this at any point, even with kill -9, and start it again.")
             agent = ScriptedAgent(private_folder(folder), 1.5 if args.slow else 0.15)
-            screen = Screen(RUN_QUEUE + THREAD)
+            screen = Screen(RUN_QUEUE + DEMO)
             plugin = GoalPlugin(agent, check=agent.check, on_event=screen.on_event)
             code = await attend(session, thread, plugin, screen)
-            if link := session.server.link(THREAD):
+            if link := session.server.link(DEMO):
                 tell(f"History: {link}")
             return code

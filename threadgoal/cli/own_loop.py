@@ -3,15 +3,14 @@
 import asyncio
 from contextlib import AsyncExitStack, aclosing, suppress
 
-from temporalio.worker import Worker
-
 from .. import mcp_server
 from ..client import Goals, Thread
 from ..errors import GoalError, NoThread
 from ..plugin import GoalPlugin
 from ..rules import tools
 from ..toolbox import ToolResult
-from .session import open_session
+from .hosting import hosting
+from .session import MCP_QUEUE, open_session
 
 # Less than the minute after which many MCP clients give up on a call.
 VERDICT_WITHIN = 45
@@ -19,10 +18,9 @@ VERDICT_WITHIN = 45
 
 async def serve(thread_id: str, check: str | None, host_tools: bool) -> None:
     async with open_session() as session, AsyncExitStack() as stack:
-        client = session.server.client
         # A queue of its own, so that this process never takes another agent's turn or check.
-        ours = f"mcp:{thread_id.strip()}"
-        thread = Goals(client, task_queue=ours).thread(thread_id)
+        ours = MCP_QUEUE + thread_id.strip()
+        thread = Goals(session.server.client, task_queue=ours).thread(thread_id)
 
         async def is_ours() -> bool:
             """Asked for each call, as a host may create the thread after this has started."""
@@ -48,11 +46,7 @@ async def serve(thread_id: str, check: str | None, host_tools: bool) -> None:
             return await _verdict(thread) if hosted and name == tools.GoalComplete.name else result
 
         if await is_ours():
-            try:
-                worker = Worker(client, task_queue=ours, plugins=[GoalPlugin(check=check)])
-            except ValueError as error:
-                raise GoalError(str(error)) from None
-            await stack.enter_async_context(worker)
+            await stack.enter_async_context(hosting(session, ours, GoalPlugin(check=check)))
         await mcp_server.serve(lambda: tools.offered(host_tools), call)
 
 

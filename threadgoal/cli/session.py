@@ -5,12 +5,13 @@ import re
 import shlex
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
 
 from .. import wire
+from ..agents import bridge
 from ..client import Goals, Thread
 from ..errors import NoThread, Refused
 from ..home import home, private_folder
@@ -20,7 +21,8 @@ from ..rules.text import digest
 from ..server import Server, connect
 from .terminal import warn
 
-RUN_QUEUE = "run:"
+RUN_QUEUE, MCP_QUEUE = "run:", "mcp:"
+DEMO = "demo"
 
 
 def folder_thread() -> str:
@@ -47,34 +49,27 @@ class Session:
             task_queue = task_queue or RUN_QUEUE + thread_id
         queue = task_queue or wire.TASK_QUEUE
         thread = Goals(self.server.client, task_queue=queue).thread(thread_id)
-        row: Listing | None
-        try:
+        with suppress(NoThread):
             row = await thread.listing()
             queue = row.task_queue
-        except NoThread:  # any thread on the queue shows whether its workers have a codec
-            shared = not queue.startswith(RUN_QUEUE)
-            row = (
-                await anext(threads(self.server.client, task_queue=queue), None) if shared else None
-            )
-        if row and row.encoded:  # a worker without the codec would take every signal for garbage
-            raise Refused(
-                "not_allowed",
-                f"Task queue {queue!r} uses a payload codec, which the command line does not have. "
-                "Use the app's own client for its threads.",
-            )
+            _refuse_encoded(row)
         await self.stand_by(queue)
         return thread
 
     async def stand_by(self, queue: str, *, anywhere: bool = False) -> None:
         """Serve the queue's workflows, but none of its turns, while this command needs that."""
-        if queue in self._queues or not (self.server.embedded or anywhere):
+        if queue in self._queues:
             return
+        client = self.server.client
+        if not queue.startswith(RUN_QUEUE):  # its newest thread shows what its workers use now
+            _refuse_encoded(await anext(threads(client, task_queue=queue, page_size=5), None))
         self._queues.add(queue)
+        if not (self.server.embedded or anywhere):
+            return
         from temporalio.worker import Worker
 
         from ..plugin import WorkflowPlugin
 
-        client = self.server.client
         worker = Worker(
             client, task_queue=queue, plugins=[WorkflowPlugin()], no_remote_activities=True
         )
@@ -98,13 +93,22 @@ class Session:
         return idle
 
 
+def _refuse_encoded(row: Listing | None) -> None:
+    if row and row.encoded:  # a worker without the codec would take every signal for garbage
+        raise Refused(
+            "not_allowed",
+            f"Task queue {row.task_queue!r} uses a payload codec, which the command line does not "
+            "have. Use the app's own client for its threads.",
+        )
+
+
 def serve_command(queue: str) -> str:
-    if queue == RUN_QUEUE + "demo":
+    if queue == RUN_QUEUE + DEMO:
         return "threadgoal demo"
     if queue.startswith(RUN_QUEUE):
         return f"threadgoal run{thread_flag(queue.removeprefix(RUN_QUEUE))}"
-    if queue.startswith("mcp:"):
-        return f"threadgoal mcp --thread {shlex.quote(queue.removeprefix('mcp:'))}"
+    if queue.startswith(MCP_QUEUE):
+        return f"threadgoal mcp --thread {shlex.quote(queue.removeprefix(MCP_QUEUE))}"
     chosen = "" if queue == wire.TASK_QUEUE else f" --task-queue {shlex.quote(queue)}"
     return f"threadgoal worker --model NAME{chosen}"
 
@@ -115,7 +119,7 @@ def thread_flag(thread_id: str) -> str:
 
 @asynccontextmanager
 async def open_session(*, prometheus: str | None = None) -> AsyncIterator[Session]:
-    if os.environ.get("THREADGOAL_TURN"):
+    if os.environ.get(bridge.TURN):
         raise Refused(
             "not_allowed", "Inside a turn you have the model's rights only. Use threadgoal tool."
         )

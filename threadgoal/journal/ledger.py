@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from ..rules.brief import Brief
@@ -41,7 +40,8 @@ class Ledger:
         self._brief, self._on_entry = brief, on_entry
         self._lock = asyncio.Lock()
         self._unsaved: list[Entry] = []
-        self._lingering: asyncio.Task[None] | None = None
+        self._lingering: asyncio.TimerHandle | None = None
+        self._saving: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         """Read what earlier attempts did, and shut them out."""
@@ -72,7 +72,7 @@ class Ledger:
         if entry.kind in _INTENTS or len(self._unsaved) >= MOST_UNSAVED:
             await self.save()
         elif not self._lingering:
-            self._lingering = asyncio.create_task(self._save_soon())
+            self._lingering = asyncio.get_running_loop().call_later(LINGER, self._save_soon)
         self._on_entry(entry)
         return entry
 
@@ -81,11 +81,10 @@ class Ledger:
         entry.fence = self._brief.journal.fence
         return entry
 
-    async def _save_soon(self) -> None:
-        await asyncio.sleep(LINGER)
-        self._lingering = None
-        with suppress(Exception):  # the entries stay, and the next save raises to its caller
-            await self.save()
+    def _save_soon(self) -> None:
+        self._lingering, self._saving = None, asyncio.create_task(self._save())
+        # On a failure the entries stay, and the next save raises to its caller.
+        self._saving.add_done_callback(lambda task: task.cancelled() or task.exception())
 
     async def save(self) -> None:
         if self._lingering:

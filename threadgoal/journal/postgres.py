@@ -28,12 +28,16 @@ class Postgres:
             async with pool.connection() as connection:
                 cursor = await connection.execute(sql.replace("?", "%s").encode(), values)
                 return await cursor.fetchall() if cursor.description else []
-        except IntegrityError:
-            return []
         except OperationalError as error:
             if self._pool:
                 await self._pool.drain()  # after a restart, every idle connection is dead too
             raise Transient(f"The journal at {self.name} failed: {error}") from error
+
+    async def insert(self, sql: str, values: Sequence[Any]) -> bool:
+        try:
+            return bool(await self.execute(f"{sql} RETURNING 1", values))
+        except IntegrityError:
+            return False
 
     async def _open(self) -> AsyncConnectionPool:
         async with self._opening:

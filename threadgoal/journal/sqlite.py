@@ -2,15 +2,18 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock
 
 from ..errors import Transient
 from ..home import private_folder
+
+T = TypeVar("T")
 
 
 class SQLite:
@@ -19,22 +22,48 @@ class SQLite:
         self._path, self._schema = path, schema
         self._thread = ThreadPoolExecutor(1, "threadgoal-journal")
         self._connection: sqlite3.Connection | None = None
+        self._waiting: list[tuple[str, Sequence[Any], asyncio.Future[bool]]] = []
+        self._writer: asyncio.Task[None] | None = None
 
     async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
-        loop = asyncio.get_running_loop()
+        def run(connection: sqlite3.Connection) -> list[tuple[Any, ...]]:
+            rows = connection.execute(sql, values).fetchall()
+            if sql.startswith("DELETE"):  # or the erased text would live on in the log
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            return rows
+
+        return await self._in_thread(run)
+
+    async def insert(self, sql: str, values: Sequence[Any]) -> bool:
+        landed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._waiting.append((sql, values, landed))
+        if not self._writer or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+        return await landed
+
+    async def _write(self) -> None:
+        """What arrives during one commit shares the next, so goals do not queue for the disk."""
+        while batch := self._waiting:
+            self._waiting = []
+            try:
+                results = await self._in_thread(partial(_commit, [each[:2] for each in batch]))
+            except Exception as error:
+                for landed in (landed for *_, landed in batch if not landed.done()):
+                    landed.set_exception(error)
+            else:
+                for (*_, landed), result in zip(batch, results, strict=True):
+                    if not landed.done():
+                        landed.set_result(result)
+
+    async def _in_thread(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def run() -> T:
+            self._connection = self._connection or self._connect()
+            return work(self._connection)
+
         try:
-            return await loop.run_in_executor(self._thread, self._execute, sql, values)
-        except sqlite3.IntegrityError:
-            return []
+            return await asyncio.get_running_loop().run_in_executor(self._thread, run)
         except sqlite3.OperationalError as error:
             raise Transient(f"The journal at {self.name} failed: {error}") from error
-
-    def _execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
-        connection = self._connection = self._connection or self._connect()
-        rows = connection.execute(sql, values).fetchall()
-        if sql.startswith("DELETE"):  # or the erased text would live on in the log
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        return rows
 
     def _connect(self) -> sqlite3.Connection:
         private_folder(self._path.parent)
@@ -56,3 +85,16 @@ class SQLite:
         if self._connection:
             self._connection.close()
         self._connection = None
+
+
+def _commit(inserts: list[tuple[str, Sequence[Any]]], connection: sqlite3.Connection) -> list[bool]:
+    landed = []
+    with connection:
+        if len(inserts) > 1:
+            connection.execute("BEGIN IMMEDIATE")
+        for sql, values in inserts:
+            try:
+                landed.append(connection.execute(sql, values).rowcount > 0)
+            except sqlite3.IntegrityError:  # this undoes the one statement only
+                landed.append(False)
+    return landed

@@ -1,13 +1,18 @@
 """Reading and appending entries, on either database."""
 
+import copy
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from cachetools import LRUCache
 from temporalio.api.common.v1 import Payload
-from temporalio.converter import PayloadCodec
+from temporalio.converter import (
+    PayloadCodec,
+    WithSerializationContext,
+    WorkflowSerializationContext,
+)
 
 from ..errors import JournalMissing
 from ..home import home
@@ -29,15 +34,17 @@ CREATE TABLE IF NOT EXISTS threadgoal_entries_v1 (
 _APPEND = """
 INSERT INTO threadgoal_entries_v1 SELECT * FROM (VALUES {rows}) AS new
 WHERE ? OR EXISTS (SELECT 1 FROM threadgoal_entries_v1 WHERE journal = ? AND seq = ?)
-RETURNING seq
 """
+_BOUND = "threadgoal-context"  # marks an entry whose codec was told the workflow
 
 
 class Database(Protocol):
     name: str
 
-    async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
-        """The rows, or none if a key was taken."""
+    async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]: ...
+
+    async def insert(self, sql: str, values: Sequence[Any]) -> bool:
+        """False if a key was taken, or no row went in."""
 
     async def close(self) -> None: ...
 
@@ -51,7 +58,7 @@ class Journal:
 
     def __init__(self, location: str | Path | None = None, codec: PayloadCodec | None = None):
         place = str(location or default_location() or home() / "journal" / "journal.db")
-        self._codec = codec
+        self._codec = self._unbound_codec = codec
         self.ends = LRUCache[str, int](10_000)
         """Where this process last wrote to each journal."""
         self._database: Database
@@ -65,6 +72,15 @@ class Journal:
         else:
             self._database = SQLite(Path(place).expanduser(), SCHEMA)
 
+    def of(self, namespace: str, workflow_id: str) -> Self:
+        """For one thread, since a codec may choose its key by the workflow."""
+        if not isinstance(self._unbound_codec, WithSerializationContext):
+            return self
+        context = WorkflowSerializationContext(namespace=namespace, workflow_id=workflow_id)
+        bound = copy.copy(self)
+        bound._codec = self._unbound_codec.with_context(context)
+        return bound
+
     def missing(self, thread_id: str) -> JournalMissing:
         return JournalMissing(
             f"The journal at {self._database.name} lacks the conversation of thread {thread_id}. "
@@ -75,17 +91,16 @@ class Journal:
         """Consecutive entries, on disk when this returns. False if their place is taken."""
         bodies = [entry.model_dump_json(exclude_defaults=True).encode() for entry in entries]
         if self._codec:
-            plain = [Payload(metadata={"encoding": b"json/plain"}, data=body) for body in bodies]
-            bodies = [(await self._codec.encode([one]))[0].SerializeToString() for one in plain]
+            bodies = [await _encode(self._codec, body) for body in bodies]
         values: list[object] = []
         for entry, body in zip(entries, bodies, strict=True):
             values += (journal, entry.seq, entry.kind, self._codec is not None, body)
         sql = _APPEND.format(rows=", ".join(["(?, ?, ?, ?, ?)"] * len(entries)))
         before = entries[0].seq - 1
         self.ends.pop(journal, None)
-        if landed := await self._database.execute(sql, (*values, not before, journal, before)):
+        if landed := await self._database.insert(sql, (*values, not before, journal, before)):
             self.ends[journal] = entries[-1].seq
-        return bool(landed)
+        return landed
 
     async def read(
         self,
@@ -107,9 +122,11 @@ class Journal:
 
     async def _decode(self, encoded: bool, body: bytes) -> Entry:
         if encoded:
-            if not self._codec:
+            payload = Payload.FromString(body)
+            codec = self._codec if payload.metadata.pop(_BOUND, None) else self._unbound_codec
+            if not codec:
                 raise JournalMissing("The journal was written with a payload codec. Use it here.")
-            body = (await self._codec.decode([Payload.FromString(body)]))[0].data
+            body = (await codec.decode([payload]))[0].data
         return Entry.model_validate_json(body)
 
     async def has(self, journal: str) -> bool:
@@ -122,3 +139,9 @@ class Journal:
 
     async def close(self) -> None:
         await self._database.close()
+
+
+async def _encode(codec: PayloadCodec, body: bytes) -> bytes:
+    payload = (await codec.encode([Payload(metadata={"encoding": b"json/plain"}, data=body)]))[0]
+    payload.metadata[_BOUND] = b"1"
+    return payload.SerializeToString()

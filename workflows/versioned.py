@@ -1,0 +1,32 @@
+"""The workflows for a worker with Worker Versioning. The server refuses these from any other.
+
+A thread never ends, so pinned to one version it would be stranded when that one is retired.
+"""
+
+from temporalio import workflow
+from temporalio.common import RawValue, VersioningBehavior
+
+from threadgoal import wire
+
+from .signals import NOTHING
+from .thread_goal import ThreadGoal
+from .tick import GoalTick
+
+UPGRADES = VersioningBehavior.AUTO_UPGRADE
+
+
+@workflow.defn(name=wire.WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
+class VersionedThreadGoal(ThreadGoal):
+    @workflow.run
+    async def run(self, carried: RawValue = NOTHING) -> None:
+        await super().run(carried)
+
+
+@workflow.defn(name="GoalTick", sandboxed=False, versioning_behavior=UPGRADES)
+class VersionedGoalTick(GoalTick):
+    @workflow.run
+    async def run(self, options: RawValue = NOTHING) -> RawValue:
+        return await super().run(options)
+
+
+VERSIONED: dict[type, type] = {ThreadGoal: VersionedThreadGoal, GoalTick: VersionedGoalTick}
