@@ -62,7 +62,8 @@ async def test_an_apps_converter_and_codec_cover_history_and_journal(
     assert "encoded" in (await cli("list", "--prefix", queue)).out
     new = ["set", "Other", "--thread", "new", "--task-queue", queue]
     for args in (["status", queue], new, ["pause", "--prefix", queue]):
-        assert "uses a payload codec" in (await cli(*args)).err
+        assert "uses a payload codec" in (said := (await cli(*args)).err)
+    assert "has the codec: 1 thread." in said
     history = await client.get_workflow_handle(f"thread:{thread.id}").fetch_history()
     stored = [event.SerializeToString() for event in history.events]
     assert b"swordfish" not in b"".join([*stored, *map(type(file).read_bytes, tmp_path.iterdir())])

@@ -10,6 +10,7 @@ import pytest
 from tests.support.agents import DONE
 from tests.support.harness import REPO, THREADGOAL, cli, finished, started, until
 from tests.support.model_server import Say, call
+from threadgoal.cli.changes import Changes
 
 MODEL = ("--model", "openai-chat:scripted")
 FIX = call("write_file", path="sums.py", content="def add(a, b):\n    return a + b\n")
@@ -119,6 +120,17 @@ async def test_run_refuses_a_thread_of_another_task_queue(project, thread, serve
         await thread.set_goal("Ship it", drive="external")
     ran = await cli("run", "--thread", thread.id, cwd=project)
     assert ran.code == 1 and "belongs to task queue" in ran.err
+
+
+async def test_the_summary_of_changes_skips_caches_and_names_binary_files(
+    project, tmp_path_factory
+):
+    changes = Changes(project, tmp_path_factory.mktemp("changes") / "git")
+    await changes.mark_start(again=True)
+    (project / "__pycache__").mkdir()
+    for name in ("__pycache__/test_a.pyc", "logo.png"):
+        (project / name).write_bytes(b"\0")
+    assert await changes.summary() == "1 file changed, +0 -0:\n  logo.png  binary"
 
 
 async def test_the_demo_fails_its_check_once_and_completes(server, tmp_path):

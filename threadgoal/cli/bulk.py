@@ -29,7 +29,12 @@ async def _chosen(
     if args.thread is not None:
         raise Refused("invalid", "Give a thread or a filter, not both.")
     found = session.goals.threads(phase=args.phase, prefix=args.prefix or "")
-    rows = [row async for row in found if args.phase or row.phase not in skip]
+    rows = [row async for row in found]
+    if skip and (encoded := sum(row.encoded for row in rows)):
+        warn(
+            f"Left alone, as only the app's own client has the codec: {counted(encoded, 'thread')}."
+        )
+    rows = [row for row in rows if args.phase or row.phase not in skip]
     for queue in {row.task_queue for row in rows if skip and not args.dry_run}:
         await session.stand_by(queue)
     return [session.goals.thread(name) for name in sorted(row.thread_id for row in rows)]

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import process
+from ..agents.workspace import SKIPPED
 from ..home import private_folder
 from .terminal import counted
 
@@ -43,11 +44,15 @@ class Changes:
         except (_NoAnswer, OSError):
             return None
         rows = [row.split("\t", 2) for row in found.split("\0") if row]
+        rows = [row for row in rows if SKIPPED.isdisjoint(Path(row[2]).parts)]
         if not rows:
             return "No file changed."
         added, removed = (sum(int(row[i]) for row in rows if row[i] != "-") for i in (0, 1))
         lines = [f"{counted(len(rows), 'file')} changed, +{added} -{removed}:"]
-        lines += [f"  {name}  +{plus} -{minus}" for plus, minus, name in rows[:SHOWN_FILES]]
+        lines += [
+            f"  {name}  {'binary' if plus == '-' else f'+{plus} -{minus}'}"
+            for plus, minus, name in rows[:SHOWN_FILES]
+        ]
         if rows[SHOWN_FILES:]:
             lines.append(f"  and {len(rows) - SHOWN_FILES} more")
         if tests := [name for *_, name in rows if TEST_FILE.search(name)]:
