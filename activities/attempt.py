@@ -13,7 +13,7 @@ from threadgoal.rules.brief import Failure, Outcome
 from threadgoal.rules.text import KB, clip
 from threadgoal.turn import Turn
 
-from .chores import Chores
+from .chores import Chores, Crowd
 from .link import WorkflowLink
 from .turn import keep_reply
 
@@ -22,11 +22,11 @@ TIME_TO_STOP = 1.2
 Work = Callable[[Turn], Awaitable[Outcome]]
 
 
-async def attempt(link: WorkflowLink, guard: Guard, work: Work) -> Outcome:
+async def attempt(link: WorkflowLink, guard: Guard, crowd: Crowd, work: Work) -> Outcome:
     def fail(error: Exception) -> None:
         guard.stop("error", failure=_failure(error, guard.settings.retry_for))
 
-    turn, chores = Turn(guard), Chores(link, guard, fail)
+    turn, chores = Turn(guard), Chores(link, guard, crowd, fail)
     # No stop cuts this short, as only the journal knows what a crashed attempt spent.
     opening = asyncio.create_task(guard.ledger.open())
     task = asyncio.create_task(_work(turn, opening, work))

@@ -2,8 +2,9 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 
 from temporalio import activity
 
@@ -15,17 +16,37 @@ from .link import WorkflowLink
 START_AFTER = 0.02
 HEARTBEAT_EVERY = 7  # each is a write to the server
 REPORT_EVERY = 4
-REPORTS_A_SECOND = 10  # for the whole process, or many goals would swamp the server
+FEW_TURNS = 40
 REPORT_TIME_EVERY = 8  # rounds
 
-_running: set["Chores"] = set()
+
+class Crowd:
+    """A worker's running attempts. With many, their reports would swamp the server."""
+
+    def __init__(self) -> None:
+        self.size, self._one_at_a_time = 0, asyncio.Lock()
+
+    @asynccontextmanager
+    async def turn_to_report(self) -> AsyncIterator[None]:
+        if self.size <= FEW_TURNS:
+            yield
+            return
+        async with self._one_at_a_time:
+            began = time.monotonic()
+            yield
+            # A slow answer means that the server or this process is short of time.
+            await asyncio.sleep(min(max(20 * (time.monotonic() - began), 0.1), 5))
 
 
 class Chores:
     """If one fails, `on_failure` must end the attempt, which could no longer hear of a pause."""
 
     def __init__(
-        self, link: WorkflowLink, guard: Guard, on_failure: Callable[[Exception], None]
+        self,
+        link: WorkflowLink,
+        guard: Guard,
+        crowd: Crowd,
+        on_failure: Callable[[Exception], None],
     ) -> None:
         self._link, self._guard, self._on_failure = link, guard, on_failure
         self._news = asyncio.Event()
@@ -33,7 +54,8 @@ class Chores:
         self._soon = asyncio.get_running_loop().call_later(
             START_AFTER, self._start, self._beat, self._report, self._listen, self._review
         )
-        _running.add(self)
+        self._crowd = crowd
+        crowd.size += 1
 
     def cancel_requested(self) -> None:
         """That may mean "stop" or "yield at the next step", and the brief says which."""
@@ -42,7 +64,7 @@ class Chores:
         self._start(self._leave_with_worker)
 
     def stop(self) -> None:
-        _running.discard(self)
+        self._crowd.size -= 1
         self._soon.cancel()
         for task in self._tasks:
             task.cancel()
@@ -66,11 +88,11 @@ class Chores:
         guard, position = self._guard, 0
         for round_ in itertools.count(1):
             await asyncio.sleep(REPORT_EVERY)
-            await asyncio.sleep(len(_running) / REPORTS_A_SECOND - REPORT_EVERY)
             if guard.ledger.saved != position or round_ % REPORT_TIME_EVERY == 0:
-                position, step = guard.ledger.saved, guard.doing[-1] if guard.doing else ""
-                with suppress(Exception):  # the next one carries the same totals
-                    await self._link.report(guard.usage(), step, position)
+                async with self._crowd.turn_to_report():
+                    position, step = guard.ledger.saved, guard.doing[-1] if guard.doing else ""
+                    with suppress(Exception):  # the next one carries the same totals
+                        await self._link.report(guard.usage(), step, position)
 
     async def _listen(self) -> None:
         await self._link.listen(self._news.set)

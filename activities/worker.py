@@ -22,6 +22,7 @@ from threadgoal.turn import Agent
 
 from .attempt import Work, attempt
 from .check import run_check
+from .chores import Crowd
 from .link import WorkflowLink
 from .turn import run_agent
 
@@ -37,6 +38,7 @@ class Activities:
     on_event: OnEvent | None
     journal: Journal
     settings: Settings
+    _crowd: Crowd = field(default_factory=Crowd)
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
     def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
@@ -54,7 +56,7 @@ class Activities:
         link = WorkflowLink(wire.decode(Brief, brief))
         journal = self.journal.of(activity.client().namespace, link.workflow_id)
         guard = Guard(link, journal, self.settings, self._emit if self.on_event else None)
-        outcome = await attempt(link, guard, work)
+        outcome = await attempt(link, guard, self._crowd, work)
         outcome.worker = WorkerFacts(
             spend_limit=self.settings.spend_limit, notifies=self.on_change is not None
         )

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import subprocess
 import sys
 
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
@@ -19,15 +20,19 @@ BENCHMARKS = {
 }
 
 
-async def main(names: list[str]) -> None:
+async def run(name: str) -> None:
     quiet = LoggingConfig(filter="error")  # the peer's payloads draw a warning each
     Runtime.set_default(Runtime(telemetry=TelemetryConfig(logging=quiet)))
-    if unknown := set(names) - set(BENCHMARKS):
-        sys.exit(f"No benchmark {unknown.pop()}. Choose from: {' '.join(BENCHMARKS)}")
-    for name in names or BENCHMARKS:
-        print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
-        async with fresh_rig() as rig:
-            await BENCHMARKS[name](rig)
+    print(f"\n{name}: {BENCHMARKS[name].__doc__}", flush=True)
+    async with fresh_rig() as rig:
+        await BENCHMARKS[name](rig)
 
 
-asyncio.run(main(sys.argv[1:]))
+names = sys.argv[1:] or list(BENCHMARKS)
+if unknown := set(names) - set(BENCHMARKS):
+    sys.exit(f"No benchmark {unknown.pop()}. Choose from: {' '.join(BENCHMARKS)}")
+if len(names) == 1:
+    asyncio.run(run(names[0]))
+else:
+    for name in names:  # a process each, so that none inherits another's memory
+        subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)

@@ -66,7 +66,7 @@ async def timed(job: Job) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-async def medians(*jobs: Job, repeats: int = 3) -> list[float]:
+async def medians(*jobs: Job, repeats: int = 5) -> list[float]:
     """The jobs take turns, so that a drift in the machine's speed touches them all."""
     rounds = [[await timed(job) for job in jobs] for _ in range(repeats)]
     return [statistics.median(times) for times in zip(*rounds, strict=True)]

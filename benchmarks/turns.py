@@ -61,6 +61,7 @@ async def slow_model(rig: Rig) -> None:
             partial(rig.run_goal, turns),
             partial(run_peer, peers, "DurableTurns", turns, 0.3),
             partial(plain_turns, agent, turns),
+            repeats=3,
         )
     ours, peer = ((time - plain) / turns / STEPS for time in durable)
     row("5 turns", f"{ours:.1f} ms, peer {peer:.1f} ms: {peer / ours:.1f}x")
