@@ -24,7 +24,7 @@ OURS = {"pydantic_ai": 1}  # marks the entries whose data is a list of its messa
 
 
 def dump(messages: list[ModelMessage]) -> str:
-    return ModelMessagesTypeAdapter.dump_json(messages, fallback=repr).decode()
+    return ModelMessagesTypeAdapter.dump_json(messages).decode()
 
 
 def _load(data: str) -> list[ModelMessage]:
