@@ -97,9 +97,9 @@ async def commands(rig: Rig) -> None:
         thread = await rig.run_goal(100)
         await thread.amend(drive="scheduled")
         for args in (["--help"], ["server"], ["list"], ["tick"]):
-            row(args[0], f"{(await medians(partial(_ok, *args), repeats=5))[0]:,.0f} ms")
+            row(args[0], f"{(await medians(partial(_ok, *args)))[0]:,.0f} ms")
         for name in ("status", "log", "pause", "resume"):
-            row(name, f"{(await medians(partial(_ok, name, thread.id), repeats=5))[0]:,.0f} ms")
+            row(name, f"{(await medians(partial(_ok, name, thread.id)))[0]:,.0f} ms")
         row("delete", f"{await timed(partial(_ok, 'delete', thread.id, '--yes')):,.0f} ms")
     row("demo, of which 2.3 s is scripted delay", f"{await timed(partial(_ok, 'demo')):,.0f} ms")
 

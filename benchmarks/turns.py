@@ -42,7 +42,6 @@ async def instant(rig: Rig) -> None:
                 partial(plain_turns, agent, 20),
                 partial(graph_turns, graph(saver), 20),
                 partial(graph_turns, graph(), 20),
-                repeats=5,
             )
     ours, plain, saved, unsaved = (time / 20 for time in times)
     row("Added by durability, 20 turns: ours", f"{ours - plain:.0f} ms, {ours:.0f} ms in all")

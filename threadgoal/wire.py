@@ -19,6 +19,7 @@ from temporalio.common import RawValue, SearchAttributeKey
 from temporalio.service import RPCError, RPCStatusCode
 
 WORKFLOW = "ThreadGoal"
+TICK_WORKFLOW = "GoalTick"
 TASK_QUEUE = "threadgoal"
 PREFIX = "thread:"
 MEMO = "threadgoal"

@@ -13,7 +13,7 @@ from threadgoal.rules.refusal import Refused, validated
 from .signals import NOTHING, read_payload
 
 
-@workflow.defn(name="GoalTick", sandboxed=False)
+@workflow.defn(name=wire.TICK_WORKFLOW, sandboxed=False)
 class GoalTick:
     @workflow.run
     async def run(self, options: RawValue = NOTHING) -> RawValue:

@@ -22,7 +22,7 @@ class VersionedThreadGoal(ThreadGoal):
         await super().run(carried)
 
 
-@workflow.defn(name="GoalTick", sandboxed=False, versioning_behavior=UPGRADES)
+@workflow.defn(name=wire.TICK_WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
 class VersionedGoalTick(GoalTick):
     @workflow.run
     async def run(self, options: RawValue = NOTHING) -> RawValue:

@@ -9,7 +9,6 @@ from pydantic_ai.messages import (
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
-    ToolCallPart,
     ToolReturnPart,
 )
 from pydantic_core import from_json, to_json
@@ -96,13 +95,10 @@ class Conversation:
         while (last := self.last_response()) and last.state == "suspended":
             self.messages.pop()
 
-    def unanswered(self) -> list[ToolCallPart]:
-        return last.tool_calls if (last := self.last_response()) else []
-
     def closed(self) -> list[ModelMessage]:
         """An answer for each call that an interrupted turn left open. None is run now."""
-        returns = []
-        for call in self.unanswered():
+        returns, last = [], self.last_response()
+        for call in last.tool_calls if last else ():
             entry = self.calls.get(call_key(self.responses, call.tool_call_id))
             part = ToolReturnPart(call.tool_name, NOT_RUN, call.tool_call_id, outcome="interrupted")
             if entry and entry.kind == "result":

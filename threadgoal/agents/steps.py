@@ -103,10 +103,10 @@ class Steps(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self.model, self.seen = request_context.model, ctx.messages
-        # A summary is in the journal already, though no response follows it.
-        saved = {id(part) for x in new_messages(self.conversation.messages) for part in x.parts}
         if self.step != ctx.run_step:  # and not the same request, for a fallback model
             self.step = ctx.run_step
+            # A summary is in the journal already, though no response follows it.
+            saved = {id(part) for x in new_messages(self.conversation.messages) for part in x.parts}
             self.unsaved = [
                 replace(x, parts=parts)
                 for x in new_messages(ctx.messages)
