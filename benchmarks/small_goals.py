@@ -1,0 +1,125 @@
+"""Six small goals for a real model, each with a check.
+
+    OPENAI_BASE_URL=http://127.0.0.1:8080/v1 python -m benchmarks.small_goals MODEL [--peer]
+
+They run through `threadgoal run`, or with `--peer` through the `Coder` and `Goal` of
+pydantic-ai-harness. The peer has a shell, so the model's commands run as you.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from .rig import fresh_rig, row
+
+TOKENS, SECONDS = 60_000, 900
+"""What either side may spend on one goal."""
+
+
+@dataclass
+class SmallGoal:
+    objective: str
+    files: dict[str, str]
+    check: str
+
+
+GOALS = {
+    "create": SmallGoal(
+        "Create a file named greeting.txt that contains the line: Hello, world",
+        {"README.md": "# Greetings\n"},
+        "grep -x 'Hello, world' greeting.txt",
+    ),
+    "value": SmallGoal(
+        "Change the port in config.ini from 8080 to 9090.",
+        {"config.ini": "[server]\nhost = localhost\nport = 8080\n"},
+        "grep -x 'port = 9090' config.ini && grep -x 'host = localhost' config.ini",
+    ),
+    "rename": SmallGoal(
+        "In shapes.py, rename the function calc to area.",
+        {"shapes.py": "def calc(width, height):\n    return width * height\n"},
+        "python3 -Bc 'import shapes; assert shapes.area(2, 3) == 6' && ! grep calc shapes.py",
+    ),
+    "move": SmallGoal(
+        "Rename the file draft.md to final.md.",
+        {"draft.md": "The quarterly report.\n"},
+        "grep quarterly final.md && test ! -e draft.md",
+    ),
+    "function": SmallGoal(
+        "Write double.py with a function double(x) that returns twice x.",
+        {"README.md": "# Arithmetic\n"},
+        "python3 -Bc 'from double import double; assert double(21) == 42'",
+    ),
+    "two steps": SmallGoal(
+        "Change the version in VERSION to 1.1.0, and delete the file old.log.",
+        {"VERSION": "1.0.0\n", "old.log": "started\nstopped\n"},
+        "grep -x 1.1.0 VERSION && test ! -e old.log",
+    ),
+}
+
+
+async def ours(model: str, goal: SmallGoal, folder: Path) -> tuple[str, int, int]:
+    """How the goal ended, with its tokens and requests."""
+    threadgoal = [sys.executable, "-m", "threadgoal"]
+    options = ["--model", f"openai-chat:{model}", "--check", goal.check]
+    limits = ["--token-budget", str(TOKENS), "--time-budget", f"{SECONDS}s"]
+    run = [*threadgoal, "run", goal.objective, *options, *limits]
+    subprocess.run(run, cwd=folder, stdin=subprocess.DEVNULL, stdout=sys.stderr)
+    status = subprocess.check_output([*threadgoal, "status", "--json"], cwd=folder)
+    ended = json.loads(status)["goal"]
+    return ended["phase"], ended["tokens_used"], ended["usage"]["requests"]
+
+
+async def peer(model: str, goal: SmallGoal, folder: Path) -> tuple[str, int, int]:
+    from pydantic_ai import Agent
+    from pydantic_ai.usage import RunUsage, UsageLimits
+    from pydantic_ai_harness.coder import Coder
+    from pydantic_ai_harness.goal import Goal
+
+    async def verify(context: object, output: object) -> str | None:
+        ran = subprocess.run(goal.check, shell=True, cwd=folder, capture_output=True, text=True)
+        return f"`{goal.check}` failed.\n{ran.stdout}{ran.stderr}" if ran.returncode else None
+
+    capabilities = [Coder(working_dir=folder), Goal(goal=goal.objective, verify=verify)]
+    agent = Agent(f"openai-chat:{model}", capabilities=capabilities, retries={"output": 3})
+    usage, limits = RunUsage(), UsageLimits(total_tokens_limit=TOKENS)
+    try:
+        async with asyncio.timeout(SECONDS):
+            await agent.run(goal.objective, usage=usage, usage_limits=limits)
+        ending = "complete"
+    except Exception as error:
+        print(error, file=sys.stderr)
+        ending = type(error).__name__
+    return ending, usage.total_tokens, usage.requests
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="The name that the server knows the model by.")
+    parser.add_argument("--peer", action="store_true")
+    parser.add_argument("--only", action="append", choices=GOALS)
+    args = parser.parse_args()
+    if "OPENAI_BASE_URL" not in os.environ:
+        parser.error("Set OPENAI_BASE_URL to the address of an OpenAI-compatible server.")
+    os.environ.setdefault("OPENAI_API_KEY", "none")
+    os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
+    side = peer if args.peer else ours
+    async with fresh_rig():
+        for name in args.only or GOALS:
+            with tempfile.TemporaryDirectory() as folder:
+                for file, text in GOALS[name].files.items():
+                    Path(folder, file).write_text(text)
+                began = time.monotonic()
+                ending, tokens, requests = await side(args.model, GOALS[name], Path(folder))
+                took = time.monotonic() - began
+                row(name, f"{ending}, {tokens:,} tokens, {requests} requests, {took:.0f} s")
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
