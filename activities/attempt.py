@@ -8,7 +8,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from threadgoal.errors import GoalError, Permanent, Transient
-from threadgoal.guard import Guard
+from threadgoal.journal import Entry
 from threadgoal.rules.brief import Failure, Outcome
 from threadgoal.rules.text import KB, clip
 from threadgoal.turn import Turn
@@ -22,11 +22,13 @@ TIME_TO_STOP = 1.2
 Work = Callable[[Turn], Awaitable[Outcome]]
 
 
-async def attempt(link: WorkflowLink, guard: Guard, crowd: Crowd, work: Work) -> Outcome:
+async def attempt(link: WorkflowLink, turn: Turn, crowd: Crowd, work: Work) -> Outcome:
+    guard = turn.guard
+
     def fail(error: Exception) -> None:
         guard.stop("error", failure=_failure(error, guard.settings.retry_for))
 
-    turn, chores = Turn(guard), Chores(link, guard, crowd, fail)
+    chores = Chores(link, guard, crowd, fail)
     # No stop cuts this short, as only the journal knows what a crashed attempt spent.
     opening = asyncio.create_task(guard.ledger.open())
     task = asyncio.create_task(_work(turn, opening, work))
@@ -51,6 +53,10 @@ async def _work(turn: Turn, opening: "asyncio.Task[None]", work: Work) -> Outcom
     await asyncio.shield(opening)
     await turn.guard.step()
     turn.guard.review()
+    brief, ledger = turn.guard.brief, turn.guard.ledger
+    each_turn = turn.settings.fresh_context and brief.turn.stage == "agent" and not brief.approvals
+    if (brief.journal.fresh or each_turn) and "fresh" not in ledger.endings:
+        await ledger.write(Entry(kind="fresh"))
     return await work(turn)
 
 
@@ -77,7 +83,8 @@ async def _conclude(
         if outcome.end == "done" and outcome.reply and "reply" not in ledger.endings:
             await keep_reply(turn, outcome, outcome.reply)  # a limit ended it, and not the agent
         await ledger.settle()
-        outcome.last_message = ledger.last_message
+        outcome.last_message, outcome.acted = ledger.last_message, ledger.acted
+        outcome.began_afresh = "fresh" in ledger.endings
     except (Exception, asyncio.CancelledError) as unsaved:
         failure = _failure(unsaved, guard.settings.retry_for)
         outcome = Outcome(end="error", failure=failure, unsettled=True)

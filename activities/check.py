@@ -2,13 +2,38 @@
 
 import asyncio
 
+from threadgoal.agents.workspace import listing
+from threadgoal.checks import CheckResult, CommandCheck
 from threadgoal.errors import GoalError, Permanent
-from threadgoal.hooks import Case, Check, CheckResult, Judge, call_hook
+from threadgoal.hooks import Case, Check, Judge, call_hook
 from threadgoal.journal import Entry
-from threadgoal.rules.brief import Checked, Outcome
-from threadgoal.rules.goal import Goal
-from threadgoal.rules.text import KB, clip, encodable
+from threadgoal.rules import prompt
+from threadgoal.rules.brief import Brief, Checked, Outcome
+from threadgoal.rules.goal import Baseline, Goal
+from threadgoal.rules.text import KB, clip, digest, encodable
 from threadgoal.turn import Turn
+
+
+def lacks_baseline(check: CommandCheck, brief: Brief) -> bool:
+    goal = brief.goal
+    return goal is not None and (goal.baseline and goal.baseline.check) != digest(check.command)
+
+
+async def run_baseline(check: CommandCheck, turn: Turn) -> Outcome:
+    """Run the check before any spend. The agent follows in an attempt of its own."""
+    assert turn.goal
+    async with turn.guard.working("running the check before any work"):
+        result = await check.run(turn.settings.check_timeout)
+    if missing := check.missing_program(result, turn.goal.objective):
+        raise Permanent(f"The check cannot start, so nothing was spent. Correct it. {missing}")
+    entry = Entry(kind="baseline", text=result.output, failed=not result.passed)
+    await turn.guard.ledger.write(entry)
+    files = await asyncio.to_thread(listing, check.cwd) if check.cwd else ""
+    return Outcome(
+        end="unstarted",
+        baseline=Baseline(check=digest(check.command), passed=result.passed),
+        reply=prompt.baseline(result.passed, result.output, files),
+    )
 
 
 async def run_check(check: Check | None, judge: Judge | None, turn: Turn) -> Outcome:

@@ -11,6 +11,7 @@ from temporalio import activity
 from temporalio.common import RawValue
 
 from threadgoal import wire
+from threadgoal.checks import CommandCheck
 from threadgoal.guard import Event, Guard
 from threadgoal.hooks import Check, Judge, OnChange, OnEvent, call_hook
 from threadgoal.journal import Journal
@@ -18,10 +19,10 @@ from threadgoal.listing import TickPass, tick_pass
 from threadgoal.rules.brief import Brief
 from threadgoal.rules.state import Change, WorkerFacts
 from threadgoal.settings import Settings
-from threadgoal.turn import Agent
+from threadgoal.turn import Agent, Turn
 
 from .attempt import Work, attempt
-from .check import run_check
+from .check import lacks_baseline, run_baseline, run_check
 from .chores import Crowd
 from .link import WorkflowLink
 from .turn import run_agent
@@ -45,18 +46,27 @@ class Activities:
         return [self.turn, self.claim, self.notify, self.tick]
 
     @activity.defn(name=wire.RUN_TURN)
-    async def turn(self, brief: RawValue) -> RawValue:
-        return await self._attempt(brief, partial(run_agent, self.agent))
+    async def turn(self, raw: RawValue) -> RawValue:
+        brief, check = wire.decode(Brief, raw), self._open_check()
+        if check and lacks_baseline(check, brief):
+            return await self._attempt(brief, partial(run_baseline, check), checking=True)
+        return await self._attempt(brief, partial(run_agent, self.agent), checking=False)
 
     @activity.defn(name=wire.RUN_CHECK)
-    async def claim(self, brief: RawValue) -> RawValue:
-        return await self._attempt(brief, partial(run_check, self.check, self.judge))
+    async def claim(self, raw: RawValue) -> RawValue:
+        work = partial(run_check, self.check, self.judge)
+        return await self._attempt(wire.decode(Brief, raw), work, checking=True)
 
-    async def _attempt(self, brief: RawValue, work: Work) -> RawValue:
-        link = WorkflowLink(wire.decode(Brief, brief))
+    def _open_check(self) -> CommandCheck | None:
+        """The check, if the agent may see and run it. An app's own may do more than look."""
+        ours = getattr(self.agent, "sees_check", False)
+        return self.check if ours and isinstance(self.check, CommandCheck) else None
+
+    async def _attempt(self, brief: Brief, work: Work, *, checking: bool) -> RawValue:
+        link = WorkflowLink(brief)
         journal = self.journal.of(activity.client().namespace, link.workflow_id)
-        guard = Guard(link, journal, self.settings, self._emit if self.on_event else None)
-        outcome = await attempt(link, guard, self._crowd, work)
+        guard = Guard(link, journal, self.settings, self._emit if self.on_event else None, checking)
+        outcome = await attempt(link, Turn(guard, self._open_check()), self._crowd, work)
         outcome.worker = WorkerFacts(
             spend_limit=self.settings.spend_limit, notifies=self.on_change is not None
         )

@@ -1,6 +1,6 @@
 """A multi-tenant API that sets, steers and streams goals, with the worker in the same process.
 
-MODEL=openai:gpt-5 API_KEYS='{"key-1": "acme"}' uvicorn examples.fastapi_app:app
+MODEL=openai:gpt-6.2-sol API_KEYS='{"key-1": "acme"}' uvicorn examples.fastapi_app:app
 """
 
 import asyncio

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.adapters import ADAPTERS
+from tests.support.adapters import ADAPTERS, acp_agent, pydantic_agent
 from tests.support.harness import state_when, until
 from tests.support.model_server import Say, call
 
@@ -41,7 +41,8 @@ async def test_text_alone_halts_it(adapter, thread, serve, scripted, tmp_path):
     async with serve(adapter(model, tmp_path)):
         await thread.set_goal("Ship it")
         goal = await thread.wait()
-    assert (goal.phase, goal.turns_used, len(model.requests)) == ("no_progress", 1, 1)
+    reminders = 2 if adapter in (pydantic_agent, acp_agent) else 0
+    assert (goal.phase, goal.turns_used, len(model.requests)) == ("no_progress", 1, 1 + reminders)
 
 
 async def test_a_pause_cuts_the_turn_and_charges_it(adapter, thread, serve, scripted, tmp_path):

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from pydantic.json_schema import models_json_schema
+from pydantic_ai.models import infer_model, known_model_names
 from temporalio.worker import Worker
 from typer.main import get_command
 
@@ -100,6 +101,17 @@ def test_named_tests_and_linked_files_exist(page):
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
     links = re.findall(r"\]\((?!http|#)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_models_that_examples_name_are_current(monkeypatch):
+    for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(key, "unused")
+    sources = [*REPO.glob("threadgoal/**/*.py"), *REPO.glob("examples/*.*"), REPO / "worker.py"]
+    text = "".join(file.read_text() for file in [*PAGES, *sources])
+    found = re.findall(r"\b(gpt-\d[\w.-]*\w|gpt-\d|claude-[a-z]+-\d[\d-]*)", text)
+    models = [infer_model(f"{'openai' if 'gpt' in name else 'anthropic'}:{name}") for name in found]
+    assert models and not {m.model_name for m in models if m.profile.get("deprecation")}
+    assert {model.model_id for model in models} <= set(known_model_names())
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.support.harness import THREADGOAL, alive, cli, started, state_when, until
+from threadgoal import command_check
 from threadgoal.agents.command import CommandAgent
 from threadgoal.agents.workspace import fingerprint
 
@@ -16,8 +17,8 @@ def play(thread, serve, tmp_path):
     """Runs a goal with the command as its agent, and returns the last state."""
 
     async def play(command, check=None, **limits):
-        agent = CommandAgent(command, tmp_path, has_check=bool(check))
-        async with serve(agent, check=check and f"cd {tmp_path}; {check}"):
+        agent = CommandAgent(command, tmp_path)
+        async with serve(agent, check=check and command_check(check, tmp_path)):
             await thread.set_goal("Ship the v2 release", **limits)
             await thread.wait()
             return await thread.state()
@@ -107,7 +108,7 @@ async def test_a_pause_ends_the_process_tree(thread, serve, tmp_path):
     pid = tmp_path / "pid"
     detach = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(300)"
     command = f"{sys.executable} -c '{detach}' > pid; echo never"
-    async with serve(CommandAgent(command, tmp_path, has_check=False)):
+    async with serve(CommandAgent(command, tmp_path)):
         await thread.set_goal("Ship it")
         child = int(await until(lambda: pid.exists() and pid.read_text()))
         await thread.pause()
@@ -120,7 +121,8 @@ async def test_a_pause_ends_the_process_tree(thread, serve, tmp_path):
 async def test_a_killed_worker_leaves_no_command_beside_the_retry(thread, goals, tmp_path):
     pid = tmp_path / "pid"
     command = "test -s pid || { threadgoal tool goal_get; echo $$ > pid; exec sleep 300; }"
-    worker = [THREADGOAL, "worker", "--exec", command, "--check", f"touch ../{thread.id}"]
+    check = f"test -s pid && touch ../{thread.id}"
+    worker = [THREADGOAL, "worker", "--exec", command, "--check", check]
     worker += ["--workspace", ".", "--task-queue", goals.task_queue]
     await cli("set", "Ship it", "--thread", thread.id, "--task-queue", goals.task_queue)
     async with started(*worker, cwd=tmp_path):

@@ -72,7 +72,7 @@ async def test_a_budget_below_the_thinking_budget_limits_only_its_own_goal(goals
             thread = goals.thread(f"{goals.task_queue}-{budget}")
             await thread.set_goal("Ship it", cost_budget=budget)
             phases.append((await thread.wait()).phase)
-    assert phases == ["budget_limited", "no_progress"] and len(model.requests) == 2
+    assert phases == ["budget_limited", "no_progress"] and len(model.requests) == 4
 
 
 async def test_a_lack_of_credit_does_not_lower_the_output_cap(thread, serve, scripted):

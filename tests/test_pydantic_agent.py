@@ -113,7 +113,7 @@ async def test_host_tools_are_opt_in(thread, serve, scripted):
     async with serve(Agent(model.openai())):
         await thread.say("hi")
     async with serve(Agent(model.openai()), settings=Settings(host_tools=True)):
-        await thread.set_goal("Ship it")
+        await thread.set_goal("Ship it", replaceable=True)
         await state_when(thread, lambda s: s.goal.pause_reason == "asked to" and not s.turn)
     added = set(model.requests[1].tools) - set(model.requests[0].tools)
     assert added == {"goal_pause", "goal_resume", "goal_clear"}
@@ -181,7 +181,10 @@ async def test_a_window_too_small_for_the_prompt_halts(thread, serve, scripted):
 
 @pytest.mark.parametrize(
     ("kind", "name", "most", "caps"),
-    [("openai", "small", 4096, [8192, 4096]), ("anthropic", "claude-sonnet-4-6", 64_000, [32_000])],
+    [
+        ("openai", "small", 4096, [8192, *[4096] * 3]),
+        ("anthropic", "claude-sonnet-4-6", 64_000, [32_000] * 3),
+    ],
 )
 async def test_the_budgets_output_cap_suits_the_model(
     thread, serve, scripted, kind, name, most, caps

@@ -82,7 +82,7 @@ async def test_run_brings_back_a_server_that_dies_and_carries_on(project, script
 
 
 async def test_exit_codes_replacing_and_starting_fresh(project, scripted):
-    model = scripted(call("todo", todos=["old"]), "Hm.", DONE, "Done.", DONE, "Again.")
+    model = scripted(call("todo", todos=["old"]), *["Hm."] * 3, DONE, "Done.", DONE, "Again.")
 
     async def run(*args):
         return await cli("run", *args, cwd=project, env=model.env)
@@ -93,9 +93,8 @@ async def test_exit_codes_replacing_and_starting_fresh(project, scripted):
     assert (await run("b", *MODEL, "--replace")).code == 0
     assert (await run("b", *MODEL)).code == 0
     state = await status(project)
-    assert ["run_command" in request.tools for request in model.requests] == [True] * 2 + [
-        False
-    ] * 4
+    assert ["run_command" in r.tools for r in model.requests] == [True] * 4 + [False] * 4
+    assert "Hm." not in model.requests[4].text and "Done." not in model.requests[6].text
     assert (state["goal"]["turns_used"], len(state["past_goals"]), state["todos"]) == (1, 2, None)
 
 
@@ -113,6 +112,23 @@ async def test_run_says_what_is_wrong_before_it_sets_a_goal(project, goals, args
     ran = await cli("run", *args, "--thread", goals.task_queue, cwd=project)
     assert ran.code == 1 and words in ran.err and "Traceback" not in ran.err
     assert await goals.thread(goals.task_queue).goal() is None
+
+
+async def test_a_misspelt_check_costs_nothing_and_can_be_corrected(project, scripted):
+    model = scripted(FIX, DONE, "Done.")
+    ran = await cli("run", "fix it", *MODEL, "--check", "pytset -q", cwd=project, env=model.env)
+    assert ran.code == 4 and "pytset: not found" in ran.out and not model.requests
+    (project / "rules.md").write_text("Write in Welsh.", encoding="utf-8-sig")
+    more = ("--instructions", "rules.md", "--context-window", "16k", "--request-timeout", "1h")
+    ran = await cli("run", "--check", "grep + sums.py", *more, cwd=project, env=model.env)
+    assert ran.code == 0 and "\nWrite in Welsh." in model.requests[0].text
+
+
+async def test_a_retired_model_draws_one_plain_warning(project, scripted):
+    model = scripted(FIX, DONE, "Done.")
+    ran = await cli("run", "fix it", "--model", "openai-chat:gpt-5", cwd=project, env=model.env)
+    assert ran.err.count("deprecated") == ran.err.count("\nWarning: Model") == 1
+    assert ".py:" not in ran.err
 
 
 async def test_run_refuses_a_thread_of_another_task_queue(project, thread, serve):

@@ -29,7 +29,7 @@ async def test_text_alone_halts_after_one_turn(thread, serve, scripted):
     async with serve(Agent(model.openai())):
         await thread.set_goal("Ship it")
         goal = await thread.wait()
-    assert (goal.phase, goal.turns_used, len(model.requests)) == ("no_progress", 1, 1)
+    assert (goal.phase, goal.turns_used, len(model.requests)) == ("no_progress", 1, 3)
     assert goal.status == "active" and goal.continuation_suppressed
     assert goal.tokens_used == model.bill
 
@@ -147,7 +147,7 @@ async def test_the_model_cannot_swap_in_an_easier_goal(thread, serve, scripted):
     async with serve(Agent(model.openai())):
         set_ = await thread.set_goal("Ship it", token_budget=50_000)
         goal = await thread.wait()
-    assert "only the host may change it" in model.requests[1].tail
+    assert "goal_set" not in model.requests[0].tools and "Unknown tool" in model.requests[1].tail
     assert (goal.goal_id, goal.objective, goal.token_budget) == (set_.goal_id, "Ship it", 50_000)
     assert goal.tokens_used == model.bill
 
@@ -171,7 +171,9 @@ async def test_a_claim_with_open_todos_is_refused_by_name(thread, serve, scripte
     async with serve(Agent(model.openai())):
         await thread.set_goal("Ship it")
         goal = await thread.wait()
-    assert "'Tag it', 'Announce it'" in model.requests[2].tail
+    closed = [{"content": name, "status": "completed"} for name in ("Tag it", "Announce it")]
+    told = json.loads(model.requests[2].tail)["error"]
+    assert "'Tag it', 'Announce it'" in told and json.dumps({"todos": closed}) in told
     assert goal.status == "active"
 
 

@@ -1,3 +1,4 @@
+from .checks import CheckResult, command_check
 from .client import Goals, Thread
 from .errors import (
     GoalError,
@@ -10,9 +11,10 @@ from .errors import (
     ThreadClosed,
     Transient,
     Unanswered,
+    Unusable,
 )
 from .guard import Event, Request
-from .hooks import Case, CheckResult, Ruling, command_check
+from .hooks import Case, Ruling
 from .journal import Entry
 from .plugin import GoalPlugin
 from .rules.budget import Price, estimate_tokens
@@ -55,6 +57,7 @@ __all__ = [
     "Turn",
     "TurnResult",
     "Unanswered",
+    "Unusable",
     "command_check",
     "estimate_tokens",
 ]

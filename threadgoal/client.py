@@ -123,8 +123,11 @@ class Thread:
     ) -> Goal | None:
         return (await self.send("pause", reason=reason, hold=hold, **only)).goal
 
-    async def resume(self, note: str | None = None, **only: Unpack[ForGoal]) -> Goal:
-        return await self._change("resume", note=note, **only)
+    async def resume(
+        self, note: str | None = None, *, fresh: bool = False, **only: Unpack[ForGoal]
+    ) -> Goal | None:
+        """With `fresh`, go on with an empty conversation. That needs no goal."""
+        return (await self.send("resume", note=note, fresh=fresh, **only)).goal
 
     async def complete(self, evidence: str | None = None, **only: Unpack[ForGoal]) -> Goal:
         return await self._change("complete", evidence=evidence, **only)

@@ -41,5 +41,9 @@ class Transient(GoalError):
         self.retry_after = retry_after
 
 
+class Unusable(GoalError):
+    """Raise from an agent if its model's response cannot be used. The model is told why."""
+
+
 class JournalMissing(Permanent):
     """This process does not see the journal that the thread was written to."""

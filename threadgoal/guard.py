@@ -14,7 +14,7 @@ from .rules import budget
 from .rules.brief import Brief, Outcome
 from .rules.budget import MIN_OUTPUT, USUAL_OUTPUT, Price, Room
 from .rules.goal import Budget, Shortfall
-from .rules.text import headline
+from .rules.text import encodable, headline
 from .rules.usage import Usage
 from .rules.views import Result
 from .settings import Settings
@@ -112,13 +112,14 @@ class Guard:
         journal: Journal,
         settings: Settings,
         on_event: Callable[[Event], None] | None,
+        checking: bool,
     ) -> None:
         self.link, self.settings, self.on_event = link, settings, on_event
         self.ledger = Ledger(journal, link.brief, self._on_entry)
         self.ended: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
         self.shortfall: Shortfall | None = None
         self.doing: list[str] = []
-        self._checking = link.brief.turn.stage == "check"
+        self._checking = checking  # a check costs the goal no time
         self._seconds, self._started = link.brief.turn.usage.seconds, time.monotonic()
         self._requests = float("inf") if self._checking else settings.max_requests
         self._in_flight: dict[asyncio.Future[None], Usage] = {}
@@ -271,7 +272,9 @@ class Guard:
         self, kind: Kind | Literal["text"], text: str, name: str = "", failed: bool = False
     ) -> None:
         if self.on_event:
-            self.on_event(Event(self.brief.thread_id, self.brief.turn.id, kind, text, name, failed))
+            self.on_event(
+                Event(self.brief.thread_id, self.brief.turn.id, kind, encodable(text), name, failed)
+            )
 
     def _on_entry(self, entry: Entry) -> None:
         self.emit(entry.kind, entry.text, entry.name, entry.failed)

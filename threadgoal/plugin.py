@@ -21,7 +21,8 @@ from temporalio.worker import Worker, WorkerConfig
 
 from . import wire
 from .activities import Activities
-from .hooks import Check, Judge, OnChange, OnEvent, command_check
+from .checks import command_check
+from .hooks import Check, Judge, OnChange, OnEvent
 from .journal import Journal
 from .journal.store import default_location
 from .listing import is_indexed

@@ -22,5 +22,9 @@ class Settings(BaseModel):
     check_timeout: Seconds = 600
     retry_for: Seconds = 3600
     """How long transient errors are retried before the goal halts."""
+    context_window: int | None = Field(None, ge=1000)
+    """The model's window in tokens, where Pydantic AI does not know it or the server's is less."""
+    fresh_context: bool = False
+    """Begin each turn with an empty conversation."""
     host_tools: bool = False
     """Also offer the model goal_pause, goal_resume and goal_clear."""

@@ -27,6 +27,10 @@ async def call_tool(send: Send, name: str, args: object, *, host_tools: bool) ->
         try:
             result = await send(name, tool.model_dump(mode="json", exclude_unset=True))
         except Refused as refused:
+            if refused.code == "open_todos":
+                todos = (await send("todo", {})).todos
+                way_out = prompt.closing_call(todos.items if todos else [])
+                return ToolResult(f"{refused.message} {way_out}", failed=True)
             if refused.code != "stale_todos":
                 raise
             # Reading shows the whole list, and lets the model's next write through.

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from .checks import CommandCheck
 from .errors import GoalError, Permanent, Transient
 from .guard import SAFE_OUTPUT_CAP, Guard, Request
 from .journal import Entry, Kind
@@ -32,6 +33,8 @@ class TurnResult(BaseModel):
     cost: Amount | None = None
     made_progress: bool | None = None
     """Left out, it is true if a todo moved forward or `Turn.tool` did something new."""
+    remind: bool = False
+    """If the turn did no work, call the agent again with a reminder, up to twice in a row."""
 
 
 class NotRun(GoalError):
@@ -41,10 +44,12 @@ class NotRun(GoalError):
 class Turn:
     """One run of the agent. To stop it, the worker cancels the agent's task."""
 
-    def __init__(self, guard: Guard) -> None:
-        self.guard = guard
+    def __init__(self, guard: Guard, check: CommandCheck | None = None) -> None:
+        self.guard, self.check, self.settings = guard, check, guard.settings
+        self.background = [prompt.check(check.command)] if check and guard.brief.goal else []
+        """What the worker adds to the prompt."""
         self.thread_id, self.id = guard.brief.thread_id, guard.brief.turn.id
-        self.tools = tools.offered(guard.settings.host_tools)
+        self.tools = tools.usable(self.goal, host_tools=self.settings.host_tools, check=bool(check))
         """The goal tools by name, each with `description()` and `parameters()`."""
         self.messages: list[Message] = []
         """The messages that this turn answers."""
@@ -64,7 +69,7 @@ class Turn:
     @property
     def prompt(self) -> str:
         """The objective, what is left of each limit, the todos, what changed, and the messages."""
-        return prompt.opening(self._told)
+        return prompt.opening(self._told, 0, self.background)
 
     async def news(self) -> str:
         """Messages and changes since the prompt, or "". The turn now answers those too."""
@@ -131,6 +136,8 @@ class Turn:
         """Call a goal tool. Calls apply in the order made."""
 
         async def run() -> ToolResult:
+            if self.check and name == tools.RunCheck.name:
+                return ToolResult((await self.check.run(self.settings.check_timeout)).output)
             host_tools = self.guard.settings.host_tools
             return await call_tool(self.guard.send, name, args or {}, host_tools=host_tools)
 
@@ -165,7 +172,7 @@ class Turn:
             async with self.guard.working(f"{name} {shown}"):
                 await self._write(kind="tool", ref=call_id, name=name, text=shown)
                 try:
-                    result = await self._run(run)
+                    result = await self._run(run, timed=name != tools.RunCheck.name)
                 except NotRun:
                     skipped: dict[str, Any] = {"failed": True, "numbers": {"not_run": 1}}
                     await self._write(
@@ -177,9 +184,9 @@ class Turn:
         )
         return result
 
-    async def _run(self, run: Callable[[], Awaitable[str | ToolResult]]) -> ToolResult:
+    async def _run(self, run: Callable[[], Awaitable[str | ToolResult]], timed: bool) -> ToolResult:
         limit = self.guard.settings.tool_timeout
-        deadline = asyncio.timeout(limit)
+        deadline = asyncio.timeout(limit if timed else None)
         try:
             async with deadline:
                 result = await run()
@@ -223,9 +230,9 @@ class Turn:
         await self._write(kind="summary" if summary else "memory", data=data, numbers=numbers or {})
 
     async def history(self, *kinds: Kind, after: int | None = None) -> list[Entry]:
-        """The thread's journal from its latest summary, or past the entry numbered `after`."""
+        """The thread's journal from its latest summary or fresh start, or past entry `after`."""
         if after is None:
-            after = next((entry.seq - 1 for entry in await self.latest("summary")), 0)
+            after = next((entry.seq - 1 for entry in await self.latest("summary", "fresh")), 0)
         return await self.guard.ledger.read(after=after, kinds=kinds)
 
     async def latest(self, *kinds: Kind, limit: int = 1) -> Sequence[Entry]:

@@ -88,7 +88,16 @@ def test_a_write_over_an_unseen_edit_is_refused_with_the_list(sim):
 
 @pytest.mark.parametrize(
     "todos",
-    ['["a"]', '[{"content": "a"}]', ["a"], [{"text": " a"}], [{"task": "a", "activeForm": "x"}]],
+    [
+        *(
+            '["a"]',
+            '[{"content": "a"}]',
+            ["a"],
+            [{"text": " a"}],
+            [{"task": "a", "activeForm": "x"}],
+        ),
+        *([{"item": "a"}], [{"description": "a"}], [{"title": " ", "task": "a"}]),
+    ],
 )
 def test_the_todo_tool_takes_what_models_send(sim, todos):
     assert sim.tool("todo", todos=todos).ok
@@ -100,6 +109,11 @@ def test_the_todo_tool_takes_what_models_send(sim, todos):
 @pytest.mark.parametrize("todos", [[" "], [{"status": "done"}], "a, b", [3], {"content": "a"}])
 def test_the_models_blank_or_shapeless_items_are_errors(sim, todos):
     assert sim.tool("todo", todos=todos).code == "invalid"
+
+
+def test_a_status_that_drops_an_item_is_refused_with_the_way_out(sim):
+    refused = sim.tool("todo", todos=[{"content": "a", "status": "cancelled"}])
+    assert "'cancelled'" in refused.message and "remove it from the list" in refused.message
 
 
 def test_arguments_may_come_as_the_json_text_that_providers_send():

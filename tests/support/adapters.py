@@ -42,7 +42,7 @@ def pydantic_agent(model, workspace):
 
 
 def exec_agent(model, workspace):
-    return CommandAgent(_program("tiny_loop.py", model.url), workspace, has_check=False)
+    return CommandAgent(_program("tiny_loop.py", model.url), workspace)
 
 
 def acp_agent(model, workspace, *, reports="running"):

@@ -14,11 +14,17 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from tests.support.histories import complaint
+
 
 @dataclass
 class Say:
     text: str = ""
     calls: list = field(default_factory=list)
+    """Names with arguments. Arguments that are a string are sent as they are."""
+    thinking: str = ""
+    cut: bool = False
+    """It ends at the output limit."""
     delay: float = 0
     usage: bool = True
     broken_off: bool = False
@@ -64,6 +70,7 @@ def _text(content):
 @dataclass
 class Request:
     body: dict
+    headers: dict = field(default_factory=dict)
     at: float = field(default_factory=time.monotonic)
     billed: int = 0
 
@@ -102,10 +109,10 @@ class Request:
 class ModelServer(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, script, tokens=lambda text: len(text.encode()) // 4):
+    def __init__(self, script, tokens=lambda text: len(text.encode(errors="replace")) // 4):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script, self.tokens = script, tokens
-        self.requests, self.ids = [], count(1)
+        self.requests, self.complaints, self.ids = [], [], count(1)
         self.url = f"http://127.0.0.1:{self.server_port}"
 
     def __enter__(self):
@@ -155,9 +162,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        request = Request(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-        server.requests.append(request)
-        step = server.script(request)
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        server.requests.append(request := Request(body, self.headers))
+        if refused := complaint(self.path, body):
+            server.complaints.append(refused)
+        step = Fail(400, refused) if refused else server.script(request)
         if isinstance(step, Drop):
             self.close_connection = True
             return self.connection.shutdown(socket.SHUT_RDWR)
@@ -166,16 +175,24 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(step.status, json.dumps({"error": error}), step.headers)
         step = Say(step) if isinstance(step, str) else step
         text, calls = step.text, [(f"call_{next(server.ids)}", *made) for made in step.calls]
-        output = server.tokens(text + (json.dumps(step.calls) if calls else "")) + 1
+        output = server.tokens(step.thinking + text + (json.dumps(step.calls) if calls else "")) + 1
         if cut := bool(request.max_output and output > request.max_output):
-            text, calls = text[: len(text) * request.max_output // output], []
+            text, calls = (
+                "" if step.thinking else text[: len(text) * request.max_output // output],
+                [],
+            )
             output = request.max_output
         usage = (server.input_tokens(request), output)
         request.billed = sum(usage)
         time.sleep(step.delay)
         speak = _anthropic if "/messages" in self.path else _openai
         whole, events = speak(
-            request.body["model"], text, calls, usage if step.usage else None, cut
+            body["model"],
+            step.thinking,
+            text,
+            calls,
+            usage if step.usage else None,
+            cut or step.cut,
         )
         if request.body.get("stream"):
             events = events[:-2] if step.broken_off else events
@@ -196,13 +213,17 @@ def _halves(text):
     return [half for half in (text[: len(text) // 2], text[len(text) // 2 :]) if half]
 
 
-def _openai(model, text, calls, usage, cut):
+def _arguments(args):
+    return args if isinstance(args, str) else json.dumps(args)
+
+
+def _openai(model, thinking, text, calls, usage, cut):
     made = [
         {
             "index": i,
             "id": id_,
             "type": "function",
-            "function": {"name": n, "arguments": json.dumps(a)},
+            "function": {"name": n, "arguments": _arguments(a)},
         }
         for i, (id_, n, a) in enumerate(calls)
     ]
@@ -214,8 +235,9 @@ def _openai(model, text, calls, usage, cut):
         "total_tokens": sum(usage),
     }
     message = {"role": "assistant", "content": text or None, "tool_calls": made or None}
-    choice = {"index": 0, "message": message, "finish_reason": end}
-    deltas = [{"role": "assistant"}, *({"content": half} for half in _halves(text))]
+    reasoning = {"reasoning_content": thinking} if thinking else {}
+    choice = {"index": 0, "message": message | reasoning, "finish_reason": end}
+    deltas = [{"role": "assistant", **reasoning}, *({"content": half} for half in _halves(text))]
     deltas += [{"tool_calls": [one]} for one in made]
     chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": end}]}]
@@ -226,8 +248,9 @@ def _openai(model, text, calls, usage, cut):
     return whole, [*events, "data: [DONE]\n\n"]
 
 
-def _anthropic(model, text, calls, usage, cut):
-    blocks = [{"type": "text", "text": text}] if text else []
+def _anthropic(model, thinking, text, calls, usage, cut):
+    blocks = [{"type": "thinking", "thinking": thinking, "signature": "s"}] if thinking else []
+    blocks += [{"type": "text", "text": text}] if text else []
     blocks += [{"type": "tool_use", "id": id_, "name": n, "input": a} for id_, n, a in calls]
     end = "max_tokens" if cut else "tool_use" if calls else "end_turn"
     # This format leaves cached tokens out of input_tokens, so a client that forgets them is caught.
@@ -240,8 +263,12 @@ def _anthropic(model, text, calls, usage, cut):
         if block["type"] == "text":
             empty = {**block, "text": ""}
             deltas = [{"type": "text_delta", "text": half} for half in _halves(text)]
+        elif block["type"] == "thinking":
+            empty, deltas = block, []
         else:
-            empty, halves = {**block, "input": {}}, _halves(json.dumps(block["input"]))
+            empty, halves = {**block, "input": {}}, _halves(_arguments(block["input"]))
+            if isinstance(block["input"], str):  # only a stream can carry what is no object
+                block["input"] = {}
             deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves]
         events.append(("content_block_start", {"index": index, "content_block": empty}))
         events += [("content_block_delta", {"index": index, "delta": d}) for d in deltas]

@@ -38,6 +38,7 @@ MCP_ARGS = ["-P", "-m", "threadgoal", "mcp"]
 
 
 class AcpAgent:
+    sees_check = True
     tools_within: float = 15
     """How long the prompt waits for the agent to fetch our tools. Codex would start without."""
 
@@ -82,7 +83,7 @@ class AcpAgent:
             finally:
                 logging.cancel()
         meter.require_measured("Use an agent that reports it.")
-        return TurnResult(reply=client.reply.strip())
+        return TurnResult(reply=client.reply.strip(), remind=True)
 
     async def _open(self, agent: ClientSideConnection, client: TurnClient, socket: str) -> None:
         """Take up the thread's session where the agent can, or else begin one."""

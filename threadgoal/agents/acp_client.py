@@ -33,7 +33,7 @@ class Saved(BaseModel):
 
     @classmethod
     async def read(cls, turn: Turn) -> Self:
-        ours = [entry for entry in await turn.latest("memory") if entry.numbers == MARKED]
+        ours = [entry for entry in await turn.latest("memory", "fresh") if entry.numbers == MARKED]
         return cls.model_validate_json(ours[0].data) if ours else cls()
 
 

@@ -2,19 +2,16 @@
 
 import re
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 
 from acp.schema import FileEditToolCallContent, ToolCallUpdate
 
-from ..home import home
 from ..rules.tools import TOOLS
-from .workspace import SECRET_FILES
+from .workspace import refusal
 
 Call = ToolCallUpdate
 
 SERVER = "threadgoal"
-READ_ONLY = (".git", ".env.*", "*.pem", "*.key", "secrets*")
 _OUR_TOOL = re.compile(rf"(mcp[._]+)?{SERVER}[._]+({'|'.join(TOOLS)})")
 _PATH_KEY = re.compile(r"(file_?|dir_?)?path", re.IGNORECASE)
 
@@ -33,16 +30,8 @@ class Policy:
             return "Refused: it is neither a file tool nor a command."
         if not (paths := _paths(call)):
             return "Refused: it does not say which files it touches."
-        closed = SECRET_FILES if call.kind in ("read", "search") else SECRET_FILES + READ_ONLY
-        for path in paths:
-            real = (self.workspace / Path(path).expanduser()).resolve()
-            if not real.is_relative_to(self.workspace):
-                return f"Refused: {path} is outside the workspace."
-            parts = real.relative_to(self.workspace).parts
-            ours = real.is_relative_to(home()) and home().is_relative_to(self.workspace)
-            if ours or any(fnmatch(part.lower(), name) for part in parts for name in closed):
-                return f"Refused: {path} is protected."
-        return None
+        write = call.kind not in ("read", "search")
+        return next(filter(None, (refusal(self.workspace, p, write=write) for p in paths)), None)
 
 
 def is_ours(call: Call) -> bool:

@@ -8,18 +8,22 @@ from typing import Any
 from pydantic_ai import Agent
 from pydantic_ai.capabilities import AbstractCapability, LocalWorkspace
 from pydantic_ai.models import Model
-from pydantic_ai_harness import FileSystem
 
 from .. import process
-from ..home import home
+from .files import file_tools
 from .goal_tools import TOOL_RETRIES
-from .workspace import SECRET_FILES
+from .pydantic import PydanticAgent
+from .workspace import project_instructions
 
 INSTRUCTIONS = (
-    "You work on your own towards a goal. Look before you change things, verify what you did, "
-    "and never weaken a test or a check to make it pass."
+    "You work on your own towards a goal, by calling tools. Read a file before you change it, "
+    "verify what you did, and never weaken a test or a check to make it pass."
 )
 _ALL_BUT_BASICS = re.compile(r"^(?!(PATH|HOME|LANG|LC_\w+)$)")
+
+
+class BuiltinAgent(PydanticAgent):
+    sees_check = True
 
 
 def builtin_agent(
@@ -28,14 +32,16 @@ def builtin_agent(
     *,
     allow_shell: bool = False,
     mcp_config: Path | None = None,
-) -> Agent[None, str]:
+    instructions: str = "",
+    stream: bool = False,
+) -> BuiltinAgent:
     capabilities: list[AbstractCapability[Any]] = []
+    told: list[Any] = [f"{INSTRUCTIONS}\n\n{instructions}".strip()]
     if workspace:
-        workspace, denied = workspace.resolve(), [f"**/{name}" for name in SECRET_FILES]
-        if home().is_relative_to(workspace):  # or the model could rewrite its own saved check
-            ours = home().relative_to(workspace).as_posix()
-            denied += [ours, f"{ours}/**"]
-        capabilities += [LocalWorkspace(workspace), FileSystem(workspace, denied_patterns=denied)]
+        workspace = workspace.resolve()
+        capabilities += [LocalWorkspace(workspace), *file_tools(workspace)]
+        # The harness's RepoContext would do this, but it makes every request stream.
+        told.append(lambda: project_instructions(workspace))
 
     async def run_command(command: str, timeout_seconds: float = 300) -> str:
         """Run a shell command in the workspace. What it starts in the background ends with it."""
@@ -52,12 +58,13 @@ def builtin_agent(
             copy.write(mcp_config.read_text(encoding="utf-8-sig"))
             copy.flush()
             toolsets = load_mcp_toolsets(copy.name)
-    return Agent(
+    agent = Agent(
         model,
-        instructions=INSTRUCTIONS,
+        instructions=told,
         # The harness has a shell too, but its commands outlive a pause or a killed worker.
         tools=[run_command] if allow_shell else [],
         capabilities=capabilities,
         toolsets=toolsets,
         retries=TOOL_RETRIES,
     )
+    return BuiltinAgent(agent, stream=stream)

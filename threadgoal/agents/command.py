@@ -20,12 +20,14 @@ NOT_RUNNABLE = (126, 127)
 
 
 class CommandAgent:
-    """With `has_check`, a turn that changes nothing claims completion, and the check decides."""
+    """If the check failed before the work, a turn that changes nothing claims completion."""
 
-    def __init__(self, command: str, workspace: Path, *, has_check: bool) -> None:
+    sees_check = True
+
+    def __init__(self, command: str, workspace: Path) -> None:
         if not command.strip():
             raise GoalError("The agent's command is blank. Give one that reads a prompt.")
-        self._command, self._workspace, self._has_check = command, workspace.resolve(), has_check
+        self._command, self._workspace = command, workspace.resolve()
 
     async def __call__(self, turn: Turn) -> TurnResult:
         before, meter = await self._baseline(turn), Meter(turn)
@@ -39,7 +41,7 @@ class CommandAgent:
         if (after := await self._fingerprint(turn)) != before:
             # As a tool call, so that going back and forth between two states is a repeat.
             await turn.observed("changed", "the workspace or todos", ToolResult(f"Now {after}."))
-        elif self._has_check and turn.goal and not _gave_verdict(turn):
+        elif _check_failed_at_first(turn) and not _gave_verdict(turn):
             evidence = f"The command changed nothing more. {headline(output, 500)}"
             await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)
         return TurnResult(reply=output)
@@ -55,6 +57,10 @@ class CommandAgent:
     async def _fingerprint(self, turn: Turn) -> str:
         files = await asyncio.to_thread(fingerprint, self._workspace)
         return digest(files + markdown(turn.todos))
+
+
+def _check_failed_at_first(turn: Turn) -> bool:
+    return bool(turn.check and turn.goal and turn.goal.baseline and not turn.goal.baseline.passed)
 
 
 def _gave_verdict(turn: Turn) -> bool:

@@ -17,9 +17,11 @@ from ..journal import Entry, Kind
 from ..rules.prompt import NOT_RUN, UNKNOWN_OUTCOME
 from ..turn import Turn
 from .estimates import Anchor
+from .responses import flaw
 
 CACHED_BYTES = 64 << 20
 OURS = {"pydantic_ai": 1}  # marks the entries whose data is a list of its messages
+UNUSABLE = {"pydantic_ai_unusable": 1}  # marks an entry that says why the last response was no use
 
 
 def dump(messages: list[ModelMessage]) -> str:
@@ -54,9 +56,12 @@ class Conversation:
     window: int | None = None
     """A size that the provider has shown to be safe, where it would not name one."""
     size: int = 0
+    unusable: str | None = None
+    """What was wrong with the last response, if it has been left out."""
+    _anchor_before: Anchor = field(default_factory=Anchor)
 
     async def catch_up(self, turn: Turn) -> None:
-        kinds: tuple[Kind, ...] = ("response", "memory", "summary", "tool", "result")
+        kinds: tuple[Kind, ...] = ("response", "memory", "summary", "fresh", "tool", "result")
         for entry in await turn.history(*kinds, after=self.position):
             self._add(entry)
             self.position = entry.seq
@@ -64,13 +69,17 @@ class Conversation:
     def _add(self, entry: Entry) -> None:
         if entry.kind in ("tool", "result"):
             self.calls[entry.ref] = entry
+        elif entry.kind == "fresh":
+            self._empty()
+        elif entry.numbers == UNUSABLE:
+            self._leave_out(entry.data)
         elif OURS.items() <= entry.numbers.items():
             numbers = entry.numbers
             if entry.kind == "summary":
-                self.messages, self.anchor = [], Anchor()
-                self.heard, self.turn, self.size = 0, "", 0
+                self._empty()
                 self.window, self.responses = numbers["window"] or None, numbers["responses"]
             if entry.kind == "response" and entry.usage:
+                self._anchor_before, self.unusable = self.anchor, None
                 self.anchor = Anchor(
                     numbers.get("context", entry.usage.tokens), numbers["preamble"]
                 )
@@ -84,6 +93,18 @@ class Conversation:
             self.messages += new
             self.calls = {}
             self.size += len(entry.data)
+            if entry.kind == "response" and (last := self.last_response()) and (why := flaw(last)):
+                self._leave_out(why)
+
+    def _empty(self) -> None:
+        self.messages, self.anchor, self.calls, self.unusable = [], Anchor(), {}, None
+        self.heard, self.turn, self.size = 0, "", 0
+
+    def _leave_out(self, why: str) -> None:
+        """Providers reject some such responses for good, and models imitate the rest."""
+        if self.last_response() and not self.calls:
+            self.messages.pop()
+            self.anchor, self.unusable = self._anchor_before, why
 
     def last_response(self) -> ModelResponse | None:
         """The last message, if it is the model's."""

@@ -6,9 +6,13 @@ from pydantic_ai import exceptions
 
 from ..errors import Permanent, Transient
 
-# Pydantic AI knows the other providers' wordings. This one is llama.cpp's.
-_OVERFLOW = "exceeds the available context size"
-_CAP = re.compile(r"max_(completion_|output_)?tokens|in the completion")
+# Pydantic AI knows most wordings. These are llama.cpp's, vLLM's, and that of a rate limit which
+# this one request exceeds, so that waiting cannot help.
+_OVERFLOW = re.compile(
+    r"exceeds the available context size|maximum context length is|Request too large .* tokens per"
+)
+_LIMIT = re.compile(r"(?:\bLimit:?|maximum context length is|n_ctx['\"]?:|tokens >) (\d{4,})")
+_CAP = re.compile(r"max_(completion_|output_)?tokens|in the completion|output tokens")
 
 
 def never_ran(error: Exception) -> bool:
@@ -31,7 +35,7 @@ def cap_too_high(error: Exception, cap: int, input_tokens: int) -> bool:
 
 
 def _is_about_cap(error: Exception) -> bool:
-    invalid = getattr(error, "status_code", None) in (400, 422)
+    invalid = getattr(error, "status_code", None) in (400, 422) or is_overflow(error)
     return invalid and bool(_CAP.search(str(error)))
 
 
@@ -39,8 +43,20 @@ def is_overflow(error: BaseException) -> bool:
     if isinstance(error, ExceptionGroup):  # one model of a fallback chain may take a summary
         return any(map(is_overflow, error.exceptions))
     return isinstance(error, exceptions.ModelContextWindowExceededError) or (
-        isinstance(error, exceptions.ModelHTTPError) and _OVERFLOW in str(error)
+        isinstance(error, exceptions.ModelHTTPError)
+        and (error.status_code == 413 or bool(_OVERFLOW.search(str(error))))
     )
+
+
+def stated_limit(overflow: Exception) -> int | None:
+    """The most tokens that the provider says it takes."""
+    found = _LIMIT.search(str(overflow))
+    return int(found[1]) if found else None
+
+
+def is_too_many_bytes(overflow: Exception) -> bool:
+    """Images make a request too large long before they fill the window."""
+    return getattr(overflow, "status_code", None) == 413 and "token" not in str(overflow)
 
 
 def translate(error: Exception) -> Exception:

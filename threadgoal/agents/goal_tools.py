@@ -38,6 +38,6 @@ class WithGoalTools(WrapperToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         theirs = await super().get_tools(ctx)
-        if taken := theirs.keys() & self.names:
+        if taken := theirs.keys() & {*self.names, *tools.offered(False)}:
             raise Permanent(f"The agent's tool {min(taken)} has a goal tool's name. Rename it.")
         return theirs | {name: _TOOLS[name] for name in self.names}

@@ -3,28 +3,36 @@
 import copy
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai import RunContext, exceptions
-from pydantic_ai._context_size import context_tokens as context_left_by
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, UserPromptPart
+from pydantic_ai.messages import (
+    InstructionPart,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    UserPromptPart,
+)
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
+from pydantic_ai_harness.compaction import estimate_context_tokens
 
 from ..errors import Transient
 from ..guard import SAFE_OUTPUT_CAP, Request
 from ..rules.budget import estimate_tokens
-from ..rules.prompt import WRAP_UP
+from ..rules.prompt import WRAP_UP, quoted
+from ..rules.text import KB, clip
 from ..rules.usage import Usage
 from ..turn import Turn
-from . import estimates, failures
+from . import estimates, failures, responses
 from .estimates import Anchor
 
 _WRAP_UP_TOKENS = estimate_tokens(WRAP_UP) + estimates.PER_PART
-_accepted_caps: dict[str, int] = {}
+_accepted_caps: dict[tuple[str | None, str], int] = {}
+CLIENT_TIMEOUT = 600  # the providers' clients give up after this, unless told otherwise
 
 OnResponse = Callable[[Request, ModelResponse], None]
 
@@ -54,6 +62,7 @@ class _Metered(WrapperModel):
     ) -> ModelResponse:
         async with self._metered(messages, model_settings, model_request_parameters) as call:
             response = await self.wrapped.request(*call.arguments)
+            _require_whole(response)
             call.answered(response)
         return response
 
@@ -70,9 +79,8 @@ class _Metered(WrapperModel):
             self.wrapped.request_stream(*call.arguments, run_context) as stream,
         ):
             yield stream
-            if (response := stream.get()).state == "incomplete":
-                raise Transient("The model's answer was cut off.")
-            if response.state != "interrupted":
+            if (response := stream.get()).state != "interrupted":
+                _require_whole(response)
                 call.answered(response)
 
     @asynccontextmanager
@@ -85,12 +93,22 @@ class _Metered(WrapperModel):
         # One layer retries, and it is the workflow, where a retry shows and a pause can cut it.
         settings: ModelSettings = {"cache": True, **(self.settings or {}), **(given or {})}
         settings["max_retries"] = 0
+        worker, goal = self._turn.settings, self._turn.goal
+        if worker.request_timeout > CLIENT_TIMEOUT:
+            settings.setdefault("timeout", worker.request_timeout + 1)
+        if goal and self._anchor and self.base_url and not self.context_window:
+            # A server that silently drops old messages, as Ollama does, keeps the instructions.
+            pinned = InstructionPart(quoted("objective", clip(goal.objective, 2 * KB)))
+            parts = [*(parameters.instruction_parts or ()), pinned]
+            parameters = replace(parameters, instruction_parts=parts)
         preamble = estimates.preamble_tokens(parameters)
         tokens = estimates.context_tokens(messages, self._anchor, preamble) + _WRAP_UP_TOKENS
         rates, wanted = estimates.price(self.wrapped, tokens, settings), settings.get("max_tokens")
         # Models with a long window write, and think, at length.
-        usual = 32_000 if (self.context_window or 0) >= 200_000 else SAFE_OUTPUT_CAP
-        cap = _accepted_caps.get(self.model_id, usual)
+        window = worker.context_window or self.context_window
+        usual = 32_000 if (window or 0) >= 200_000 else SAFE_OUTPUT_CAP
+        server = (self.base_url, self.model_id)
+        cap = min(_accepted_caps.get(server, usual), (window or 10**9) // 4)
         async with self._turn.request(
             tokens, price=rates, max_output=wanted, safe_cap=cap
         ) as request:
@@ -101,10 +119,11 @@ class _Metered(WrapperModel):
                 messages = [*messages, ModelRequest([UserPromptPart(WRAP_UP)])]
 
             def answered(response: ModelResponse) -> None:
+                responses.replace_surrogates(response)
                 usage = _charge(request, response)
                 if self._anchor:
                     # The bill of a provider's own tool loop adds up several contexts.
-                    size = usage.estimated_tokens or context_left_by(response)
+                    size = usage.estimated_tokens or estimate_context_tokens([response])
                     self._anchor.tokens, self._anchor.preamble = size, preamble
                 if self._on_response:
                     self._on_response(request, response)
@@ -119,7 +138,7 @@ class _Metered(WrapperModel):
                 if 0 < sent < (wanted or cap) and failures.cap_too_low(error):
                     await self._turn.guard.fall_short_of(request)
                 if not wanted and sent > 512 and failures.cap_too_high(error, sent, tokens):
-                    _accepted_caps[self.model_id] = sent // 2
+                    _accepted_caps[server] = sent // 2
                     raise Transient(f"Trying again with a lower output cap: {error}") from error
                 raise
 
@@ -128,6 +147,13 @@ class _Metered(WrapperModel):
 class _Call:
     arguments: tuple[list[ModelMessage], ModelSettings, ModelRequestParameters]
     answered: Callable[[ModelResponse], None]
+
+
+def _require_whole(response: ModelResponse) -> None:
+    """Anthropic gives every whole response a stop reason. Its client may stream unasked."""
+    reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+    if response.state == "incomplete" or (response.provider_name == "anthropic" and not reason):
+        raise Transient("The model's answer broke off.")
 
 
 def _charge(request: Request, response: ModelResponse) -> Usage:

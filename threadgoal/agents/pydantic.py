@@ -56,13 +56,14 @@ class PydanticAgent:
     async def __call__(self, turn: Turn) -> TurnResult:
         setup, conversation = await self._setup(turn), await self._conversations.take(turn)
         try:
-            if setup.history and not conversation.messages:
+            if setup.history and not (conversation.messages or await turn.latest("fresh")):
                 await turn.remember(dump(m.repair_messages(setup.history)), numbers=OURS)
                 await conversation.catch_up(turn)
             while True:
                 steps = Steps(turn, conversation, self._compact_at, self._stream)
                 try:
-                    return TurnResult(reply=await steps.run(self._agent, setup.deps, setup.model))
+                    reply = await steps.run(self._agent, setup.deps, setup.model)
+                    return TurnResult(reply=reply, remind=True)
                 except Exception as cause:
                     if not (isinstance(cause, Full) or is_overflow(cause)):
                         raise

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, exceptions
 from pydantic_ai import messages as m
@@ -14,18 +14,20 @@ from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.usage import RunUsage, UsageLimits
 from pydantic_core import to_json
 
-from ..errors import Permanent
+from ..errors import Permanent, Unusable
 from ..guard import Request
 from ..rules import prompt
 from ..rules.state import Approval
 from ..rules.text import digest, encodable
 from ..toolbox import ToolResult
 from ..turn import NotRun, Turn
-from . import compaction
-from .conversation import OURS, Conversation, call_key, dump
+from . import compaction, failures, responses
+from .conversation import OURS, UNUSABLE, Conversation, call_key, dump
 from .estimates import context_tokens, new_messages, price
 from .goal_tools import WithGoalTools
 from .metered import metered
+
+SMALLEST_WINDOW = 1500
 
 
 class Full(Exception):
@@ -43,6 +45,9 @@ class Steps(AbstractCapability[Any]):
         self.model: Model | None = None
         self.seen: list[m.ModelMessage] = []
         self.step = -1
+        self.latest: m.ModelResponse | None = None
+        self.sent = 0
+        """How many messages the latest response answered."""
         self.tokens, self.cost = 0, 0.0
         """How much of the run's own count of its usage is charged."""
 
@@ -57,6 +62,8 @@ class Steps(AbstractCapability[Any]):
             turn.guard.ledger.calls.update(conversation.calls)  # the agent takes these up first
         elif not (text := self._unsaid()):
             # The turn had finished, and crashed before it could say so.
+            if conversation.unusable:
+                raise Unusable(conversation.unusable)
             return next(x for x in reversed(history) if isinstance(x, m.ModelResponse)).text or ""
         else:
             conversation.drop_suspended()
@@ -76,16 +83,24 @@ class Steps(AbstractCapability[Any]):
         except exceptions.UnexpectedModelBehavior as error:
             if isinstance(error, exceptions.ModelAPIError | exceptions.ContentFilterError):
                 raise
-            return f"(The model could not go on: {error.message})"  # its mistakes fail no turn
+            flaw = self.latest and responses.flaw(self.latest)
+            await self._set_aside(flaw or _feedback(error))
         await self._charge_rest(result.usage)
         if trailing := new_messages(result.all_messages()):
             await turn.remember(dump(trailing), numbers=OURS)
         return result.output if isinstance(result.output, str) else to_json(result.output).decode()
 
+    async def _set_aside(self, why: str) -> NoReturn:
+        await self.turn.remember(why, numbers=UNUSABLE)
+        raise Unusable(why)
+
     def _unsaid(self) -> str:
         """What the model has not read yet: the turn's prompt, or the news since."""
         brief, after = self.turn.guard.brief, self.heard
-        text = prompt.news(brief, after) if self.prompted else prompt.opening(brief, after)
+        if self.prompted:
+            text = prompt.news(brief, after)
+        else:
+            text = prompt.opening(brief, after, self.turn.background)
         self.prompted, self.heard = True, max(after, brief.latest)
         return text
 
@@ -93,6 +108,9 @@ class Steps(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         await self._charge_rest(ctx.usage)
+        answers = [part for message in new_messages(ctx.messages) for part in message.parts]
+        if self.latest and (why := responses.wasted(self.latest, answers)):
+            await self._set_aside(why)
         await self.turn.guard.require_requests()  # first, so as not to take a message and stop
         await self.turn.news()
         if text := self._unsaid():
@@ -113,15 +131,22 @@ class Steps(AbstractCapability[Any]):
                 if isinstance(x, m.ModelRequest)
                 and (parts := [p for p in x.parts if id(p) not in saved])
             ]
-        limit = compaction.threshold(self.model, self.conversation.window, self.compact_at)
+        limit = self._threshold(self.conversation.window)
         if self.anchor.tokens > limit:
             raise Full
         affordable = self.turn.guard.room().input(
             price(self.model, self.anchor.tokens, request_context.model_settings)
         )
-        room = min(affordable - self.anchor.tokens - 100, limit // 3)
+        # A token is at least a byte, so the budget is safe. Too much for a window is recoverable.
+        window = 2 * max(limit - self.anchor.tokens, limit // 4)
+        room = min(affordable - self.anchor.tokens - 100, window)
         compaction.clip_outputs([*self.unsaved, *new_messages(request_context.messages)], room)
         return request_context
+
+    def _threshold(self, learned: int | None) -> int:
+        assert self.model
+        window = self.turn.settings.context_window or self.model.context_window
+        return compaction.threshold(window, learned, self.compact_at)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return WithGoalTools(toolset, tuple(self.turn.tools))
@@ -130,6 +155,8 @@ class Steps(AbstractCapability[Any]):
         return metered(model, self.turn, self.anchor, self._on_response)
 
     def _on_response(self, request: Request, response: m.ModelResponse) -> None:
+        self._notice_silent_cut(response)
+        self.latest, self.sent = response, len(self.seen)
         self.responses += 1
         self.tokens += response.usage.total_tokens
         if request.usage and not request.usage.estimated_tokens:
@@ -144,6 +171,17 @@ class Steps(AbstractCapability[Any]):
         }
         self.unsaved = []
 
+    def _notice_silent_cut(self, response: m.ModelResponse) -> None:
+        """Some local servers drop old messages and say nothing. Their count then stops growing."""
+        before, model = self.latest, self.model
+        if not (before and model and model.base_url and not model.context_window):
+            return
+        comparable = before.model_name == response.model_name and len(self.seen) > self.sent
+        was, now = before.usage.input_tokens, response.usage.input_tokens
+        if comparable and was >= SMALLEST_WINDOW and 0 < now <= was:
+            self.conversation.window = int(was * 0.75)
+            self.anchor.tokens = max(self.anchor.tokens, was)  # so the next step compacts
+
     async def wrap_tool_execute(
         self,
         ctx: RunContext[Any],
@@ -153,6 +191,8 @@ class Steps(AbstractCapability[Any]):
         args: Any,
         handler: Any,
     ) -> Any:
+        if self.latest and (why := responses.flaw(self.latest)):
+            raise Unusable(why)  # the arguments may be valid and still lack their end
         key = call_key(self.responses, call.tool_call_id)
         values: list[Any] = []
 
@@ -226,12 +266,25 @@ class Steps(AbstractCapability[Any]):
         if not isinstance(cause, Full):
             if not any(isinstance(x, m.ModelResponse) for x in conversation.messages):
                 raise Permanent(f"Even a fresh conversation is too long for the model: {cause}")
-            failed_at = context_tokens(self.seen, self.anchor, self.anchor.preamble)
-            window = int(min(failed_at * 0.6, (window or failed_at) * 0.8))
-        limit = compaction.threshold(self.model, window, self.compact_at)
+            if not failures.is_too_many_bytes(cause):
+                failed_at = context_tokens(self.seen, self.anchor, self.anchor.preamble)
+                stated = failures.stated_limit(cause)
+                safe = stated * 0.6 if stated else failed_at * 0.6
+                window = int(min(safe, (window or failed_at) * 0.8))
+        limit = self._threshold(window)
         summary = await compaction.summarize(self.turn, self.model, self.seen, limit)
+        if failures.is_too_many_bytes(cause):
+            summary += f"\n{compaction.TOO_MANY_BYTES}"
         system = [p for p in self.seen[0].parts if isinstance(p, m.SystemPromptPart)]
         data = dump([m.ModelRequest([*system, m.UserPromptPart(summary)])])
         numbers = {**OURS, "window": window or 0, "responses": self.responses}
         await self.turn.remember(data, summary=True, numbers=numbers)
         await conversation.catch_up(self.turn)
+
+
+def _feedback(error: exceptions.UnexpectedModelBehavior) -> str:
+    """The mistake that Pydantic AI gave up on. Its own message is advice for programmers."""
+    cause = error.__cause__
+    if isinstance(cause, exceptions.ToolRetryError):
+        return str(cause.tool_retry.content)
+    return str(cause or error.message)

@@ -2,11 +2,14 @@
 
 import io
 import sys
+import warnings
 
 
 def main() -> None:
     from .app import app
+    from .terminal import warn, warn_once
 
+    warnings.showwarning = lambda message, *_, **__: warn_once(f"Warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
@@ -16,7 +19,6 @@ def main() -> None:
         from temporalio.service import RPCError
 
         from ..errors import GoalError, NoServer, NoWorker
-        from .terminal import warn
 
         if not isinstance(error, GoalError | RPCError | OSError):
             raise

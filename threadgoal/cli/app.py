@@ -48,7 +48,7 @@ def demo(
     _do("demo.demo", locals())
 
 
-@command(START, 'run "make the tests pass" --model openai:gpt-5 --check "pytest -q"')
+@command(START, 'run "make the tests pass" --model openai:gpt-6.2-sol --check "pytest -q"')
 def run(
     objective: o.Objective = None,
     file: o.File = None,
@@ -65,7 +65,11 @@ def run(
     workspace: o.Workspace = None,
     allow_shell: o.AllowShell = False,
     mcp_config: o.McpConfig = None,
+    instructions: o.Instructions = None,
     stream: o.Stream = False,
+    fresh_context: o.FreshContext = False,
+    context_window: o.ContextWindow = None,
+    request_timeout: o.RequestTimeout = None,
     cost_budget: o.CostBudget = None,
     token_budget: o.TokenBudget = None,
     time_budget: o.TimeBudget = None,
@@ -79,7 +83,7 @@ def run(
     _do("run.run", locals())
 
 
-@command(START, "worker --model openai:gpt-5 --workspace .")
+@command(START, "worker --model openai:gpt-6.2-sol --workspace .")
 def worker(
     task_queue: o.TaskQueue = None,
     prometheus: Annotated[str | None, Option(help="Serve metrics here.", metavar="IP:PORT")] = None,
@@ -93,7 +97,11 @@ def worker(
     workspace: o.Workspace = None,
     allow_shell: o.AllowShell = False,
     mcp_config: o.McpConfig = None,
+    instructions: o.Instructions = None,
     stream: o.Stream = False,
+    fresh_context: o.FreshContext = False,
+    context_window: o.ContextWindow = None,
+    request_timeout: o.RequestTimeout = None,
 ) -> None:
     """Run the turns of every goal on a task queue."""
     _do("hosting.worker", locals())
@@ -195,6 +203,7 @@ def resume(
     named: o.Named = None,
     thread: o.Thread = None,
     note: Annotated[str | None, Option(help="For the agent to read.", metavar="TEXT")] = None,
+    fresh: Annotated[bool, Option("--fresh", help="With an empty conversation.")] = False,
     phase: o.Phase = None,
     prefix: o.Prefix = None,
     every: o.Every = False,

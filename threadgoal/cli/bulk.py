@@ -79,8 +79,8 @@ async def pause(args: SimpleNamespace) -> int:
 
 async def resume(args: SimpleNamespace) -> int:
     async def act(thread: Thread) -> str:
-        goal = await thread.resume(args.note)
-        if goal.stopped:
+        goal = await thread.resume(args.note, fresh=args.fresh)
+        if goal and goal.stopped and not args.fresh:
             way = "Raise it with threadgoal amend." if goal.spent() else "Set a new goal."
             raise Refused("not_active", f"{standing(thread.id, goal)} {way}")
         return standing(thread.id, goal)

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+from ..checks import CheckResult
 from ..home import home, private_folder
-from ..hooks import CheckResult
 from ..plugin import GoalPlugin
 from ..rules.budget import estimate_tokens
 from ..rules.goal import Goal

@@ -16,6 +16,7 @@ from .session import open_session
 from .terminal import tell, tell_json, warn
 
 _SPEAKERS = {"message": "user", "response": "model", "reply": "reply", "check": "check"}
+_SPEAKERS["baseline"] = "check, before any work"
 
 
 async def log(args: SimpleNamespace) -> None:
@@ -86,6 +87,8 @@ def _tell_entry(entry: Entry) -> None:
         tell(f"--- {_when(entry.at)}  Turn {entry.numbers['turn']}")
     elif entry.kind == "summary":
         tell("--- The conversation was compacted")
+    elif entry.kind == "fresh":
+        tell("--- The conversation began afresh")
     elif entry.kind != "request" and (entry.text or entry.name):
         label = _SPEAKERS.get(entry.kind, f"{entry.kind} {entry.name}")
         label += " (failed)" if entry.failed else ""

@@ -65,6 +65,17 @@ McpConfig = Annotated[
     Path | None,
     _agent("mcp-config", "An mcpServers file.", exists=True, dir_okay=False, resolve_path=True),
 ]
+Instructions = Annotated[
+    Path | None,
+    _agent("instructions", "More for the model.", exists=True, dir_okay=False, resolve_path=True),
+]
+FreshContext = Annotated[bool, _agent("fresh-context", "Empty the conversation for each turn.")]
+ContextWindow = Annotated[
+    float | None, _agent("context-window", "In tokens: 16k.", parser=amounts.tokens, metavar="N")
+]
+RequestTimeout = Annotated[
+    float | None, _agent("request-timeout", "Default: 10m.", parser=amounts.seconds, metavar="TIME")
+]
 CheckTimeout = Annotated[
     float | None, _agent("check-timeout", "Default: 10m.", parser=amounts.seconds, metavar="TIME")
 ]

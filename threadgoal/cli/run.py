@@ -76,9 +76,10 @@ def _starts_fresh(state: ThreadState | None, objective: str | None, replace: boo
 
 
 async def _make_way(thread: Thread, state: ThreadState) -> None:
-    """The last goal's todos go with it. A list written since it finished is for the new one."""
+    """The last goal's conversation and todos go with it. A list written since then stays."""
     goal, items = state.goal, state.todos.items if state.todos else []
     await thread.clear()
+    await thread.resume(fresh=True)
     if goal and (goal.status != "complete" or all(item.status == "completed" for item in items)):
         await thread.delete_todos()
 

@@ -9,11 +9,13 @@ from typing import Any, Self
 
 from pydantic import BaseModel
 
+from ..checks import command_check
 from ..errors import GoalError, Refused
-from ..hooks import OnEvent, command_check
+from ..hooks import OnEvent
 from ..plugin import GoalPlugin
 from ..settings import Settings
 from .amounts import NONE
+from .inputs import read
 
 _KINDS = ("model", "agent", "acp", "exec")
 
@@ -31,7 +33,11 @@ class Setup(BaseModel):
     workspace: Path | None = None
     allow_shell: bool = False
     mcp_config: Path | None = None
+    instructions: Path | None = None
     stream: bool = False
+    fresh_context: bool = False
+    context_window: float | None = None
+    request_timeout: float | None = None
     folder: Path
     """Where `agent` is imported from."""
 
@@ -50,12 +56,25 @@ class Setup(BaseModel):
             raise Refused(
                 "invalid",
                 "Choose the agent with one of --model, --agent, --acp and --exec, "
-                "as in --model openai:gpt-5.",
+                "as in --model openai:gpt-6.2-sol.",
             )
-        if setup.mcp_config and not setup.model:
-            raise Refused("invalid", "--mcp-config is for the built-in agent: use it with --model.")
-        if setup.check_timeout in (0, NONE):
-            raise Refused("invalid", "--check-timeout must be a time above zero, such as 30m.")
+        for flag, file in {
+            "mcp-config": setup.mcp_config,
+            "instructions": setup.instructions,
+        }.items():
+            if file and not setup.model:
+                raise Refused(
+                    "invalid", f"--{flag} is for the built-in agent: use it with --model."
+                )
+        for flag, time in {"check": setup.check_timeout, "request": setup.request_timeout}.items():
+            if time in (0, NONE):
+                raise Refused(
+                    "invalid", f"--{flag}-timeout must be a time above zero, such as 30m."
+                )
+        if setup.context_window and not 1000 <= setup.context_window < NONE:
+            raise Refused(
+                "invalid", "--context-window is in tokens, and at least 1,000, as in 16k."
+            )
         return setup
 
     def plugin(self, on_event: OnEvent | None = None) -> GoalPlugin:
@@ -68,7 +87,9 @@ class Setup(BaseModel):
             check=command_check(self.check, self.workspace) if self.check else None,
             judge=_model(self.judge) if self.judge else None,
             on_event=on_event,
-            settings=Settings(check_timeout=self.check_timeout) if self.check_timeout else None,
+            settings=Settings(
+                **self.model_dump(include=set(Settings.model_fields), exclude_none=True)
+            ),
         )
 
     def _agent(self) -> Any:
@@ -79,20 +100,24 @@ class Setup(BaseModel):
         if self.exec and self.workspace:
             from ..agents.command import CommandAgent
 
-            return CommandAgent(self.exec, self.workspace, has_check=bool(self.check))
+            return CommandAgent(self.exec, self.workspace)
         if self.agent:
             return _imported(self.agent, self.folder)
         from ..agents.builtin import builtin_agent
-        from ..agents.pydantic import PydanticAgent
 
         model = _model(self.model or "")
+        instructions = read(self.instructions) if self.instructions else ""
         try:
-            agent = builtin_agent(
-                model, self.workspace, allow_shell=self.allow_shell, mcp_config=self.mcp_config
+            return builtin_agent(
+                model,
+                self.workspace,
+                allow_shell=self.allow_shell,
+                mcp_config=self.mcp_config,
+                instructions=instructions,
+                stream=self.stream,
             )
         except ValueError as error:
             raise GoalError(f"{self.mcp_config} is not an mcpServers file: {error}") from None
-        return PydanticAgent(agent, stream=self.stream)
 
 
 def _model(name: str) -> Any:

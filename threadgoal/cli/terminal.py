@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from functools import cache
 
 from pydantic_core import to_jsonable_python
 
@@ -21,6 +22,9 @@ def tell(text: str) -> None:
 def warn(text: str) -> None:
     """For standard error: problems, and remarks that a script would not want in its output."""
     print(inert(text), file=sys.stderr, flush=True)
+
+
+warn_once = cache(warn)
 
 
 def tell_json(value: object, *, indent: int | None = 2) -> None:

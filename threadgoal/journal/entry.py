@@ -17,6 +17,8 @@ Kind = Literal[
     "approval",  # a call that waits for the host, with its arguments in full
     "memory",  # whatever the agent wants to keep
     "summary",  # memory that stands for everything before it
+    "fresh",  # the conversation begins again, empty
+    "baseline",  # the output of the check before any work
     "check",  # the output of the completion check
     "reply",  # the agent's answer, which ends its part of the turn
 ]

@@ -37,6 +37,9 @@ class Ledger:
         self.tools: Counter[str] = Counter()
         self.marks: list[str] = []
         self.endings: dict[str, Entry] = {}
+        self.acted = False
+        """A tool call that is new in this turn was made since the model's last reminder."""
+        self._seen: set[str] = set()
         self._brief, self._on_entry = brief, on_entry
         self._lock = asyncio.Lock()
         self._unsaved: list[Entry] = []
@@ -47,13 +50,19 @@ class Ledger:
         """Read what earlier attempts did, and shut them out."""
         brief = self._brief
         claim = Entry(kind="attempt", numbers={"turn": brief.turn.number})
-        if brief.turn.attempt == 1 and self.journal.ends.get(self.id) == self.position:
+        fresh = brief.journal.fresh  # so entries that are lost will not be missed
+        if (
+            brief.turn.attempt == 1
+            and self.journal.ends.get(self.id) == self.position
+            and not fresh
+        ):
             await self.write(claim)  # this process wrote the last entry, so there is none to read
             return None
         while True:
             after = max(self.position - 1, 0)  # the entry at the position proves it is there
             entries = await self.journal.read(self.id, after=after)
-            if (entries[-1].seq if entries else 0) < brief.journal.position:
+            lost = (entries[-1].seq if entries else 0) < brief.journal.position
+            if lost and not fresh:
                 raise self.journal.missing(brief.thread_id)
             for entry in entries:
                 if entry.fence >= brief.journal.fence:
@@ -61,7 +70,8 @@ class Ledger:
                 if entry.seq > self.position:
                     self._add(entry)
             # This fails if the old attempt got one more in.
-            if await self.journal.append(self.id, self._placed(claim)):
+            self.position = max(self.position, brief.journal.position)
+            if await self.journal.append(self.id, self._placed(claim), after_gap=lost):
                 self._add(claim)
                 self.saved, self.saved_usage = self.position, self.usage
                 return await self.settle()
@@ -135,7 +145,19 @@ class Ledger:
                 self.tools[entry.name[:40] if known else "other"] += 1
             case "result":
                 intent, self.calls[entry.ref] = self.calls.get(entry.ref), entry
-                if intent and not entry.failed and entry.name not in TOOLS:
-                    self.marks.append(mark(f"{entry.name} {intent.text}", entry.text))
-            case "check" | "reply":
+                if intent:
+                    self._mark(intent, entry)
+            case "reply" if entry.seq <= self._brief.turn.reminded_at:
+                pass  # the model was told to go on
+            case "fresh" | "check" | "reply":
                 self.endings[entry.kind] = entry
+
+    def _mark(self, intent: Entry, result: Entry) -> None:
+        # What is left of the budget changes with every reading of the goal.
+        seen = mark(
+            f"{intent.name} {intent.text}", "" if intent.name == "goal_get" else result.text
+        )
+        self.acted |= seen not in self._seen and result.seq > self._brief.turn.reminded_at
+        self._seen.add(seen)
+        if not result.failed and intent.name not in TOOLS:
+            self.marks.append(seen)

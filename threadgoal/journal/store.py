@@ -84,10 +84,11 @@ class Journal:
     def missing(self, thread_id: str) -> JournalMissing:
         return JournalMissing(
             f"The journal at {self._database.name} lacks the conversation of thread {thread_id}. "
-            "Name the one it was written to, with journal= or THREADGOAL_JOURNAL."
+            "Name the one it was written to, with journal= or THREADGOAL_JOURNAL. If that is lost, "
+            "go on with threadgoal resume --fresh, or delete the thread --without-journal."
         )
 
-    async def append(self, journal: str, *entries: Entry) -> bool:
+    async def append(self, journal: str, *entries: Entry, after_gap: bool = False) -> bool:
         """Consecutive entries, on disk when this returns. False if their place is taken."""
         bodies = [entry.model_dump_json(exclude_defaults=True).encode() for entry in entries]
         if self._codec:
@@ -98,7 +99,8 @@ class Journal:
         sql = _APPEND.format(rows=", ".join(["(?, ?, ?, ?, ?)"] * len(entries)))
         before = entries[0].seq - 1
         self.ends.pop(journal, None)
-        if landed := await self._database.insert(sql, (*values, not before, journal, before)):
+        first = after_gap or not before
+        if landed := await self._database.insert(sql, (*values, first, journal, before)):
             self.ends[journal] = entries[-1].seq
         return landed
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from .goal import Goal, Shortfall, Verifier
+from .goal import Baseline, Goal, Shortfall, Verifier
 from .state import Approval, JournalRef, Message, Note, RunningTurn, State, WorkerFacts
 from .todos import Todo
 from .usage import Usage
@@ -67,6 +67,15 @@ class Outcome(BaseModel):
     tools: dict[str, int] = {}
     usage: Usage = Usage()
     made_progress: bool | None = None
+    remindable: bool = False
+    """The agent is a model that can be told to go on."""
+    unusable: str = ""
+    """What was wrong with the model's last response, if it could not be used."""
+    acted: bool = False
+    """It has made a new tool call since its last reminder."""
+    baseline: Baseline | None = None
+    """The attempt only ran the check, and `reply` has what the model is to know of that."""
+    began_afresh: bool = False
     marks: list[str] = []
     heard: int = 0
     """Every message and note up to this one reached the agent."""

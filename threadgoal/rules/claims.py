@@ -1,17 +1,38 @@
 """The model's claim of completion: what rules it out, voids it or settles it."""
 
 from .brief import Checked
-from .goal import Goal
-from .state import Ending, RunningTurn, State
+from .goal import Baseline, Goal
+from .state import Ending, RunningTurn, State, Verdict
 from .text import KB, clip, headline, mark
 
 
-def settle(state: State, turn: RunningTurn, goal: Goal, evidence: str, checked: Checked) -> Ending:
-    if unfinished := open_todos(state):
+def take_baseline(state: State, baseline: Baseline, told: str) -> None:
+    if goal := state.turn_goal():
+        goal.baseline = baseline
+        state.note(told)
+
+
+def is_implied(state: State, turn: RunningTurn, goal: Goal) -> bool:
+    """Whether a turn that would halt the goal is taken as a claim, as the work may be finished.
+
+    Only a check that failed before the work can show that.
+    """
+    stalls = not (turn.made_progress or turn.prompted or state.messages or goal.stopped)
+    return stalls and goal.baseline is not None and not goal.baseline.passed
+
+
+def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, checked: Checked) -> Ending:
+    check_failed = not checked.passed and checked.verified_by == "check"
+    unfinished = open_todos(state)
+    if claim.implied and (check_failed or unfinished):
+        failing = f"The check still fails: {checked.output}"
+        turn.check_output = clip(failing if check_failed else f"The check passes. {unfinished}", KB)
+        return "done"  # the model made no claim, so it has earned no further turn
+    if unfinished:
         checked = Checked(passed=False, output=unfinished)
     turn.check_output = clip(checked.output, KB)
     if checked.passed:
-        goal.complete(evidence, checked.verified_by)
+        goal.complete(claim.text, checked.verified_by)
         state.notes = []
         return "verified"
     state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")
@@ -37,7 +58,4 @@ def open_todos(state: State) -> str | None:
     if not ours or not names:
         return None
     more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return (
-        f"These todos are still open: {', '.join(names[:8])}{more}. "
-        "Finish them and mark them completed, or call goal_blocked."
-    )
+    return f"These todos are still open: {', '.join(names[:8])}{more}."

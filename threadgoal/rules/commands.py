@@ -108,6 +108,7 @@ class Resume(GoalCommand):
 
     name, first = "resume", "note"
     note: Reason | None = None
+    fresh: bool = Field(False, description="Go on with an empty conversation.")
 
 
 class Complete(GoalCommand):

@@ -7,11 +7,11 @@ over, `_gate` decides between going again, waiting and stopping. Nothing here li
 
 from datetime import datetime, timedelta
 
-from . import claims, retry
+from . import claims, reminders, retry
 from .brief import Failure, Outcome
 from .commands import Report
 from .goal import Goal, Halt
-from .state import RECENT_TURNS, Ending, RunningTurn, State, TurnRecord
+from .state import RECENT_TURNS, Ending, RunningTurn, State, TurnRecord, Verdict
 from .text import KB, clip, headline, size
 from .usage import Usage
 
@@ -113,6 +113,10 @@ def finish(state: State, outcome: Outcome, now: datetime) -> None:
     turn = state.turn
     assert turn
     _record(state, turn, outcome, now)
+    if reminders.remind(state, turn, outcome):
+        return
+    if outcome.end == "done" and turn.stage == "agent":
+        _take_reply(state, turn, outcome)
     if turn.interrupted:
         if turn.closing and outcome.end != "unstarted":
             turn.unsettled = False  # one try, or an unreadable journal would hold the thread
@@ -130,6 +134,10 @@ def _record(state: State, turn: RunningTurn, outcome: Outcome, now: datetime) ->
     state.worker = outcome.worker or state.worker
     state.journal.last_message = max(state.journal.last_message, outcome.last_message)
     turn.step = ""
+    if outcome.began_afresh and not turn.interrupted:
+        state.journal.fresh = False
+    if outcome.baseline:
+        claims.take_baseline(state, outcome.baseline, outcome.reply)
     if outcome.end != "unstarted":
         turn.unsettled = outcome.unsettled or outcome.end == "crashed"
     if (goal := state.turn_goal()) and outcome.shortfall:
@@ -141,15 +149,19 @@ def _record(state: State, turn: RunningTurn, outcome: Outcome, now: datetime) ->
     worked = bool(turn.usage.tokens or turn.usage.cost or turn.tools)
     turn.counts |= worked or outcome.end not in ("unstarted", "budget", "spend_limit")
     turn.made_progress |= state.is_new(outcome.marks)
-    if outcome.end == "done":
-        if outcome.made_progress is not None:
-            turn.made_progress = outcome.made_progress
-        turn.reply, turn.reply_at = outcome.reply, outcome.reply_at
-        answered = [message for message in state.messages if message.seq <= outcome.heard]
-        turn.answers = [message.id for message in answered]
-        state.message_bytes -= sum(map(size, answered))
-        del state.messages[: len(answered)]
-        state.notes = [note for note in state.notes if note.seq > outcome.heard]
+
+
+def _take_reply(state: State, turn: RunningTurn, outcome: Outcome) -> None:
+    if outcome.made_progress is not None:
+        turn.made_progress = outcome.made_progress
+    turn.reply, turn.reply_at = outcome.reply, outcome.reply_at
+    if outcome.unusable:
+        turn.reply = f"(The model's response could not be used. {outcome.unusable})"
+    answered = [message for message in state.messages if message.seq <= outcome.heard]
+    turn.answers = [message.id for message in answered]
+    state.message_bytes -= sum(map(size, answered))
+    del state.messages[: len(answered)]
+    state.notes = [note for note in state.notes if note.seq > outcome.heard]
 
 
 def _fail(state: State, turn: RunningTurn, failure: Failure, crashed: bool, now: datetime) -> None:
@@ -177,7 +189,7 @@ def _end_stage(
     if turn.stage == "check":
         state.verdict = None
         if goal and verdict and outcome.checked:
-            ending = claims.settle(state, turn, goal, verdict.text, outcome.checked)
+            ending = claims.settle(state, turn, goal, verdict, outcome.checked)
         else:
             state.note("Your claim was not judged, as the limit was reached. Claim again.")
     elif ending == "approval":
@@ -190,6 +202,11 @@ def _end_stage(
         elif verdict.kind == "complete":
             turn.stage = "check"
             return
+    elif goal and ending == "done" and claims.is_implied(state, turn, goal):
+        evidence = f"The check failed before the work and passes now. {headline(turn.reply, 500)}"
+        state.verdict = Verdict(kind="complete", text=evidence.strip(), implied=True)
+        turn.stage = "check"
+        return
     if ending == "spend_limit":
         state.parked = True
         if goal and not goal.metered and (halt := limit_reached(state, goal, no_room=True)):
@@ -258,13 +275,18 @@ def _gate(state: State, goal: Goal, progressed: bool, now: datetime) -> None:
     elif state.verdict:
         obey(state, goal, now)
     elif not progressed and not goal.wake_at:
-        last = state.turns[-1]
-        state.halt(
-            "no_progress",
-            f"The claim failed the same way again: {last.check_output}"
-            if last.ending == "rejected"
-            else f"The last turn did nothing new. It said: {headline(last.reply, 500)}",
-        )
+        state.halt("no_progress", _why_stalled(goal, state.turns[-1]))
+
+
+def _why_stalled(goal: Goal, last: TurnRecord) -> str:
+    if last.ending == "rejected":
+        return f"The claim failed the same way again: {last.check_output}"
+    causes = [f"The last turn did nothing new. It said: {headline(last.reply, 500)}"]
+    if last.check_output:
+        causes.append(last.check_output)
+    elif goal.baseline and goal.baseline.passed:
+        causes.append("The check passed before the work began, so only a claim can complete it.")
+    return "\n".join(causes)
 
 
 def limit_reached(state: State, goal: Goal, *, no_room: bool = False) -> Halt | None:

@@ -38,6 +38,14 @@ class Shortfall(BaseModel):
     amount: float
 
 
+class Baseline(BaseModel):
+    """How the worker's check command went before the agent began."""
+
+    check: str
+    """A digest of the command."""
+    passed: bool
+
+
 class Goal(BaseModel):
     thread_id: str
     goal_id: str
@@ -61,6 +69,7 @@ class Goal(BaseModel):
     hold: bool = False
     wake_at: datetime | None = None
     wait_reason: str | None = None
+    baseline: Baseline | None = None
     evidence: str | None = None
     verified_by: Verifier | None = None
     """Null on a complete goal means that only the model says so."""

@@ -5,7 +5,7 @@ Each returns whether it changed anything.
 
 from datetime import datetime
 
-from . import claims, gate
+from . import claims, gate, prompt
 from . import commands as c
 from .goal import Goal
 from .refusal import Refused
@@ -84,9 +84,11 @@ def pause(state: State, command: c.Pause, now: datetime) -> bool:
 
 
 def resume(state: State, command: c.Resume, now: datetime) -> bool:
-    goal = current(state)
-    if goal.status in ("complete", "budget_limited"):
-        changed = state.parked and bool(state.messages)
+    goal = state.goal if command.fresh else current(state)
+    if command.fresh:
+        _begin_afresh(state)
+    if not goal or goal.status in ("complete", "budget_limited"):
+        changed = command.fresh or (state.parked and bool(state.messages))
         state.parked = False
         return changed
     goal.activate()
@@ -215,6 +217,17 @@ def _set_terms(goal: Goal, command: c.Terms) -> list[str]:
 def _reword(state: State) -> None:
     claims.void(state)
     state.reworded = state.note("The host amended the goal. Work to its new wording.")
+
+
+def _begin_afresh(state: State) -> None:
+    """Leave the conversation behind. The goal, the todos and the last reply carry over."""
+    if state.turn:
+        state.interrupt()
+    state.journal.fresh, state.approvals = True, []
+    if not (goal := state.goal):
+        state.notes = []
+    elif replies := [t.reply for t in state.turns if t.reply and t.goal_id == goal.goal_id]:
+        state.note(prompt.last_reply(replies[-1]))
 
 
 def _restart(state: State, *, keep_approvals: bool = False) -> None:

@@ -1,16 +1,19 @@
 """What the model is told. It goes at the tail of the conversation, so caches stay valid."""
 
+import json
 import re
+from collections.abc import Sequence
 
 from .brief import Brief
 from .goal import Goal
+from .text import KB, clip
 from .todos import Todo, markdown
 from .tools import GoalBlocked, GoalComplete, GoalWait, TodoTool, Tool
 
 HOW = (
-    "Work on the objective with your tools, and keep the todos current. When all of it is met, "
-    "call goal_complete with evidence. If you need a person, call goal_blocked. To wait, call "
-    "goal_wait. A turn with no new work stops the goal."
+    "Do the work now, by calling your tools. When all of the objective is met, call goal_complete "
+    "with evidence. If you need a person, call goal_blocked. To wait, call goal_wait. A turn with "
+    "no new work stops the goal."
 )
 WRAP_UP = (
     "The budget allows no request after this one. Call goal_complete if the objective is met. "
@@ -56,16 +59,46 @@ def _goal(goal: Goal, turns_left: int | None) -> str:
     return "\n".join(lines)
 
 
-def opening(brief: Brief, after: int = 0) -> str:
+def opening(brief: Brief, after: int = 0, background: Sequence[str] = ()) -> str:
     """A turn's prompt. Messages and notes up to `after` are in the conversation already."""
-    parts = []
+    parts = list(background)
     if brief.goal:
-        parts += [_standing(brief), HOW]
-    elif brief.finished or brief.todos:
+        # What to do comes last, where a model heeds it best, unless the user has spoken.
+        notes, said = _notes(brief, after), _messages(brief, after)
+        return "\n\n".join([_standing(brief), *parts, *notes, HOW, *said])
+    if brief.finished or brief.todos:
         parts.append(context(None, brief.todos))
         if brief.finished:
             parts.append(f"The last one is complete.\n{quoted('objective', brief.finished)}")
     return "\n\n".join([*parts, *_news(brief, after)]) or "Answer the last message."
+
+
+def check(command: str) -> str:
+    return (
+        f"The goal's check, which must pass. Call run_check to run it.\n{quoted('check', command)}"
+    )
+
+
+def baseline(passed: bool, output: str, files: str) -> str:
+    """What the model learns before its first step."""
+    verdict = "passes already, so it cannot show that the objective is met" if passed else "fails"
+    listing = f"\n\nThe workspace has these files:\n{files}" if files else ""
+    return f"Before any work, the check {verdict}:\n{clip(output, 3 * KB)}{listing}"
+
+
+def last_reply(reply: str) -> str:
+    said = quoted("reply", clip(reply, 2 * KB))
+    return f"This conversation starts afresh. Your last reply was:\n{said}"
+
+
+def closing_call(todos: list[Todo]) -> str:
+    """How to get past a claim that open todos refused."""
+    closed = [{"content": item.content, "status": "completed"} for item in todos]
+    call = json.dumps({"todos": closed}, ensure_ascii=False)
+    how = f"with {call}" if len(call) < 8 * KB else 'with the whole list, each "completed"'
+    return (
+        f"Finish them, or call goal_blocked. Once they are done, call todo {how} and claim again."
+    )
 
 
 def for_app(goal: Goal | None, todos: list[Todo], notes: list[str]) -> str:
@@ -86,9 +119,16 @@ def _standing(brief: Brief) -> str:
 
 
 def _news(brief: Brief, after: int) -> list[str]:
-    notes = [quoted("notice", note.text) for note in brief.notes if note.seq > after]
+    return _notes(brief, after) + _messages(brief, after)
+
+
+def _notes(brief: Brief, after: int) -> list[str]:
+    return [quoted("notice", note.text) for note in brief.notes if note.seq > after]
+
+
+def _messages(brief: Brief, after: int) -> list[str]:
     said = [message.text for message in brief.messages if message.seq > after]
-    return notes + [f"The user says:\n{text}" if brief.goal else text for text in said]
+    return [f"The user says:\n{text}" if brief.goal else text for text in said]
 
 
 def tool_result(tool: Tool, goal: Goal | None, todos: list[Todo]) -> str:

@@ -40,6 +40,8 @@ class Verdict(BaseModel):
     kind: Literal["complete", "blocked", "wait"]
     text: str
     seconds: float = 0
+    implied: bool = False
+    """The gate made this claim, for a model that had stopped without one."""
 
 
 class Approval(BaseModel):
@@ -89,6 +91,10 @@ class RunningTurn(TurnRecord):
     failures: int = 0
     requests_at_failure: int = 0
     backed_off: float = 0
+    reminders: int = 0
+    """How many it has had in a row."""
+    reminded_at: int = 0
+    """The journal's position at the last reminder."""
 
 
 class JournalRef(BaseModel):
@@ -97,6 +103,8 @@ class JournalRef(BaseModel):
     last_message: int = 0
     fence: int = 0
     """Rises with every attempt. The journal takes writes only from the highest."""
+    fresh: bool = False
+    """The next attempt begins an empty conversation, whatever the journal holds or lacks."""
 
 
 class WorkerFacts(BaseModel):

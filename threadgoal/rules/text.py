@@ -32,6 +32,23 @@ def clip(text: str, limit: int) -> str:
     return clipped
 
 
+def clip_lines(text: str, limit: int) -> str:
+    """Cut whole lines from the middle of a tool's output, and say which, to fit `limit` bytes."""
+    if len(data := encodable(text).encode()) <= limit:
+        return text
+    half = max(limit - 120, 0) // 2
+    start, end = data.rfind(b"\n", 0, half) + 1, data.find(b"\n", len(data) - half) + 1
+    if not 0 < start < end:  # the lines are too long to keep whole
+        return clip(text, limit)
+    head, cut, tail = (piece.decode() for piece in (data[:start], data[start:end], data[end:]))
+    if numbers := re.findall(r"(?m)^ *(\d+)\t", cut):  # a file, read with its line numbers
+        first, last = numbers[0], numbers[-1]
+        return f"{head}[Lines {first} to {last} are cut. Read again from line {first}.]\n{tail}"
+    before = head.count("\n")
+    lines = f"Lines {before + 1} to {before + len(cut.splitlines())}"
+    return f"{head}[{lines} of this output are cut. To see them, ask for less at a time.]\n{tail}"
+
+
 def headline(text: str, width: int = 80) -> str:
     """The start of `text` on one line."""
     line = " ".join(encodable(text[: width * 4]).split())

@@ -20,9 +20,14 @@ _STATUSES = {word: status for status, words in _SPELLINGS.items() for word in wo
 
 
 def _status(value: Any) -> Any:
-    if isinstance(value, str):
-        return _STATUSES.get(re.sub(r"[\s_-]", "", value).lower(), value)
-    return "pending" if value is None else value
+    if not isinstance(value, str):
+        return "pending" if value is None else value
+    if status := _STATUSES.get(re.sub(r"[\s_-]", "", value).lower()):
+        return status
+    raise ValueError(
+        f"{headline(value, 30)!r} is not pending, in_progress or completed; "
+        "to drop an item, remove it from the list"
+    )
 
 
 class Todo(BaseModel):

@@ -6,11 +6,13 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from .commands import Filled, Objective
+from .goal import Goal
 from .refusal import Refused, at_most, suggest, validated
 from .text import KB, clip, headline
 from .todos import BOXES, Checklist
 
 MAX_WAIT_SECONDS = 30 * 24 * 3600
+_CONTENT_KEYS = ("content", "title", "text", "task", "item", "todo", "name", "step", "description")
 
 
 def _clipped(limit: int) -> BeforeValidator:
@@ -29,8 +31,8 @@ def _as_models_send(todos: Any) -> Any:
 
 def _item(item: Any) -> dict[str, Any]:
     fields = item if isinstance(item, dict) else {"content": item}
-    content = next((fields[k] for k in ("content", "title", "text", "task") if fields.get(k)), "")
-    if not isinstance(content, str) or not content.strip():
+    texts = (fields.get(key) for key in _CONTENT_KEYS)
+    if not (content := next((t for t in texts if isinstance(t, str) and t.strip()), None)):
         raise ValueError("every item needs content that is text and not blank")
     return {"content": clip(content, 200 * KB), "status": fields.get("status")}
 
@@ -96,12 +98,19 @@ class GoalWait(Tool):
 
 
 class TodoTool(Tool):
-    """Replace the whole todo list, or omit todos to read it. At most one is in_progress."""
+    """For long work: replace the todo list, or omit todos to read it. Writing it is not work.
+    Mark an item completed only after you did it."""
 
     name = "todo"
     todos: Annotated[Checklist | None, BeforeValidator(_as_models_send), WithJsonSchema(_ITEMS)] = (
         None
     )
+
+
+class RunCheck(Tool):
+    """Run the goal's check and see its output. This claims nothing."""
+
+    name = "run_check"
 
 
 class GoalPause(Tool):
@@ -128,14 +137,26 @@ DEFAULT_TOOLS: tuple[type[Tool], ...] = (
 )
 HOST_TOOLS: tuple[type[Tool], ...] = (GoalPause, GoalResume, GoalClear)
 CONCLUDING = (GoalComplete.name, GoalBlocked.name, GoalWait.name, GoalPause.name)
-TOOLS = {tool.name: tool for tool in DEFAULT_TOOLS + HOST_TOOLS}
+_ALL: tuple[type[Tool], ...] = (*DEFAULT_TOOLS, *HOST_TOOLS, RunCheck)
+TOOLS = {tool.name: tool for tool in _ALL}
 
 
 def offered(host_tools: bool) -> dict[str, type[Tool]]:
-    return {name: tool for name, tool in TOOLS.items() if host_tools or tool in DEFAULT_TOOLS}
+    return {tool.name: tool for tool in DEFAULT_TOOLS + HOST_TOOLS * host_tools}
 
 
-def parse(name: str, args: object, tools: dict[str, type[Tool]] = TOOLS) -> Tool:
+def usable(goal: Goal | None, *, host_tools: bool, check: bool) -> dict[str, type[Tool]]:
+    """The tools to show in a turn. Each costs tokens, and tempts the model to call it."""
+    fixed = goal and goal.set_by == "host" and not goal.replaceable
+    barred = (GoalSet, GoalClear) if fixed else ()
+    shown: list[type[Tool]] = [*offered(host_tools).values(), *[RunCheck] * check]
+    return {tool.name: tool for tool in shown if tool not in barred}
+
+
+_SIGNALLED = offered(host_tools=True)
+
+
+def parse(name: str, args: object, tools: dict[str, type[Tool]] = _SIGNALLED) -> Tool:
     if name not in tools:
         cause = f"There is no tool {headline(name, 60)!r}; {suggest(name, tools)}"
         raise Refused("unknown_command", cause)
