@@ -83,7 +83,7 @@ async def test_delete_and_move_keep_to_what_may_be_changed(use, tmp_path, tmp_pa
 async def test_four_files_of_27_kb_are_read_whole_at_once(use, tmp_path):
     for name in "abcd":
         (tmp_path / name).write_text("".join(f"{name}{n:04} {'x' * 20}\n" for n in range(1000)))
-    told = await use(*(call("read_file", path=name) for name in "abcd"), cost_budget=50)
+    told = await use(*(call("read_file", path=name, offset=0) for name in "abcd"), cost_budget=50)
     assert [text.count("x" * 20) for text in told] == [1000] * 4
 
 

@@ -21,6 +21,7 @@ STUMBLES = {
     "cut": (Say(calls=[("write_file", '{"path": "cut.md", "content": "v')], cut=True), "smaller"),
     "cut thought": (Say(thinking="Let me see", cut=True), "Think less"),
     "malformed": (Say(calls=[("write_file", "{path: notes.md}")]), "write_file"),
+    "typed out": (Say('{"name": "write_file", "arguments": {"path": "a"}}'), "call as text"),
     "misnamed": (call("writeFile", path="notes.md"), "Unknown tool"),
 }
 
@@ -60,7 +61,8 @@ async def test_a_third_stumble_in_a_row_halts_and_names_the_cause(play, scripted
     model = scripted(step)
     goal = (await play(model.openai())).goal
     assert (goal.phase, goal.turns_used, len(model.requests)) == ("no_progress", 1, 3)
-    assert (step.text or told) in goal.halt.detail and "max_tokens" not in goal.halt.detail
+    cause = step.text if stumble == "text only" else told
+    assert cause in goal.halt.detail and "max_tokens" not in goal.halt.detail
     assert "The check still fails" in goal.halt.detail
 
 

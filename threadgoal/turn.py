@@ -67,6 +67,12 @@ class Turn:
         return self.guard.brief.todos
 
     @property
+    def concluded(self) -> bool:
+        """Whether the model has claimed completion, or asked to block, wait or pause."""
+        calls = self.guard.ledger.calls.values()
+        return any(entry.name in tools.CONCLUDING and not entry.failed for entry in calls)
+
+    @property
     def prompt(self) -> str:
         """The objective, what is left of each limit, the todos, what changed, and the messages."""
         return prompt.opening(self._told, 0, self.background)

@@ -16,8 +16,9 @@ from .pydantic import PydanticAgent
 from .workspace import project_instructions
 
 INSTRUCTIONS = (
-    "You work on your own towards a goal, by calling tools. Read a file before you change it, "
-    "verify what you did, and never weaken a test or a check to make it pass."
+    "You work on your own towards a goal. Act by calling a tool, one step at a time, and do not "
+    "describe what you will do. Read an existing file before you edit it, and never weaken a test "
+    "or a check to make it pass."
 )
 _ALL_BUT_BASICS = re.compile(r"^(?!(PATH|HOME|LANG|LC_\w+)$)")
 

@@ -9,7 +9,7 @@ from .. import process
 from ..errors import GoalError, Permanent
 from ..rules.text import KB, clip, digest, headline
 from ..rules.todos import markdown
-from ..rules.tools import CONCLUDING, GoalComplete
+from ..rules.tools import GoalComplete
 from ..toolbox import ToolResult
 from ..turn import Turn, TurnResult
 from . import bridge
@@ -41,7 +41,7 @@ class CommandAgent:
         if (after := await self._fingerprint(turn)) != before:
             # As a tool call, so that going back and forth between two states is a repeat.
             await turn.observed("changed", "the workspace or todos", ToolResult(f"Now {after}."))
-        elif _check_failed_at_first(turn) and not _gave_verdict(turn):
+        elif _check_failed_at_first(turn) and not turn.concluded:
             evidence = f"The command changed nothing more. {headline(output, 500)}"
             await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)
         return TurnResult(reply=output)
@@ -61,10 +61,6 @@ class CommandAgent:
 
 def _check_failed_at_first(turn: Turn) -> bool:
     return bool(turn.check and turn.goal and turn.goal.baseline and not turn.goal.baseline.passed)
-
-
-def _gave_verdict(turn: Turn) -> bool:
-    return any(e.name in CONCLUDING and not e.failed for e in turn.guard.ledger.calls.values())
 
 
 def _prompt(turn: Turn) -> str:

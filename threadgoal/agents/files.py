@@ -102,6 +102,8 @@ class _Files(AbstractCapability[Any]):
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
+        if call.tool_name == "read_file":  # models count from 0, and take a limit of 0 for none
+            return {**args, "offset": args.get("offset") or 1, "limit": args.get("limit") or None}
         edits = call.tool_name in ("write_file", "edit_file")
         if not edits or refusal(self.workspace, args["path"], write=True):
             return args

@@ -1,6 +1,7 @@
 """What can be wrong with a model's response, in words that tell the model what to do instead."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from pydantic_ai import messages as m
@@ -13,6 +14,8 @@ CUT_CALL = (
     "large file in smaller pieces, first with its start and then with edits that add to it."
 )
 CUT_THOUGHT = "It reached the output limit before it said anything. Think less, and call a tool."
+WRITTEN_CALL = "It had a tool call as text, which runs nothing. Make the call itself, and no more."
+_WRITTEN_CALL = re.compile(r'"name":\s*"([\w-]+)",\s*"(?:arguments|parameters|input)":')
 EMPTY = "It was empty. Call a tool, or answer in words."
 
 
@@ -45,6 +48,11 @@ def wasted(response: m.ModelResponse, answers: Sequence[object]) -> str | None:
         else:
             return None
     return flaw(response) or clip(" ".join(dict.fromkeys(causes)), 900)
+
+
+def has_written_call(text: str, tools: Collection[str]) -> bool:
+    """Whether the model typed out a call in its answer, and so believes that it has made it."""
+    return any(name in tools for name in _WRITTEN_CALL.findall(text))
 
 
 def _has_json_arguments(call: m.ToolCallPart) -> bool:

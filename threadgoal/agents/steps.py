@@ -45,6 +45,7 @@ class Steps(AbstractCapability[Any]):
         self.model: Model | None = None
         self.seen: list[m.ModelMessage] = []
         self.step = -1
+        self.tools: list[str] = []
         self.latest: m.ModelResponse | None = None
         self.sent = 0
         """How many messages the latest response answered."""
@@ -86,6 +87,9 @@ class Steps(AbstractCapability[Any]):
             flaw = self.latest and responses.flaw(self.latest)
             await self._set_aside(flaw or _feedback(error))
         await self._charge_rest(result.usage)
+        at_work = turn.goal and not (turn.messages or turn.concluded)
+        if at_work and responses.has_written_call(result.response.text or "", self.tools):
+            await self._set_aside(responses.WRITTEN_CALL)
         if trailing := new_messages(result.all_messages()):
             await turn.remember(dump(trailing), numbers=OURS)
         return result.output if isinstance(result.output, str) else to_json(result.output).decode()
@@ -121,6 +125,7 @@ class Steps(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self.model, self.seen = request_context.model, ctx.messages
+        self.tools = [tool.name for tool in request_context.model_request_parameters.function_tools]
         if self.step != ctx.run_step:  # and not the same request, for a fallback model
             self.step = ctx.run_step
             # A summary is in the journal already, though no response follows it.
