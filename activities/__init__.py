@@ -1,5 +1,5 @@
 """The work that a thread's workflow hands to a worker."""
 
-from .worker import Activities
+from .registry import Activities
 
 __all__ = ["Activities"]

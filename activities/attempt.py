@@ -1,111 +1,130 @@
-"""Runs one attempt at a turn or a check, and always comes back with what it spent."""
+"""One attempt at a turn or a check. It always comes back with what it spent."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from threadgoal.errors import GoalError, Permanent, Transient
-from threadgoal.journal import Entry
+from threadgoal.hooks import Event, OpenCheck
+from threadgoal.journal import Entry, Journal
+from threadgoal.rules import prompt
 from threadgoal.rules.brief import Failure, Outcome
 from threadgoal.rules.text import KB, clip
-from threadgoal.turn import Turn
-
-from .chores import Chores, Crowd
-from .link import WorkflowLink
-from .turn import keep_reply
+from threadgoal.settings import Settings
+from threadgoal.turn.allowance import Allowance
+from threadgoal.turn.journal import TurnJournal
+from threadgoal.turn.stopper import Feed, Stopper
+from threadgoal.turn.turn import Turn
 
 TIME_TO_STOP = 1.2
 
-Work = Callable[[Turn], Awaitable[Outcome]]
+Stage = Callable[["Attempt"], Awaitable[Outcome]]
 
 
-async def attempt(link: WorkflowLink, turn: Turn, crowd: Crowd, work: Work) -> Outcome:
-    guard = turn.guard
+class Attempt:
+    """A `Turn` together with the parts behind it, which only the worker's own stages use."""
 
-    def fail(error: Exception) -> None:
-        guard.stop("error", failure=_failure(error, guard.settings.retry_for))
+    def __init__(
+        self,
+        feed: Feed,
+        store: Journal,
+        settings: Settings,
+        check: OpenCheck | None,
+        on_event: Callable[[Event], None],
+        *,
+        checking: bool,
+    ) -> None:
+        def on_entry(e: Entry) -> None:
+            on_event(Event(feed.brief.thread_id, e.turn, e.kind, e.text, e.name, e.failed))
 
-    chores = Chores(link, guard, crowd, fail)
-    # No stop cuts this short, as only the journal knows what a crashed attempt spent.
-    opening = asyncio.create_task(guard.ledger.open())
-    task = asyncio.create_task(_work(turn, opening, work))
-    try:
-        while not (task.done() or guard.ended.done()):
-            try:
-                await asyncio.wait([task, guard.ended], return_when=asyncio.FIRST_COMPLETED)
-            except asyncio.CancelledError:  # raising would lose the usage
-                details = activity.cancellation_details()
-                if details and details.cancel_requested:
-                    chores.cancel_requested()
-                else:
-                    guard.stop("yielded")
-        return await _conclude(turn, opening, task)
-    finally:
-        guard.stop("interrupted")
-        chores.stop()
-        task.cancel()
+        self.feed, self.settings = feed, settings
+        self.stopper = Stopper(feed, settings.turn_timeout, checking)
+        self.journal = TurnJournal(store, feed, on_entry)
+        self.allowance = Allowance(self.stopper, self.journal, settings)
+        self.background = [prompt.check(check.command)] if check and feed.brief.goal else []
+        """What the worker adds to the turn's prompt."""
+        parts = (self.stopper, self.journal, self.allowance)
+        self.turn = Turn(*parts, settings, check, self.background, on_event)
 
+    def fail(self, error: BaseException) -> None:
+        self.stopper.stop("error", failure=self._failure(error))
 
-async def _work(turn: Turn, opening: "asyncio.Task[None]", work: Work) -> Outcome:
-    await asyncio.shield(opening)
-    await turn.guard.step()
-    turn.guard.review()
-    brief, ledger = turn.guard.brief, turn.guard.ledger
-    each_turn = turn.settings.fresh_context and brief.turn.stage == "agent" and not brief.approvals
-    if (brief.journal.fresh or each_turn) and "fresh" not in ledger.endings:
-        await ledger.write(Entry(kind="fresh"))
-    return await work(turn)
+    async def run(self, stage: Stage, on_cancel: Callable[[], None]) -> Outcome:
+        # No stop cuts the opening short, as only the journal knows what a crashed attempt spent.
+        opening = asyncio.create_task(self.journal.open())
+        task, ended = asyncio.create_task(self._work(opening, stage)), self.stopper.ended
+        try:
+            while not (task.done() or ended.done()):
+                try:
+                    await asyncio.wait([task, ended], return_when=asyncio.FIRST_COMPLETED)
+                except asyncio.CancelledError:  # raising it would lose the usage
+                    on_cancel()
+            return await self._account(opening, await self._end(task))
+        finally:
+            self.stopper.stop("interrupted")
+            task.cancel()
 
+    async def _work(self, opening: "asyncio.Task[None]", stage: Stage) -> Outcome:
+        await asyncio.shield(opening)
+        await self.stopper.step()
+        self.stopper.review()
+        brief = self.feed.brief
+        each_turn = self.settings.fresh_context and not (self.stopper.checking or brief.approvals)
+        if (brief.journal.fresh or each_turn) and "fresh" not in self.journal.latest:
+            await self.journal.write(kind="fresh")
+        return await stage(self)
 
-async def _conclude(
-    turn: Turn, opening: "asyncio.Task[None]", task: "asyncio.Task[Outcome]"
-) -> Outcome:
-    guard, ledger = turn.guard, turn.guard.ledger
-    if not task.done():
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await asyncio.wait([task], timeout=TIME_TO_STOP)
-    error = task.exception() if task.done() and not task.cancelled() else None
-    if guard.ended.done():
-        outcome = guard.ended.result()
-        outcome.heard = turn.heard
-    elif error or task.cancelled():
-        error = error or GoalError("The agent cancelled its own task.")
-        outcome = Outcome(end="error", failure=_failure(error, guard.settings.retry_for))
-    else:
-        outcome = task.result()
-    guard.stop("interrupted")  # what the agent left running starts no further step
-    try:
-        await opening
-        if outcome.end == "done" and outcome.reply and "reply" not in ledger.endings:
-            await keep_reply(turn, outcome, outcome.reply)  # a limit ended it, and not the agent
-        await ledger.settle()
-        outcome.last_message, outcome.acted = ledger.last_message, ledger.acted
-        outcome.began_afresh = "fresh" in ledger.endings
-    except (Exception, asyncio.CancelledError) as unsaved:
-        failure = _failure(unsaved, guard.settings.retry_for)
-        outcome = Outcome(end="error", failure=failure, unsettled=True)
-    outcome.usage, outcome.position = guard.usage(), ledger.saved
-    if guard.brief.turn.stage == "agent":
-        outcome.tools, outcome.marks = dict(ledger.tools), list(dict.fromkeys(ledger.marks))[-200:]
-    return outcome
+    async def _end(self, task: "asyncio.Task[Outcome]") -> Outcome:
+        if not task.done():
+            task.cancel()
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task], timeout=TIME_TO_STOP)
+        error = task.exception() if task.done() and not task.cancelled() else None
+        if not self.stopper.ended.done():
+            if not (error or task.cancelled()):
+                self.stopper.stop("interrupted")  # what the agent left running takes no more steps
+                return task.result()
+            self.fail(error or GoalError("The agent cancelled its own task."))
+        return self.stopper.ended.result().model_copy(update={"heard": self.turn.heard})
 
+    async def _account(self, opening: "asyncio.Task[None]", outcome: Outcome) -> Outcome:
+        journal = self.journal
+        try:
+            await opening
+            if outcome.end == "done" and outcome.reply and "reply" not in journal.latest:
+                await self.keep_reply(outcome, outcome.reply)  # a limit ended it, not the agent
+            await journal.settle()
+            outcome.last_message, outcome.acted = journal.last_message, journal.acted
+            outcome.began_afresh = "fresh" in journal.latest
+        except (Exception, asyncio.CancelledError) as unsaved:
+            outcome = Outcome(end="error", failure=self._failure(unsaved), unsettled=True)
+        outcome.usage, outcome.position = self.allowance.spent(), journal.saved
+        if self.feed.brief.turn.stage == "agent":
+            outcome.tools = dict(journal.tools)
+            outcome.marks = list(dict.fromkeys(journal.marks))[-200:]
+        return outcome
 
-def _failure(error: BaseException, retry_for: float) -> Failure:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    named = str(error) if isinstance(error, GoalError) else f"{type(error).__name__}: {error}"
-    failure = Failure(message=clip(named, 2 * KB), kind="transient", retry_for=retry_for)
-    if isinstance(error, Permanent) or (
-        isinstance(error, ApplicationError) and error.non_retryable
-    ):
-        failure.kind = "permanent"
-    elif isinstance(error, Transient):
-        failure.retry_after = error.retry_after
-    elif not isinstance(error, ConnectionError | TimeoutError):
-        failure.kind = "unknown"
-        activity.logger.warning("An attempt failed", exc_info=error)
-    return failure
+    async def keep_reply(self, outcome: Outcome, text: str) -> Entry:
+        data = outcome.model_dump_json(exclude_defaults=True)
+        return await self.journal.write(kind="reply", text=text, data=data)
+
+    def _failure(self, error: BaseException) -> Failure:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        named = str(error) if isinstance(error, GoalError) else f"{type(error).__name__}: {error}"
+        message, retry_for = clip(named, 2 * KB), self.settings.retry_for
+        failure = Failure(message=message, kind="transient", retry_for=retry_for)
+        final = isinstance(error, ApplicationError) and error.non_retryable
+        if final or isinstance(error, Permanent):
+            failure.kind = "permanent"
+        elif isinstance(error, Transient):
+            failure.retry_after = error.retry_after
+        elif not isinstance(error, ConnectionError | TimeoutError):
+            failure.kind = "unknown"
+            trace = None if isinstance(error, GoalError) else error
+            where = self.feed.brief.thread_id
+            logging.getLogger("threadgoal").warning("%s: %s", where, message, exc_info=trace)
+        return failure

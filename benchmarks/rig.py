@@ -17,7 +17,7 @@ from temporalio.worker import Worker
 
 from tests.support.harness import new_server
 from threadgoal import GoalPlugin, Goals, Thread
-from threadgoal.embedded import EmbeddedServer
+from threadgoal.local.embedded import EmbeddedServer
 
 
 @dataclass

@@ -19,8 +19,8 @@ from pathlib import Path
 
 from .rig import fresh_rig, row
 
-TOKENS, SECONDS = 60_000, 900
-"""What either side may spend on one goal."""
+SECONDS = 420
+"""What either side may spend on one goal. A token budget would override the server's output cap."""
 
 
 @dataclass
@@ -68,7 +68,7 @@ async def ours(model: str, goal: SmallGoal, folder: Path) -> tuple[str, int, int
     """How the goal ended, with its tokens and requests."""
     threadgoal = [sys.executable, "-m", "threadgoal"]
     options = ["--model", f"openai-chat:{model}", "--check", goal.check]
-    limits = ["--token-budget", str(TOKENS), "--time-budget", f"{SECONDS}s"]
+    limits = ["--time-budget", f"{SECONDS}s"]
     run = [*threadgoal, "run", goal.objective, *options, *limits]
     subprocess.run(run, cwd=folder, stdin=subprocess.DEVNULL, stdout=sys.stderr)
     status = subprocess.check_output([*threadgoal, "status", "--json"], cwd=folder)
@@ -78,7 +78,7 @@ async def ours(model: str, goal: SmallGoal, folder: Path) -> tuple[str, int, int
 
 async def peer(model: str, goal: SmallGoal, folder: Path) -> tuple[str, int, int]:
     from pydantic_ai import Agent
-    from pydantic_ai.usage import RunUsage, UsageLimits
+    from pydantic_ai.usage import RunUsage
     from pydantic_ai_harness.coder import Coder
     from pydantic_ai_harness.goal import Goal
 
@@ -88,10 +88,10 @@ async def peer(model: str, goal: SmallGoal, folder: Path) -> tuple[str, int, int
 
     capabilities = [Coder(working_dir=folder), Goal(goal=goal.objective, verify=verify)]
     agent = Agent(f"openai-chat:{model}", capabilities=capabilities, retries={"output": 3})
-    usage, limits = RunUsage(), UsageLimits(total_tokens_limit=TOKENS)
+    usage = RunUsage()
     try:
         async with asyncio.timeout(SECONDS):
-            await agent.run(goal.objective, usage=usage, usage_limits=limits)
+            await agent.run(goal.objective, usage=usage)
         ending = "complete"
     except Exception as error:
         print(error, file=sys.stderr)

@@ -17,6 +17,7 @@ from temporalio.worker import Worker
 from tests.support.harness import new_server
 from tests.support.model_server import ModelServer, in_order
 from threadgoal import GoalPlugin, Goals
+from threadgoal.testing import SimulatedThread
 
 # Enough to reach a package index, and no key or model setting.
 KEPT = re.compile(r"PATH$|LANG$|TMPDIR$|PYTEST_|PIP_|HF_HUB_|.*(_CA_|_CERT|_PROXY)", re.I)
@@ -59,20 +60,24 @@ async def client(server):
 
 
 @pytest.fixture
-async def goals(client):
-    goals = Goals(client, task_queue=f"queue-{uuid.uuid4().hex[:8]}")
-    yield goals
-    await goals.journal.close()
+def goals(client):
+    return Goals(client, task_queue=f"queue-{uuid.uuid4().hex[:8]}")
 
 
 @pytest.fixture
-def thread(goals):
-    return goals.thread(f"t-{uuid.uuid4().hex[:8]}")
+def thread(request, client):
+    """On the server, or in memory if the test is marked so and asks for no `goals`."""
+    if request.node.get_closest_marker("in_memory") and "goals" not in request.fixturenames:
+        return SimulatedThread()
+    return request.getfixturevalue("goals").thread(f"t-{uuid.uuid4().hex[:8]}")
 
 
 @pytest.fixture
-def serve(goals, server):
-    """`async with serve(agent, **plugin_options)` runs a worker on the test's task queue."""
+def serve(request, thread):
+    """`async with serve(agent, **plugin_options)` runs a worker for the test's threads."""
+    if isinstance(thread, SimulatedThread):
+        return lambda agent=None, **options: thread.worker(GoalPlugin(agent, **options))
+    goals, server = map(request.getfixturevalue, ("goals", "server"))
 
     @asynccontextmanager
     async def serve(agent=None, **options):

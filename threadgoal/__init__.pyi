@@ -1,63 +1,34 @@
-from .checks import CheckResult, command_check
-from .client import Goals, Thread
-from .errors import (
-    GoalError,
-    JournalMissing,
-    NoServer,
-    NoThread,
-    NoWorker,
-    Permanent,
-    Refused,
-    ThreadClosed,
-    Transient,
-    Unanswered,
-    Unusable,
-)
-from .guard import Event, Request
-from .hooks import Case, Ruling
-from .journal import Entry
-from .plugin import GoalPlugin
-from .rules.budget import Price, estimate_tokens
-from .rules.goal import Goal
-from .rules.state import Approval, Change
-from .rules.todos import Todo, Todos
-from .rules.views import ThreadState
-from .settings import Settings
-from .toolbox import ToolResult
-from .turn import Turn, TurnResult
-
-__all__ = [
-    "Approval",
-    "Case",
-    "Change",
-    "CheckResult",
-    "Entry",
-    "Event",
-    "Goal",
-    "GoalError",
-    "GoalPlugin",
-    "Goals",
-    "JournalMissing",
-    "NoServer",
-    "NoThread",
-    "NoWorker",
-    "Permanent",
-    "Price",
-    "Refused",
-    "Request",
-    "Ruling",
-    "Settings",
-    "Thread",
-    "ThreadClosed",
-    "ThreadState",
-    "Todo",
-    "Todos",
-    "ToolResult",
-    "Transient",
-    "Turn",
-    "TurnResult",
-    "Unanswered",
-    "Unusable",
-    "command_check",
-    "estimate_tokens",
-]
+from .client.goals import Goals as Goals
+from .client.thread import Thread as Thread
+from .errors import GoalError as GoalError
+from .errors import JournalMissing as JournalMissing
+from .errors import NoServer as NoServer
+from .errors import NoThread as NoThread
+from .errors import NoWorker as NoWorker
+from .errors import Permanent as Permanent
+from .errors import Refused as Refused
+from .errors import ThreadClosed as ThreadClosed
+from .errors import Transient as Transient
+from .errors import Unanswered as Unanswered
+from .errors import Unusable as Unusable
+from .hooks import Case as Case
+from .hooks import CheckResult as CheckResult
+from .hooks import Event as Event
+from .hooks import Ruling as Ruling
+from .journal import Entry as Entry
+from .plugin import GoalPlugin as GoalPlugin
+from .rules.budget import Price as Price
+from .rules.budget import estimate_tokens as estimate_tokens
+from .rules.goal import Goal as Goal
+from .rules.state import Approval as Approval
+from .rules.state import Change as Change
+from .rules.todos import Todo as Todo
+from .rules.todos import Todos as Todos
+from .rules.views import ThreadState as ThreadState
+from .settings import Settings as Settings
+from .toolbox import ToolResult as ToolResult
+from .turn.allowance import Request as Request
+from .turn.turn import NotRun as NotRun
+from .turn.turn import Turn as Turn
+from .turn.turn import TurnResult as TurnResult
+from .workspace.check import command_check as command_check

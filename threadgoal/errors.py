@@ -1,12 +1,17 @@
 """What can go wrong, apart from a refusal."""
 
+import sys
+
 from .rules.refusal import GoalError as GoalError
 from .rules.refusal import Refused as Refused
 
 
 class NoThread(Refused):
-    def __init__(self, thread_id: str) -> None:
-        super().__init__("no_thread", f"There is no thread {thread_id}. Set a goal to create it.")
+    """No thread has this id."""
+
+    def __init__(self, thread_id: str, hint: str = "Set a goal to create it.") -> None:
+        super().__init__("no_thread", f"No such thread: {thread_id}. {hint}")
+        self.thread_id = thread_id
 
 
 class ThreadClosed(GoalError):
@@ -47,3 +52,8 @@ class Unusable(GoalError):
 
 class JournalMissing(Permanent):
     """This process does not see the journal that the thread was written to."""
+
+
+def require_posix(what: str) -> None:
+    if sys.platform == "win32":
+        raise GoalError(f"{what} needs Linux or macOS. On Windows, use WSL.")

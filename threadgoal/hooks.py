@@ -1,18 +1,45 @@
-"""The functions that an app gives a worker, beside its agent."""
+"""The functions that an app gives a worker beside its agent, and what they are told."""
 
 import asyncio
+import contextvars
 import inspect
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from pydantic import BaseModel
 
-from .checks import CheckResult
-from .guard import Event
 from .rules.goal import Goal
 from .rules.state import Change
-from .turn import Turn
+
+if TYPE_CHECKING:
+    from .journal import Kind
+    from .turn.turn import Turn
+
+# A thread starts only when needed. In a small pool, waiting for one would use up a check's time.
+_THREADS = ThreadPoolExecutor(10_000, "threadgoal-hook")
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """What a check found. On a failure, `output` opens the model's next turn."""
+
+    passed: bool
+    output: str = ""
+
+
+@runtime_checkable
+class OpenCheck(Protocol):
+    """A check that is a command, and so can be shown to the agent and run at any time."""
+
+    @property
+    def command(self) -> str: ...
+
+    async def run(self, timeout: float) -> CheckResult: ...
+
+    async def before_work(self, goal: Goal, timeout: float) -> tuple[CheckResult, str]:
+        """The result of a first run, and the workspace's files. Raises if it cannot start."""
 
 
 @dataclass(frozen=True)
@@ -24,18 +51,34 @@ class Case:
 
 
 class Ruling(BaseModel):
+    """A judge's decision on one criterion."""
+
     reason: str
     met: bool
 
 
+@dataclass(frozen=True)
+class Event:
+    """For `on_event`: a piece of streamed text, or a journal entry as it is written."""
+
+    thread_id: str
+    turn: str
+    kind: "Kind | Literal['text']"
+    text: str
+    name: str = ""
+    failed: bool = False
+
+
 Check = Callable[[Goal], bool | CheckResult | Awaitable[bool | CheckResult]]
-Judge = Callable[[Turn, Case], Awaitable[list[Ruling]]]
+Judge = Callable[["Turn", Case], Awaitable[list[Ruling]]]
 OnChange = Callable[[Change], Any]
 OnEvent = Callable[[Event], Any]
 
 
 async def call_hook(hook: Callable[[Any], Any], argument: object) -> Any:
     """A plain function runs in a thread, so that it cannot hold up the worker."""
-    plain = not inspect.iscoroutinefunction(hook)
-    result = await asyncio.to_thread(hook, argument) if plain else hook(argument)
+    if inspect.iscoroutinefunction(hook):
+        return await hook(argument)
+    run = contextvars.copy_context().run
+    result = await asyncio.get_running_loop().run_in_executor(_THREADS, run, hook, argument)
     return await result if inspect.isawaitable(result) else result

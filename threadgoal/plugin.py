@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
@@ -19,22 +21,21 @@ from temporalio.plugin import SimplePlugin
 from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerConfig
 
-from . import wire
+from . import protocol
 from .activities import Activities
-from .checks import command_check
+from .client.listing import is_indexed
 from .hooks import Check, Judge, OnChange, OnEvent
 from .journal import Journal
 from .journal.store import default_location
-from .listing import is_indexed
 from .settings import Settings
-from .turn import Agent
+from .turn.turn import Agent
 from .workflows import VERSIONED, GoalTick, ThreadGoal
 
 if TYPE_CHECKING:
     from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.models import Model
 
-    from .agents.pydantic import Prepare
+    from .agents.pydantic.adapter import Prepare
 
 logger = logging.getLogger("threadgoal")
 
@@ -53,11 +54,11 @@ class WorkflowPlugin(SimplePlugin):
         self._notifies: bool | None = None
         self._indexed: bool | None = None
 
-    @activity.defn(name=wire.PROBE)
+    @activity.defn(name=protocol.PROBE)
     async def _probe(self) -> RawValue:
         if self._indexed is None:
             self._indexed = await _index(activity.client(), within=2)
-        return wire.encode(wire.Probe(indexed=bool(self._indexed), notifies=self._notifies))
+        return protocol.encode(protocol.Probe(indexed=bool(self._indexed), notifies=self._notifies))
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         options: dict[str, Any] = {**super().configure_worker(config)}
@@ -94,18 +95,21 @@ class GoalPlugin(WorkflowPlugin):
         settings: Settings | None = None,
     ) -> None:
         super().__init__()
-        self._agent = _adapt(agent, prepare, stream=on_event is not None)
-        self._check = command_check(check) if isinstance(check, str) else check
-        self._judge: Judge | None = getattr(self._agent, "judge", None)
-        if callable(judge):
-            self._judge = judge
-        elif judge:
-            from .agents.judge import model_judge
+        adapted = _adapt(agent, prepare, stream=on_event is not None)
+        if isinstance(check, str):
+            from .workspace.check import command_check
 
-            self._judge = model_judge(judge)
-        self._on_change, self._on_event, self._notifies = on_change, on_event, bool(on_change)
-        self._journal = journal or default_location()
-        self._settings = settings or Settings()
+            check = command_check(check)
+        if judge and not callable(judge):
+            from .agents.pydantic.judge import model_judge
+
+            judge = model_judge(judge)
+        ruler = judge if callable(judge) else getattr(adapted, "judge", None)
+        self.activities_on = partial(
+            Activities, adapted, check, ruler, on_change, on_event, settings or Settings()
+        )
+        """Makes this set-up's activities, given a journal."""
+        self._notifies, self._journal = bool(on_change), journal or default_location()
         self._activities: dict[Client, Activities] = {}
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
@@ -119,20 +123,18 @@ class GoalPlugin(WorkflowPlugin):
                 "Use journal= or THREADGOAL_JOURNAL."
             )
         if client not in self._activities:
-            self._activities[client] = Activities(
-                self._agent,
-                self._check,
-                self._judge,
-                self._on_change,
-                self._on_event,
-                Journal(self._journal, client.data_converter.payload_codec),
-                self._settings,
-            )
+            journal = Journal(self._journal, client.data_converter.payload_codec)
+            self._activities[client] = self.activities_on(journal)
         config["activities"] = [*config.get("activities", ()), *self._activities[client].all()]
         return super().configure_worker(config)
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
-        activities = self._activities[worker.client]
+        activities, config = self._activities[worker.client], worker.config(active_config=True)
+        ours = all(issubclass(each, ThreadGoal | GoalTick) for each in config["workflows"])
+        if os.name == "posix" and (not ours or worker.client.data_converter.payload_codec):
+            from .local.queues import claim
+
+            await claim(worker.client, worker.task_queue)
         events = asyncio.create_task(activities.deliver_events())
         try:
             await super().run_worker(worker, next)
@@ -144,7 +146,7 @@ class GoalPlugin(WorkflowPlugin):
 def _adapt(agent: Any, prepare: "Prepare | None", stream: bool) -> Agent | None:
     library = sys.modules.get("pydantic_ai.agent")  # a worker without it need not import it
     if library and isinstance(agent, library.AbstractAgent):
-        from .agents.pydantic import PydanticAgent
+        from .agents.pydantic.adapter import PydanticAgent
 
         return PydanticAgent(agent, prepare=prepare, stream=stream)
     if prepare:
@@ -157,7 +159,7 @@ def _adapt(agent: Any, prepare: "Prepare | None", stream: bool) -> Agent | None:
 
 async def _index(client: Client, within: float) -> bool | None:
     """Register the search attribute, if the server allows that. None if its index is down."""
-    keyword = {wire.PHASE.name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
+    keyword = {protocol.PHASE.name: IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD}
     request = AddSearchAttributesRequest(namespace=client.namespace, search_attributes=keyword)
     with suppress(RPCError, TimeoutError):
         async with asyncio.timeout(within):
@@ -168,6 +170,8 @@ async def _index(client: Client, within: float) -> bool | None:
                 while not await is_indexed(client):
                     await asyncio.sleep(0.1)
             if not (indexed := await is_indexed(client)):
-                logger.info("%s is not registered, so the web UI cannot filter", wire.PHASE.name)
+                logger.info(
+                    "%s is not registered, so the web UI cannot filter", protocol.PHASE.name
+                )
             return indexed
     return None

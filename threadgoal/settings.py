@@ -10,6 +10,8 @@ Seconds = Annotated[float, Field(gt=0)]
 
 
 class Settings(BaseModel):
+    """A worker's limits."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     spend_limit: int = Field(SPEND_LIMIT, gt=0)

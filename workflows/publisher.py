@@ -11,16 +11,18 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
-from threadgoal import wire
+from threadgoal import protocol
 from threadgoal.rules import page
 from threadgoal.rules.gate import OUTBOX
-from threadgoal.rules.listing import Listing, is_stale, listing
+from threadgoal.rules.row import Listing, is_stale, listing
 from threadgoal.rules.state import Change, State
 
 UNTIL_IT_WORKS = RetryPolicy(maximum_interval=timedelta(minutes=1))
 
 
 class Publisher:
+    """Publishes the state after each change."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._shown: Listing | None = None
@@ -38,44 +40,46 @@ class Publisher:
         """Finish publishing, and return the memo. Undelivered changes stay in the state."""
         self.touch()
         await workflow.wait_condition(lambda: not (self._touched or self._busy))
-        return {wire.MEMO: wire.compact(listing(self._state))}
+        return {protocol.MEMO: protocol.compact(listing(self._state))}
 
     async def _publish(self) -> None:
         state = self._state
         while True:
             await workflow.wait_condition(lambda: self._touched)
-            self._touched, self._busy = False, True
+            self._touched, self._busy, current = False, True, state.version > 1
             # A turn's outcome says whether there is a hook. With no turn, we have to ask.
             untold = {change.kind for change in state.changes} == {"stop"}
+            if current and state.changes and state.goal:
+                untold |= state.goal.drive == "external"
             if self._shown is None or (untold and not state.worker.notifies):
                 await self._probe()
             row = listing(state)
             # On a server that lacks the attribute, setting it would block the workflow for good.
             if self._indexed and self._phase != (phase := row.phase or "none"):
-                workflow.upsert_search_attributes([wire.PHASE.value_set(phase)])
+                workflow.upsert_search_attributes([protocol.PHASE.value_set(phase)])
                 self._phase = phase
             if is_stale(self._shown, row):
-                workflow.upsert_memo({wire.MEMO: wire.compact(row)})
+                workflow.upsert_memo({protocol.MEMO: protocol.compact(row)})
                 self._shown = row
             workflow.set_current_details(page.details(state))
             changes, state.changes = state.changes, []
             for change in changes:
                 _count(change)
-            if state.worker.notifies:
+            if state.worker.notifies or (current and not state.worker.known):
                 # No turn starts on a full outbox, but an app's own turns cannot be held back.
                 state.outbox = [*state.outbox, *changes][: 4 * OUTBOX]
             self._busy = False
 
     async def _probe(self) -> None:
         raw = await workflow.execute_local_activity(
-            wire.PROBE,
+            protocol.PROBE,
             result_type=RawValue,
             start_to_close_timeout=timedelta(seconds=10),
             retry_policy=UNTIL_IT_WORKS,
         )
-        probe = wire.decode(wire.Probe, raw)
+        probe = protocol.decode(protocol.Probe, raw)
         if probe.notifies is not None:
-            self._state.worker.notifies = probe.notifies
+            self._state.worker.notifies, self._state.worker.known = probe.notifies, True
         self._indexed = probe.indexed
 
     async def _deliver(self) -> None:
@@ -85,8 +89,8 @@ class Publisher:
             change = state.outbox[0]
             with suppress(ActivityError):  # only a hook that says "never retry" ends up here
                 await workflow.execute_activity(
-                    wire.NOTIFY,
-                    wire.encode(
+                    protocol.NOTIFY,
+                    protocol.encode(
                         change.model_copy(update={"goal": state.find_goal(change.goal_id)})
                     ),
                     start_to_close_timeout=timedelta(minutes=1),

@@ -3,15 +3,15 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, CancelledError
 
-from threadgoal import wire
-from threadgoal.rules import gate, page, views
-from threadgoal.rules.apply import apply, receipt, refuse
+from threadgoal import protocol
+from threadgoal.rules import attempts, gate, page, views
+from threadgoal.rules.apply import apply, receipt, refuse, upgrade
 from threadgoal.rules.brief import Failure, Outcome, brief
 from threadgoal.rules.refusal import Refused
 from threadgoal.rules.state import JournalRef, RunningTurn, State
@@ -32,16 +32,18 @@ CUT = (7000, 16 << 20)
 
 # No sandbox: it would import this module afresh for each of thousands of threads. The rules are
 # pure, an import contract keeps them so, and recorded histories are replayed in the tests.
-@workflow.defn(name=wire.WORKFLOW, sandboxed=False)
+@workflow.defn(name=protocol.WORKFLOW, sandboxed=False)
 @with_named_signals
 class ThreadGoal:
+    """The workflow of one thread."""
+
     @workflow.init
     def __init__(self, carried: RawValue = NOTHING) -> None:
         info = workflow.info()
         if info.continued_run_id and carried is not NOTHING:
-            self.state = wire.decode(State, carried)
+            self.state = protocol.decode(State, carried)
         else:
-            thread_id = info.workflow_id.removeprefix(wire.PREFIX)
+            thread_id = info.workflow_id.removeprefix(protocol.PREFIX)
             journal = JournalRef(id=info.first_execution_run_id)
             self.state = State(thread_id=thread_id, journal=journal)
             if carried.payload.data not in (b"", b"null", b"{}"):
@@ -54,7 +56,7 @@ class ThreadGoal:
         state = self.state
         try:
             while not _history_is_long():
-                due = gate.begin(state, workflow.now())
+                due = gate.begin(state, self._now())
                 self._publisher.touch()
                 await (self._attempt() if due else self._rest())
         except asyncio.CancelledError:
@@ -64,15 +66,26 @@ class ThreadGoal:
             raise
         memo = await self._publisher.close()
         # No await from here on, so no signal can fall between this snapshot and the next run.
-        workflow.continue_as_new(wire.encode(state), memo=memo)
+        workflow.continue_as_new(protocol.encode(state), memo=memo)
+
+    def _now(self) -> datetime:
+        """The time for the rules. An old history replays under its own, and then gets the current.
+
+        The SDK remembers its answer for a patch's name, so each workflow task asks with a new one.
+        """
+        if self.state.version < 2:
+            task = workflow.info().get_current_history_length()
+            if workflow.patched(f"rules-2-at-{task}"):
+                upgrade(self.state, workflow.now())
+        return workflow.now()
 
     async def _attempt(self) -> None:
         state, turn = self.state, self.state.turn
         told = brief(state, workflow.info().get_current_history_length())
         assert turn and told
         running = workflow.start_activity(
-            wire.RUN_CHECK if turn.stage == "check" else wire.RUN_TURN,
-            wire.compact(told),
+            protocol.RUN_CHECK if turn.stage == "check" else protocol.RUN_TURN,
+            protocol.compact(told),
             result_type=RawValue,
             summary=page.summary(state),
             start_to_close_timeout=ATTEMPT_TIMEOUT,
@@ -100,7 +113,7 @@ class ThreadGoal:
             await workflow.wait_condition(lambda: running.done() or _history_is_long(CUT))
             turn.roll_over = "now"
             await workflow.wait_condition(running.done)
-        gate.finish(self.state, _outcome(running), workflow.now())
+        attempts.finish(self.state, _outcome(running), self._now())
 
     async def _rest(self) -> None:
         """Wait for a command that changes something, or for the timer."""
@@ -124,34 +137,34 @@ class ThreadGoal:
     def receive(self, name: str, args: Sequence[RawValue]) -> None:
         """Synchronous and total: a handler that raised would block the workflow for good."""
         try:
-            apply(self.state, name, read_payload(name, args), workflow.now())
+            apply(self.state, name, read_payload(name, args), self._now())
         except Refused as refused:
             refuse(self.state, name, refused, workflow.now())
         self._publisher.touch()
 
     @workflow.query(name="goal", description="The goal with its limits and counters, or null.")
     def _goal(self) -> RawValue:
-        return wire.encode(self.state.goal)
+        return protocol.encode(self.state.goal)
 
     @workflow.query(name="todos", description="The checklist, as items and as Markdown.")
     def _todos(self) -> RawValue:
-        return wire.encode(views.todos(self.state))
+        return protocol.encode(views.todos(self.state))
 
     @workflow.query(name="state", description="Goal, todos, turns, messages, usage and refusals.")
     def _state(self) -> RawValue:
-        return wire.encode(views.thread_state(self.state))
+        return protocol.encode(views.thread_state(self.state))
 
     @workflow.query(name="receipt", description="The outcome of the command with this id.")
     def _receipt(self, command_id: str) -> RawValue:
-        return wire.encode(receipt(self.state, command_id))
+        return protocol.encode(receipt(self.state, command_id))
 
     @workflow.query(name="result", description="A receipt together with the goal and the todos.")
     def _result(self, command_id: str, with_todos: bool = True) -> RawValue:
-        return wire.encode(views.result(self.state, command_id, with_todos))
+        return protocol.encode(views.result(self.state, command_id, with_todos))
 
     @workflow.query(name="brief", description="For workers: what the running turn needs to know.")
     def _brief(self) -> RawValue:
-        return wire.encode(brief(self.state, workflow.info().get_current_history_length()))
+        return protocol.encode(brief(self.state, workflow.info().get_current_history_length()))
 
 
 def _history_is_long(limit: tuple[int, int] = YIELD) -> bool:
@@ -165,7 +178,7 @@ def _history_is_long(limit: tuple[int, int] = YIELD) -> bool:
 
 def _outcome(ended: Running) -> Outcome:
     try:
-        return wire.decode(Outcome, ended.result())
+        return protocol.decode(Outcome, ended.result())
     except asyncio.CancelledError:
         return Outcome(end="unstarted")
     except ActivityError as error:

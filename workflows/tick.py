@@ -6,27 +6,28 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ApplicationError
 
-from threadgoal import wire
-from threadgoal.listing import TickPass
+from threadgoal import protocol
 from threadgoal.rules.refusal import Refused, validated
 
 from .signals import NOTHING, read_payload
 
 
-@workflow.defn(name=wire.TICK_WORKFLOW, sandboxed=False)
+@workflow.defn(name=protocol.TICK_WORKFLOW, sandboxed=False)
 class GoalTick:
+    """The workflow that runs one tick pass."""
+
     @workflow.run
     async def run(self, options: RawValue = NOTHING) -> RawValue:
         try:
             fields = read_payload("GoalTick", [] if options is NOTHING else [options])
-            request = validated(TickPass, fields or {}, "GoalTick")
+            request = validated(protocol.TickPass, fields or {}, "GoalTick")
         except Refused as refused:
             raise ApplicationError(refused.message, type=refused.code) from None
         request.id = workflow.info().run_id  # so that a retry ticks no goal twice
         request.task_queue = request.task_queue or workflow.info().task_queue
         report: RawValue = await workflow.execute_activity(
-            wire.TICK_PASS,
-            wire.encode(request),
+            protocol.TICK_PASS,
+            protocol.encode(request),
             result_type=RawValue,
             start_to_close_timeout=timedelta(minutes=5),
             retry_policy=RetryPolicy(maximum_attempts=3),

@@ -6,7 +6,7 @@ A thread never ends, so pinned to one version it would be stranded when that one
 from temporalio import workflow
 from temporalio.common import RawValue, VersioningBehavior
 
-from threadgoal import wire
+from threadgoal import protocol
 
 from .signals import NOTHING
 from .thread_goal import ThreadGoal
@@ -15,15 +15,19 @@ from .tick import GoalTick
 UPGRADES = VersioningBehavior.AUTO_UPGRADE
 
 
-@workflow.defn(name=wire.WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
+@workflow.defn(name=protocol.WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
 class VersionedThreadGoal(ThreadGoal):
+    """`ThreadGoal`, moving on to each new version."""
+
     @workflow.run
     async def run(self, carried: RawValue = NOTHING) -> None:
         await super().run(carried)
 
 
-@workflow.defn(name=wire.TICK_WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
+@workflow.defn(name=protocol.TICK_WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
 class VersionedGoalTick(GoalTick):
+    """`GoalTick`, moving on to each new version."""
+
     @workflow.run
     async def run(self, options: RawValue = NOTHING) -> RawValue:
         return await super().run(options)

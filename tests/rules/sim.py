@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
-from threadgoal.rules import gate
+from threadgoal.rules import attempts, gate
 from threadgoal.rules.apply import apply, receipt
 from threadgoal.rules.brief import Checked, Failure, Outcome, brief
 from threadgoal.rules.state import JournalRef, State
@@ -14,7 +14,7 @@ BOOKKEEPING = {"receipts", "refusals"}
 
 class Sim:
     def __init__(self):
-        self.state = State(thread_id="t", journal=JournalRef(id="journal"))
+        self.state = State(version=2, thread_id="t", journal=JournalRef(id="journal"))
         self.now, self._ids = datetime(2027, 1, 1, tzinfo=UTC), count()
 
     @property
@@ -46,7 +46,7 @@ class Sim:
     def finish(self, end="done", tokens=0, progress=True, **fields):
         fields.setdefault("heard", brief(self.state).latest)
         fields.setdefault("usage", Usage(tokens=tokens))
-        gate.finish(self.state, Outcome(end=end, made_progress=progress, **fields), self.now)
+        attempts.finish(self.state, Outcome(end=end, made_progress=progress, **fields), self.now)
         return self.goal
 
     def turn(self, **outcome):

@@ -306,3 +306,76 @@ def test_the_prompt_has_the_objective_as_data_what_is_left_and_what_changed(sim)
     text = prompt.opening(brief(sim.state))
     assert text.count("</objective>") == 1 and "- [ ] Tag it" in text and "amended" in text
     assert "Left: 600 tokens, $2.0000, 63 more turns." in text
+
+
+def test_the_next_action_follows_a_turn_from_start_to_rest(blank):
+    def then(step):
+        step()
+        return gate.next_action(blank.state)
+
+    assert gate.next_action(blank.state) == "idle"
+    assert then(lambda: blank.do("set_goal", objective="a")) == "agent"
+    assert then(lambda: blank.begin() and blank.fail()) == "sleep"
+    assert then(lambda: blank.sleep(1) or blank.claim()) == "check"
+    assert then(lambda: blank.do("pause")) == "settle"
+    assert then(lambda: blank.finish("interrupted")) == "idle"
+
+
+@pytest.mark.parametrize(
+    ("tool", "args", "phase"),
+    [("goal_blocked", {"reason": "stuck"}, "blocked"), ("goal_wait", {"seconds": 9}, "waiting")],
+)
+def test_an_apps_verdict_during_a_chat_turn_is_no_claim(blank, tool, args, phase):
+    blank.do("user_turn", message="hi")
+    blank.begin()
+    blank.do("set_goal", objective="a", drive="external")
+    assert blank.do("model_call", tool=tool, args=args).phase == phase
+    assert blank.finish().phase == phase and not blank.begin()
+
+
+def test_a_goal_set_during_a_chat_turn_halts_for_its_approval(blank):
+    blank.do("user_turn", message="hi")
+    blank.begin()
+    blank.do("set_goal", objective="a")
+    goal = blank.finish("approval", approvals=[Approval(call_id="c", tool="deploy")])
+    assert (goal.phase, blank.state.changes[-1].reason) == ("approval", "approval")
+    assert blank.do("approve", call_id="c").phase == "working" and blank.begin()
+
+
+@pytest.mark.parametrize(
+    ("tokens", "phase", "turns"), [(900, "budget_limited", 2), (1, "turn_limit", 3)]
+)
+def test_late_usage_counts_against_the_goal_that_inherited_the_budget(sim, tokens, phase, turns):
+    sim.do("amend", drive="external", replaceable=True, token_budget=1000, max_turns=3)
+    while sim.goal.phase == "working" and sim.state.turn_count < 50:
+        old = sim.goal.goal_id
+        for n in range(12):  # more than the past goals that are kept
+            sim.tool("goal_set", objective=f"{old} {n}")
+        sim.do("account_usage", goal_id=old, tokens=tokens, made_progress=True)
+    assert (sim.goal.phase, sim.state.turn_count) == (phase, turns)
+
+
+def test_answering_approvals_does_not_renew_the_turn_limit(sim):
+    sim.do("amend", max_turns=2)
+    for _ in range(2):
+        sim.turn(end="approval", approvals=[Approval(call_id="c", tool="deploy")])
+        sim.do("approve", call_id="c")
+    assert (sim.goal.phase, sim.goal.turns_used) == ("turn_limit", 2)
+    sim.do("resume")
+    assert sim.begin() and brief(sim.state).approvals[0].allow
+
+
+def test_an_external_goals_first_turn_owes_progress_and_so_does_a_resumed_one(blank):
+    blank.do("set_goal", objective="a", drive="external")
+    for _ in range(2):
+        assert blank.do("account_usage", made_progress=False).phase == "no_progress"
+        blank.do("resume")
+
+
+@pytest.mark.parametrize(("tokens", "phase"), [(5, "working"), (10, "complete")])
+def test_the_model_reopens_its_own_complete_goal_if_there_is_room(sim, tokens, phase):
+    sim.do("amend", replaceable=True, token_budget=10)
+    sim.claim(tokens=tokens)
+    first = sim.checked(True).goal_id
+    assert sim.tool("goal_set", objective="Ship it").ok == (phase == "working")
+    assert (sim.goal.goal_id, sim.goal.phase) == (first, phase)

@@ -1,8 +1,17 @@
 """Random commands, tool calls and outcomes, in any order, never break what must always hold."""
 
+import os
+
+import pytest
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from threadgoal.rules import gate, page, views
 from threadgoal.rules.apply import apply
@@ -15,7 +24,7 @@ from threadgoal.rules.tools import TOOLS
 
 from .sim import Sim
 
-SEEDED = settings(database=None, deadline=None, max_examples=150, stateful_step_count=50)
+SEEDED = settings(database=None, deadline=None, max_examples=60, stateful_step_count=50)
 objectives = st.sampled_from(["a", "b"])
 limits = {
     "token_budget": st.none() | st.integers(1, 60),
@@ -61,12 +70,11 @@ ENDS = ["done"] * 5 + ["yielded", "unstarted", "budget", "spend_limit", "approva
 ENDS += ["transient", "permanent", "crashed"]
 
 
-@seed(1)
 class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.sim, self.running = Sim(), False
-        self.billed, self.sent, self.answered = 0, [], []
+        self.billed, self.sent, self.answered, self.claimed = 0, [], [], set()
 
     @rule(call=host_calls)
     def host(self, call):
@@ -77,10 +85,30 @@ class Machine(RuleBasedStateMachine):
             self.sent += [self.sim.state.messages[-1].id] if "message" in fields else []
         self.settle()
 
-    @rule(call=tool_calls)
-    def model(self, call):
+    @rule(terms=st.fixed_dictionaries({"objective": objectives}, optional=limits))
+    def set_goal_during_a_chat(self, terms):
+        for call in (("clear", {}), ("user_turn", {"message": "hi"}), ("set_goal", terms)):
+            self.host(call)
+
+    @precondition(lambda self: self.sim.state.past_goals)
+    @rule(which=st.integers(0, 9), tokens=st.integers(1, 20))
+    def late_usage(self, which, tokens):
+        past, goal = self.sim.state.past_goals, self.sim.goal
+        old, used = past[which % len(past)], goal and goal.tokens_used
+        heirs = [*past[past.index(old) + 1 :], goal]
+        self.host(("account_usage", {"goal_id": old.goal_id, "tokens": tokens}))
+        if goal and all(heir.set_by == "model" for heir in heirs):
+            assert goal.tokens_used == used + tokens
+
+    @rule(call=tool_calls, from_the_app=st.booleans())
+    def model(self, call, from_the_app):
         before = self.sim.goal and self.sim.goal.model_copy(deep=True)
-        self.sim.tool(call[0], **call[1])
+        if from_the_app:
+            answer = self.sim.send("model_call", tool=call[0], args=call[1])
+        else:
+            answer = self.sim.tool(call[0], **call[1])
+        if answer.ok and call[0] == "goal_complete":
+            self.claimed.add(self.sim.goal.goal_id)
         after = self.sim.goal
         if before and after:
             assert after.status != "complete" or before.status == "complete"
@@ -111,6 +139,7 @@ class Machine(RuleBasedStateMachine):
             sim.finish(end, turn.usage.tokens + tokens, good, **more)
         if goal and goal.status == "complete" != was:
             assert checks and good and not cut
+            assert goal.goal_id in self.claimed and goal.evidence == "proof", "no claim was made"
         self.answered += waiting[: len(waiting) - len(sim.state.messages)]
         self.running = False
         self.settle()
@@ -123,6 +152,7 @@ class Machine(RuleBasedStateMachine):
     def settle(self):
         """As the workflow does: begin an attempt whenever none runs."""
         state = self.sim.state
+        state.changes.clear()
         if self.running:
             return
         earlier = state.turn
@@ -133,8 +163,9 @@ class Machine(RuleBasedStateMachine):
             assert goal.status != "complete" and goal.paused_by != "host" and not goal.halt
             if turn is not earlier and turn.stage == "agent":
                 assert goal.phase == "working" and goal.drive != "external"
-        if not turn and (goal := state.goal) and goal.drive == "auto":
-            assert goal.phase != "working", "an active goal was forgotten"
+        if (goal := state.goal) and not goal.stopped and gate.next_action(state) == "idle":
+            assert goal.drive != "auto" and not state.ticked, "a working goal has nothing due"
+            assert not (state.approvals and state.unanswered_approvals()), "nobody is asked"
 
     @invariant()
     def holds(self):
@@ -154,8 +185,10 @@ class Machine(RuleBasedStateMachine):
         assert State.model_validate_json(carried).model_dump_json() == carried
 
 
-TestMachine = Machine.TestCase
-TestMachine.settings = SEEDED
+@pytest.mark.parametrize("number", range(int(os.environ.get("RULE_SEEDS", 3))))
+def test_the_invariants_hold(number):
+    run_state_machine_as_test(seed(number)(lambda: Machine()), settings=SEEDED)
+
 
 fields = sorted(
     {name for model in [*COMMANDS.values(), *TOOLS.values()] for name in model.model_fields}

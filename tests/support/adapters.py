@@ -8,8 +8,8 @@ from pydantic_ai import Agent
 
 from tests.support.tiny_loop import loop, work
 from threadgoal import TurnResult
-from threadgoal.agents.acp import AcpAgent
-from threadgoal.agents.command import CommandAgent
+from threadgoal.agents.outside.acp import AcpAgent
+from threadgoal.agents.outside.command import CommandAgent
 
 
 def _program(name, *args):
@@ -27,7 +27,7 @@ def function_agent(model, workspace):
 
         async def charge(tokens):
             await turn.charge(tokens)
-            await turn.guard.require_room()
+            await turn.require_room()
 
         messages = [{"role": "user", "content": turn.prompt}]
         return TurnResult(reply=await loop(model.url, messages, run_tool, charge))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from threadgoal.embedded import EmbeddedServer, Record
+from threadgoal.local.embedded import EmbeddedServer, Record
 
 REPO = Path(__file__).parents[2]
 PROGRAMS = REPO / ".cache" / "programs"

@@ -1,19 +1,26 @@
-"""The `threadgoal` command. Each command imports what it needs when it runs, to start fast."""
+"""The `threadgoal` command. Its folders are the groups that `--help` shows.
+
+Each command imports what it needs when it runs, so that help and an agent's calls start fast.
+"""
 
 import io
 import sys
 import warnings
 
+from . import for_agents, see, server, start, steer  # noqa: F401  # each adds its commands
+from .app import app
+from .terminal import warn, warn_once
+
 
 def main() -> None:
-    from .app import app
-    from .terminal import warn, warn_once
-
     warnings.showwarning = lambda message, *_, **__: warn_once(f"Warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-
     try:
+        if sys.platform == "win32":  # before any import that Windows lacks
+            from ..errors import require_posix
+
+            require_posix("The command line")
         app()
     except Exception as error:
         from temporalio.service import RPCError
@@ -23,5 +30,4 @@ def main() -> None:
         if not isinstance(error, GoalError | RPCError | OSError):
             raise
         warn(f"Error: {error}")
-        unreachable = isinstance(error, NoServer | NoWorker | RPCError)
-        raise SystemExit(5 if unreachable else 1) from None
+        raise SystemExit(5 if isinstance(error, NoServer | NoWorker | RPCError) else 1) from None

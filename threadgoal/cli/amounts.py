@@ -69,3 +69,15 @@ def seconds(text: str) -> float:
     if not whole or any(unit not in _SECONDS for _, unit in parts):
         raise BadParameter(f"{text!r} needs a unit that is understood, as in {example}.")
     return float(sum(_number(digits, text, example) * _SECONDS[unit] for digits, unit in parts))
+
+
+def timeout(text: str) -> float:
+    if not 0 < (value := seconds(text)) < NONE:
+        raise BadParameter("It must be a time above zero, such as 30m.")
+    return value
+
+
+def window(text: str) -> int:
+    if not 1000 <= (value := tokens(text)) < NONE:
+        raise BadParameter("It is in tokens, and at least 1,000, as in 16k.")
+    return int(value)

@@ -3,28 +3,20 @@
 import json
 import re
 import sys
+import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from ..errors import Refused
+from ..rules import commands
 from .amounts import NONE
+from .options import Terms
 
 LARGEST_FILE = 1 << 20
-_LIMITS = {
-    "token_budget": "token_budget",
-    "cost_budget": "cost_budget",
-    "time_budget": "time_budget_seconds",
-    "max_turns": "max_turns",
-}
+_LIMITS = ("token_budget", "cost_budget", "time_budget_seconds", "max_turns")
 _BULLET = r"(?:[-*+•–]|\d+[.)])"
 _ITEM = re.compile(rf"(?:{_BULLET}\s*)?\[(\s*\S?\s*)\](?!\()\s*(.*)|{_BULLET}(?:\s+(.*))?")
-_BOXES = {
-    "": "pending",
-    "~": "in_progress",
-    "/": "in_progress",
-    **dict.fromkeys("x✓✔", "completed"),
-}
+_BOXES = {"": "pending"} | dict.fromkeys("~/", "in_progress") | dict.fromkeys("x✓✔", "completed")
 
 
 def read(source: str | Path) -> str:
@@ -43,39 +35,57 @@ def read(source: str | Path) -> str:
     return text
 
 
-def terms(args: SimpleNamespace) -> dict[str, Any]:
-    """The fields of `set_goal` or `amend` that were given."""
-    fields: dict[str, Any] = {
-        field: None if value == NONE else value
-        for option, field in _LIMITS.items()
-        if (value := getattr(args, option)) is not None
-    }
-    if args.criterion:
-        fields["criteria"] = None if args.criterion == ["none"] else args.criterion
-    if args.file and args.objective is not None:
+def goal_fields(terms: Terms, signal: str) -> dict[str, Any]:
+    """The fields that were given, checked now so that a mistake does not wait for a server."""
+    limits = {name: value for name in _LIMITS if (value := getattr(terms, name)) is not None}
+    fields = {name: None if value == NONE else value for name, value in limits.items()}
+    if terms.criterion:
+        fields["criteria"] = None if terms.criterion == ["none"] else terms.criterion
+    if terms.file and terms.objective is not None:
         raise Refused("invalid", "Give the objective or --file, not both.")
-    if args.file or args.objective == "-":
-        fields["objective"] = read(args.file or "-").strip()
-    elif args.objective is not None:
-        fields["objective"] = args.objective.strip()
+    if terms.file or terms.objective == "-":
+        fields["objective"] = read(terms.file or "-").strip()
+    elif terms.objective is not None:
+        fields["objective"] = terms.objective.strip()
+    commands.parse(signal, fields)
     return fields
 
 
 def checklist(text: str) -> Any:
-    """Todos from Markdown or JSON."""
-    text = re.sub(r"(?m)\x1b\[[\d;]*m|^```\w*", "", text).replace("\xa0", " ")  # as pasted
-    if re.match(r'\s*(\{|\[\s*[{"]|\[\s*\]\s*$)', text):
-        try:
-            data = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise Refused("invalid", f"The list is not valid JSON: {error}") from None
-        return data.get("items", data.get("todos", data)) if isinstance(data, dict) else data
+    """Todos from JSON, a Markdown list, or plain lines."""
+    text = textwrap.dedent(re.sub(r"\x1b\[[\d;]*m", "", text).replace("\xa0", " "))  # as pasted
+    if fenced := re.fullmatch(r"\s*```\w*\n((?:(?!```).)*)```\s*", text, re.DOTALL):
+        text = fenced[1]
+    if not re.match(r'\s*(\{|\[\s*[{"]|\[\s*\]\s*$)', text):
+        return _items(_prose(text))
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Refused("invalid", f"The list is not valid JSON: {error}") from None
+    return data.get("items", data.get("todos", data)) if isinstance(data, dict) else data
+
+
+def _prose(text: str) -> dict[int, str]:
+    """The lines by number, less blank ones, headings, rules, comments and code."""
+    from markdown_it import MarkdownIt
+
+    lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+    for token in MarkdownIt().parse(text):
+        comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
+        if token.map and (comment or token.type in ("fence", "code_block", "hr", "heading_open")):
+            for index in range(*token.map):
+                lines.pop(index + 1, None)
+    return lines
+
+
+def _items(lines: dict[int, str]) -> list[dict[str, str]]:
+    if not lines:
+        raise Refused("invalid", "Found no items such as - [ ] a. To empty a list: todos clear.")
+    if not any(_ITEM.fullmatch(line.strip()) for line in lines.values()):
+        return [{"content": line} for line in lines.values()]
     items: list[dict[str, str]] = []
-    for number, raw in enumerate(text.split("\n"), 1):
-        line = raw.strip()
-        if not line or re.fullmatch(r"#+(\s.*)?|[-=*_]{3,}|<!--.*-->", line):
-            continue
-        if found := _ITEM.fullmatch(line):
+    for number, raw in lines.items():
+        if found := _ITEM.fullmatch(line := raw.strip()):
             box = (found[1] or "").strip().lower()
             if box not in _BOXES:
                 cause = f"Line {number}: [{box}] is no status. Use [ ], [~] or [x]."
@@ -86,6 +96,4 @@ def checklist(text: str) -> Any:
         elif items or re.search(r"\[.?\]", line):  # otherwise it is a title
             cause = f"Line {number}: {line[:40]!r} is no item. Start it with - [ ], or remove it."
             raise Refused("invalid", cause)
-    if not items:
-        raise Refused("invalid", "Found no items such as - [ ] a. To empty a list: todos clear.")
     return items

@@ -1,5 +1,6 @@
-"""Options that several commands share."""
+"""Options that several commands share, alone or in groups."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,74 +9,104 @@ from typer import Argument, Option
 from . import amounts
 
 
-def _setting(name: str, text: str, panel: str | None = None, **more: Any) -> Any:
+def flag(name: str, text: str, **more: Any) -> Any:
+    return Option(f"--{name}", help=text, metavar="", show_default=False, **more)
+
+
+def _setting(name: str, text: str, metavar: str, panel: str | None = None, **more: Any) -> Any:
     """An option that the environment can set too: --token-budget is THREADGOAL_TOKEN_BUDGET."""
-    variable = f"THREADGOAL_{name.upper().replace('-', '_')}"
-    return Option(
-        f"--{name}", envvar=variable, show_envvar=False, help=text, rich_help_panel=panel, **more
+    more |= {"envvar": f"THREADGOAL_{name.upper().replace('-', '_')}", "show_envvar": False}
+    names = f"--{name}" if metavar else f"--{name}/--no-{name}"
+    return Option(names, help=text, metavar=metavar, rich_help_panel=panel, **more)
+
+
+def _limit(name: str, text: str, metavar: str, parser: Any) -> Any:
+    return _setting(name, text, metavar, "Limits", parser=parser)
+
+
+def _agent(name: str, text: str, metavar: str = "", **more: Any) -> Any:
+    if metavar in ("FILE", "DIR"):
+        more = {"exists": True, "resolve_path": True, "dir_okay": metavar == "DIR"}
+    return _setting(name, text, metavar, "Agent", **more)
+
+
+Thread = Annotated[str | None, _setting("thread", "Default: this folder's thread.", "ID")]
+TaskQueue = Annotated[str | None, _setting("task-queue", "Default: threadgoal.", "NAME")]
+Json = Annotated[bool, flag("json", "Print JSON.")]
+Replace = Annotated[bool, flag("replace", "Drop an unfinished goal.")]
+Phase = Annotated[str | None, Option(help="Only this phase.", metavar="NAME")]
+Prefix = Annotated[str | None, Option(help="Only ids that start so.", metavar="TEXT")]
+
+
+@dataclass
+class One:
+    """A thread, by its name or by --thread."""
+
+    named: Annotated[str | None, Argument(metavar="[THREAD]", help="The same as --thread.")] = None
+    thread: Thread = None
+
+    @property
+    def id(self) -> str | None:
+        return self.thread if self.named is None else self.named
+
+
+@dataclass
+class Many(One):
+    """One thread, or all that match a filter."""
+
+    phase: Phase = None
+    prefix: Prefix = None
+    every: Annotated[bool, flag("all", "Every thread.")] = False
+    dry_run: Annotated[bool, flag("dry-run", "Only name the threads.")] = False
+
+
+@dataclass
+class Terms:
+    """A goal's wording and limits."""
+
+    objective: Annotated[str | None, Argument(help="The objective, or - for standard input.")] = (
+        None
     )
+    file: Annotated[Path | None, Option("--file", "-f", help="A file with the objective.")] = None
+    criterion: Annotated[
+        list[str] | None, Option(help="What a judge must find true. Repeatable.", metavar="TEXT")
+    ] = None
+    cost_budget: Annotated[
+        float | None, _limit("cost-budget", "5usd, 2.50.", "USD", amounts.dollars)
+    ] = None
+    token_budget: Annotated[
+        float | None, _limit("token-budget", "200k, 1.5M.", "N", amounts.tokens)
+    ] = None
+    time_budget_seconds: Annotated[
+        float | None, _limit("time-budget", "Time in turns: 90m, 2h.", "TIME", amounts.seconds)
+    ] = None
+    max_turns: Annotated[
+        float | None, _limit("max-turns", "Turns without you. Default: 64.", "N", amounts.tokens)
+    ] = None
 
 
-def _limit(name: str, text: str, parser: Any, metavar: str) -> Any:
-    return _setting(name, text, "Limits", parser=parser, metavar=metavar)
+@dataclass
+class AgentOptions:
+    """The agent and its check. None means not given, so that `run` keeps what it saved."""
 
-
-def _agent(name: str, text: str, **more: Any) -> Any:
-    return _setting(name, text, "Agent", **more)
-
-
-Thread = Annotated[str | None, _setting("thread", "Default: this folder's thread.", metavar="ID")]
-Named = Annotated[str | None, Argument(metavar="[THREAD]", help="The same as --thread.")]
-TaskQueue = Annotated[str | None, _setting("task-queue", "Default: threadgoal.", metavar="NAME")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-
-Objective = Annotated[str | None, Argument(help="The objective, or - for standard input.")]
-File = Annotated[Path | None, Option("--file", "-f", help="Read the objective from a file.")]
-TokenBudget = Annotated[float | None, _limit("token-budget", "200k, 1.5M.", amounts.tokens, "N")]
-CostBudget = Annotated[float | None, _limit("cost-budget", "5usd, 2.50.", amounts.dollars, "USD")]
-TimeBudget = Annotated[
-    float | None, _limit("time-budget", "Time in turns: 90m, 2h.", amounts.seconds, "TIME")
-]
-MaxTurns = Annotated[
-    float | None, _limit("max-turns", "Turns without you. Default: 64.", amounts.tokens, "N")
-]
-Criteria = Annotated[
-    list[str] | None,
-    Option("--criterion", help="What a judge must find true. Repeat for more.", metavar="TEXT"),
-]
-
-Phase = Annotated[str | None, Option("--phase", help="Only this phase.", metavar="PHASE")]
-Prefix = Annotated[str | None, Option("--prefix", help="Only ids that start so.", metavar="TEXT")]
-Every = Annotated[bool, Option("--all", help="Every thread.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Only name the threads.")]
-
-Model = Annotated[str | None, _agent("model", "A Pydantic AI model name.", metavar="NAME")]
-AgentPath = Annotated[str | None, _agent("agent", "Your own agent.", metavar="MODULE:ATTR")]
-Acp = Annotated[str | None, _agent("acp", "A coding agent that speaks ACP.", metavar="COMMAND")]
-Exec = Annotated[str | None, _agent("exec", "Gets the prompt on stdin.", metavar="COMMAND")]
-Workspace = Annotated[
-    Path | None,
-    _agent("workspace", "The folder to work in.", exists=True, file_okay=False, resolve_path=True),
-]
-Check = Annotated[str | None, _agent("check", "Must exit 0 to complete.", metavar="COMMAND")]
-Judge = Annotated[str | None, _agent("judge", "The model for criteria.", metavar="NAME")]
-AllowShell = Annotated[bool, _agent("allow-shell", "Let the model run any command.")]
-Stream = Annotated[bool, _agent("stream", "Stream the model's responses.")]
-McpConfig = Annotated[
-    Path | None,
-    _agent("mcp-config", "An mcpServers file.", exists=True, dir_okay=False, resolve_path=True),
-]
-Instructions = Annotated[
-    Path | None,
-    _agent("instructions", "More for the model.", exists=True, dir_okay=False, resolve_path=True),
-]
-FreshContext = Annotated[bool, _agent("fresh-context", "Empty the conversation for each turn.")]
-ContextWindow = Annotated[
-    float | None, _agent("context-window", "In tokens: 16k.", parser=amounts.tokens, metavar="N")
-]
-RequestTimeout = Annotated[
-    float | None, _agent("request-timeout", "Default: 10m.", parser=amounts.seconds, metavar="TIME")
-]
-CheckTimeout = Annotated[
-    float | None, _agent("check-timeout", "Default: 10m.", parser=amounts.seconds, metavar="TIME")
-]
+    model: Annotated[str | None, _agent("model", "A Pydantic AI model name.", "NAME")] = None
+    agent: Annotated[str | None, _agent("agent", "Your own agent.", "MODULE:ATTR")] = None
+    acp: Annotated[str | None, _agent("acp", "A coding agent that speaks ACP.", "COMMAND")] = None
+    exec: Annotated[str | None, _agent("exec", "Gets the prompt on stdin.", "COMMAND")] = None
+    check: Annotated[str | None, _agent("check", "Must exit 0 to complete.", "COMMAND")] = None
+    judge: Annotated[str | None, _agent("judge", "The model for criteria.", "NAME")] = None
+    workspace: Annotated[Path | None, _agent("workspace", "The folder to work in.", "DIR")] = None
+    allow_shell: Annotated[bool | None, _agent("allow-shell", "Let it run commands.")] = None
+    instructions: Annotated[Path | None, _agent("instructions", "For the model.", "FILE")] = None
+    mcp_config: Annotated[Path | None, _agent("mcp-config", "An mcpServers file.", "FILE")] = None
+    stream: Annotated[bool | None, _agent("stream", "Stream the model's responses.")] = None
+    fresh_context: Annotated[bool | None, _agent("fresh-context", "Start each turn empty.")] = None
+    context_window: Annotated[
+        int | None, _agent("context-window", "In tokens: 16k.", "N", parser=amounts.window)
+    ] = None
+    check_timeout: Annotated[
+        float | None, _agent("check-timeout", "Default: 10m.", "TIME", parser=amounts.timeout)
+    ] = None
+    request_timeout: Annotated[
+        float | None, _agent("request-timeout", "Default: 10m.", "TIME", parser=amounts.timeout)
+    ] = None

@@ -1,25 +1,32 @@
 """A command's connection to the server and its threads."""
 
+import asyncio
 import os
 import re
 import shlex
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any, Self
 
 from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
 
-from .. import wire
-from ..agents import bridge
-from ..client import Goals, Thread
+from .. import protocol
+from ..agents.outside.turn_socket import TURN
+from ..client import listing
+from ..client.goals import Goals
+from ..client.history import last_polls
+from ..client.rpc import SERVED_HERE
+from ..client.thread import Thread
 from ..errors import NoThread, Refused
-from ..home import home, private_folder
-from ..listing import threads
-from ..rules.listing import Listing
-from ..rules.text import digest
-from ..server import Server, connect
-from .terminal import warn
+from ..local.home import home, private_folder
+from ..local.server import connect
+from ..rules import views
+from ..rules.goal import Goal
+from ..rules.row import Listing
+from ..rules.text import digest, headline
+from .terminal import tell, warn
 
 RUN_QUEUE, MCP_QUEUE = "run:", "mcp:"
 DEMO = "demo"
@@ -36,54 +43,98 @@ def run_folder(thread_id: str) -> Path:
 
 
 class Session:
-    def __init__(self, server: Server) -> None:
-        self.server = server
-        self.goals = Goals(server.client)
-        self._standbys = AsyncExitStack()
-        self._queues: set[str] = set()
+    """The server, and the workers that a command keeps up so that its threads answer."""
 
-    async def thread(self, thread_id: str | None, task_queue: str | None = None) -> Thread:
-        """The thread, ready to answer. `task_queue` is where it starts if it is new."""
+    def __init__(self, prometheus: str | None = None) -> None:
+        if os.environ.get(TURN):
+            cause = "Inside a turn you have the model's rights only. Use threadgoal tool."
+            raise Refused("not_allowed", cause)
+        # The SDK's own log goes to standard output, where it would spoil ours.
+        quiet = LoggingConfig(filter="temporalio_sdk_core=off,temporalio_client=off")
+        metrics = PrometheusConfig(bind_address=prometheus) if prometheus else None
+        try:
+            runtime = Runtime(telemetry=TelemetryConfig(logging=quiet, metrics=metrics))
+        except (ValueError, RuntimeError) as error:
+            raise Refused("invalid", f"Cannot serve metrics at {prometheus}: {error}") from None
+        Runtime.set_default(runtime, error_if_already_set=False)
+        self._standbys: dict[str, asyncio.Task[None]] = {}
+
+    async def __aenter__(self) -> Self:
+        self.server = await connect()
+        self.client, self.goals = self.server.client, Goals(self.server.client)
+        warn(f"Server {self.server.name}")
+        return self
+
+    async def __aexit__(self, kind: object, error: object, trace: object) -> None:
+        await self.stand_down()
+        if isinstance(error, NoThread):
+            names = [row.thread_id async for row in self.goals.threads()]
+            for nearest in get_close_matches(error.thread_id, names, 1):
+                raise NoThread(error.thread_id, f"Did you mean {nearest}?") from None
+
+    async def thread(self, thread_id: str | None, queue: str | None = None) -> Thread:
+        """The thread, ready to answer. If `queue` is given, the thread is on it or starts on it."""
+        default = protocol.TASK_QUEUE
         if thread_id is None:  # this folder's thread is the one that `run` serves
-            thread_id = folder_thread()
-            task_queue = task_queue or RUN_QUEUE + thread_id
-        queue = task_queue or wire.TASK_QUEUE
-        thread = Goals(self.server.client, task_queue=queue).thread(thread_id)
+            thread_id, default = folder_thread(), RUN_QUEUE + folder_thread()
+        thread = Goals(self.client, task_queue=(found := queue or default)).thread(thread_id)
         with suppress(NoThread):
-            row = await thread.listing()
-            queue = row.task_queue
-            _refuse_encoded(row)
-        await self.stand_by(queue)
+            found = _readable(await thread.listing()).task_queue
+        if queue and queue != found:
+            raise Refused(
+                "not_allowed",
+                f"Thread {thread.id} belongs to task queue {found!r}, and so to another agent. "
+                "Use another --thread, or delete this one.",
+            )
+        await self.stand_by(found, anywhere=found == queue == RUN_QUEUE + thread.id)
         return thread
+
+    async def steer(self, thread: Thread, name: str, **fields: Any) -> None:
+        """Send a command, and say where that leaves the goal."""
+        goal = (await thread.send(name, **fields)).goal
+        tell(views.standing(thread.id, goal))
+        if awaits_worker(goal):
+            await self.remark_if_idle(thread)
 
     async def stand_by(self, queue: str, *, anywhere: bool = False) -> None:
         """Serve the queue's workflows, but none of its turns, while this command needs that."""
-        if queue in self._queues:
+        if queue in self._standbys:
             return
-        client = self.server.client
         if not queue.startswith(RUN_QUEUE):  # its newest thread shows what its workers use now
-            _refuse_encoded(await anext(threads(client, task_queue=queue, page_size=5), None))
-        self._queues.add(queue)
-        if not (self.server.embedded or anywhere):
-            return
+            async for row in listing.threads(self.client, task_queue=queue, page_size=5):
+                _readable(row)
+                break
+        if self.server.embedded or anywhere:
+            self._standbys[queue] = asyncio.create_task(self._serve(queue))
+
+    async def _serve(self, queue: str) -> None:
         from temporalio.worker import Worker
 
+        from ..local import queues
         from ..plugin import WorkflowPlugin
 
-        worker = Worker(
-            client, task_queue=queue, plugins=[WorkflowPlugin()], no_remote_activities=True
-        )
-        await self._standbys.enter_async_context(worker)
+        with queues.locked(claim := queues.claim_file(self.client, queue)):
+            if claim.exists():
+                return
+            SERVED_HERE.add(queue)
+            plugins = [WorkflowPlugin()]
+            async with Worker(
+                self.client, task_queue=queue, plugins=plugins, no_remote_activities=True
+            ):
+                while not claim.exists():
+                    await asyncio.sleep(0.2)
+            SERVED_HERE.discard(queue)
 
     async def stand_down(self) -> None:
-        await self._standbys.aclose()
-        self._queues.clear()
+        for task in self._standbys.values():
+            task.cancel()
+        await asyncio.gather(*self._standbys.values(), return_exceptions=True)
+        self._standbys.clear()
 
     async def remark_if_idle(self, thread: Thread) -> bool:
         """Say so if no worker takes the thread's turns."""
-        client = self.server.client
-        run = await client.get_workflow_handle(wire.PREFIX + thread.id).describe()
-        pollers = await wire.last_polls(client, run.task_queue, turns=True)
+        run = await self.client.get_workflow_handle(protocol.PREFIX + thread.id).describe()
+        pollers = await last_polls(self.client, run.task_queue, turns=True)
         # The server remembers a worker for minutes after it left, so a waiting turn counts too.
         pending = run.raw_description.pending_activities
         waited = (time.time() - task.scheduled_time.seconds > 4 for task in pending)
@@ -92,13 +143,31 @@ class Session:
             warn(f"No worker is running this thread. Start one: {serve_command(run.task_queue)}")
         return idle
 
+    def tell_link(self, thread: Thread) -> None:
+        if link := self.server.link(thread.id):
+            tell(f"History: {link}")
 
-def _refuse_encoded(row: Listing | None) -> None:
-    if row and row.encoded:  # a worker without the codec would take every signal for garbage
+
+def awaits_worker(goal: Goal | None) -> bool:
+    return goal is not None and goal.phase == "working" and goal.drive != "external"
+
+
+def _readable(row: Listing) -> Listing:
+    if row.encoded:  # a worker without the codec would take every signal for garbage
         raise Refused(
             "not_allowed",
             f"Task queue {row.task_queue!r} uses a payload codec, which the command line does not "
             "have. Use the app's own client for its threads.",
+        )
+    return row
+
+
+def refuse_to_replace(goal: Goal | None, objective: str) -> None:
+    if goal and goal.status != "complete" and goal.objective != objective:
+        raise Refused(
+            "not_allowed",
+            f"Thread {goal.thread_id} has an unfinished goal ({goal.phase}): "
+            f"{headline(goal.objective)!r}. Add --replace to drop it, or use another --thread.",
         )
 
 
@@ -109,31 +178,9 @@ def serve_command(queue: str) -> str:
         return f"threadgoal run{thread_flag(queue.removeprefix(RUN_QUEUE))}"
     if queue.startswith(MCP_QUEUE):
         return f"threadgoal mcp --thread {shlex.quote(queue.removeprefix(MCP_QUEUE))}"
-    chosen = "" if queue == wire.TASK_QUEUE else f" --task-queue {shlex.quote(queue)}"
+    chosen = "" if queue == protocol.TASK_QUEUE else f" --task-queue {shlex.quote(queue)}"
     return f"threadgoal worker --model NAME{chosen}"
 
 
 def thread_flag(thread_id: str) -> str:
     return "" if thread_id == folder_thread() else f" --thread {shlex.quote(thread_id)}"
-
-
-@asynccontextmanager
-async def open_session(*, prometheus: str | None = None) -> AsyncIterator[Session]:
-    if os.environ.get(bridge.TURN):
-        raise Refused(
-            "not_allowed", "Inside a turn you have the model's rights only. Use threadgoal tool."
-        )
-    # The SDK's own log goes to standard output, where it would spoil ours.
-    quiet = LoggingConfig(filter="temporalio_sdk_core=off,temporalio_client=off")
-    metrics = PrometheusConfig(bind_address=prometheus) if prometheus else None
-    try:
-        runtime = Runtime(telemetry=TelemetryConfig(logging=quiet, metrics=metrics))
-    except (ValueError, RuntimeError) as error:
-        raise Refused("invalid", f"Cannot serve metrics at {prometheus}: {error}") from None
-    Runtime.set_default(runtime, error_if_already_set=False)
-    session = Session(await connect())
-    warn(f"Server {session.server.name}")
-    try:
-        yield session
-    finally:
-        await session.stand_down()

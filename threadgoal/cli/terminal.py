@@ -5,8 +5,6 @@ import re
 import sys
 from functools import cache
 
-from pydantic_core import to_jsonable_python
-
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -28,8 +26,6 @@ warn_once = cache(warn)
 
 
 def tell_json(value: object, *, indent: int | None = 2) -> None:
+    from pydantic_core import to_jsonable_python
+
     print(json.dumps(to_jsonable_python(value), indent=indent), flush=True)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

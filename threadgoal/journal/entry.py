@@ -25,6 +25,8 @@ Kind = Literal[
 
 
 class Entry(BaseModel):
+    """One thing that happened in a turn."""
+
     kind: Kind
     seq: int = 0
     turn: str = ""
@@ -39,3 +41,18 @@ class Entry(BaseModel):
     numbers: dict[str, int] = {}
     data: str = ""
     """The agent's own record, in any form it likes."""
+
+    @property
+    def turn_number(self) -> int:
+        """Of an `attempt`."""
+        return self.numbers["turn"]
+
+    @property
+    def message_seq(self) -> int:
+        """Of a `message`: its place among the thread's messages and notices."""
+        return self.numbers["seq"]
+
+    @property
+    def not_run(self) -> bool:
+        """Of a `result`: the tool turned out to need approval, and may be called again."""
+        return "not_run" in self.numbers

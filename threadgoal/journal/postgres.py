@@ -15,6 +15,8 @@ except ImportError as error:
 
 
 class Postgres:
+    """A pool of connections, opened on first use."""
+
     def __init__(self, url: str, schema: str) -> None:
         parts = conninfo_to_dict(url)
         self.name = f"postgresql://{parts.get('host', '')}/{parts.get('dbname', '')}"
@@ -42,21 +44,29 @@ class Postgres:
     async def _open(self) -> AsyncConnectionPool:
         async with self._opening:
             if not self._pool:
-                async with await AsyncConnection.connect(self._url, connect_timeout=10) as setup:
-                    # Two workers creating the table at once would collide.
-                    await setup.execute("SELECT pg_advisory_xact_lock(hashtext('threadgoal'))")
-                    await setup.execute(self._schema.encode())
+                await self._create_table()
                 pool: AsyncConnectionPool = AsyncConnectionPool(
                     self._url,
                     min_size=0,
                     max_size=10,
                     timeout=5,
-                    kwargs={"autocommit": True},
+                    kwargs={"autocommit": True, "prepare_threshold": None},  # for PgBouncer
                     open=False,
                 )
                 await pool.open()
                 self._pool = pool
             return self._pool
+
+    async def _create_table(self) -> None:
+        """Only if it is missing, as a role may have rights on the table and none on its schema."""
+        async with await AsyncConnection.connect(self._url, connect_timeout=10) as setup:
+            # Two workers creating the table at once would collide.
+            await setup.execute("SELECT pg_advisory_xact_lock(hashtext('threadgoal'))")
+            found = await setup.execute(
+                "SELECT 1 WHERE to_regclass('threadgoal_entries_v1') IS NULL"
+            )
+            if found.rowcount:
+                await setup.execute(self._schema.encode())
 
     async def close(self) -> None:
         pool, self._pool = self._pool, None

@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from ..errors import Transient
-from ..home import private_folder
 
 T = TypeVar("T")
 
 
 class SQLite:
+    """One connection, which lives in a thread of its own."""
+
     def __init__(self, path: Path, schema: str) -> None:
         self.name = str(path)
         self._path, self._schema = path, schema
@@ -66,7 +67,7 @@ class SQLite:
             raise Transient(f"The journal at {self.name} failed: {error}") from error
 
     def _connect(self) -> sqlite3.Connection:
-        private_folder(self._path.parent)
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # The switch to WAL does not wait for another process, as other statements do.
         with FileLock(f"{self._path}.lock", mode=0o600):
             if not self._path.exists():  # closing an open database file would drop its locks

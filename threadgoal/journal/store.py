@@ -14,8 +14,8 @@ from temporalio.converter import (
     WorkflowSerializationContext,
 )
 
+from .. import protocol
 from ..errors import JournalMissing
-from ..home import home
 from .entry import Entry, Kind
 from .sqlite import SQLite
 
@@ -39,6 +39,8 @@ _BOUND = "threadgoal-context"  # marks an entry whose codec was told the workflo
 
 
 class Database(Protocol):
+    """What the journal needs of SQLite or PostgreSQL."""
+
     name: str
 
     async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]: ...
@@ -57,7 +59,7 @@ class Journal:
     """The store for every thread's journal: a SQLite file, or PostgreSQL by URL."""
 
     def __init__(self, location: str | Path | None = None, codec: PayloadCodec | None = None):
-        place = str(location or default_location() or home() / "journal" / "journal.db")
+        place = str(location or default_location() or _in_data_folder())
         self._codec = self._unbound_codec = codec
         self.ends = LRUCache[str, int](10_000)
         """Where this process last wrote to each journal."""
@@ -78,7 +80,7 @@ class Journal:
             return self
         context = WorkflowSerializationContext(namespace=namespace, workflow_id=workflow_id)
         bound = copy.copy(self)
-        bound._codec = self._unbound_codec.with_context(context)
+        bound._codec = self._unbound_codec.with_context(context)  # noqa: SLF001
         return bound
 
     def missing(self, thread_id: str) -> JournalMissing:
@@ -143,7 +145,13 @@ class Journal:
         await self._database.close()
 
 
+def _in_data_folder() -> Path:
+    from ..local.home import home, private_folder
+
+    return private_folder(home() / "journal") / "journal.db"
+
+
 async def _encode(codec: PayloadCodec, body: bytes) -> bytes:
-    payload = (await codec.encode([Payload(metadata={"encoding": b"json/plain"}, data=body)]))[0]
+    payload = (await codec.encode([protocol.payload(body)]))[0]
     payload.metadata[_BOUND] = b"1"
     return payload.SerializeToString()

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from . import commands, gate, host, model
+from . import attempts, commands, gate, host_commands, model_calls
 from .refusal import Code, Refused
 from .state import Refusal, State
 from .text import KB, clip, digest, headline
@@ -14,17 +14,17 @@ from .text import KB, clip, digest, headline
 RECEIPTS = 2000
 REFUSALS = 40
 
+# Each command's effect is the function of the same name.
 _EFFECTS: dict[str, Callable[[State, Any, datetime], bool]] = {
-    effect.__name__: effect
-    for effect in (
-        *(host.set_goal, host.amend, host.pause, host.resume, host.complete, host.clear),
-        *(host.user_turn, host.approve, host.account_usage, host.tick),
-        *(host.set_todos, host.clear_todos, host.delete_todos, model.model_call, gate.report),
-    )
+    "model_call": model_calls.model_call,
+    "report": attempts.report,
+    **{name: effect for name, effect in vars(host_commands).items() if name in commands.COMMANDS},
 }
 
 
 class Receipt(BaseModel):
+    """What became of a command."""
+
     ok: bool
     changed: bool
     code: Code | None = None
@@ -49,6 +49,14 @@ def apply(state: State, name: str, payload: object, now: datetime) -> None:
         state.goal.updated_at = now
     gate.announce_stop(state, now)
     _keep_receipt(state, command_id, "changed" if changed else "unchanged")
+
+
+def upgrade(state: State, now: datetime) -> None:
+    """Put the current rules in force. Version 1 could leave a wish to block or wait unheeded."""
+    state.version = 2
+    if not (state.turn_goal() and state.turn and state.turn.stage == "agent"):
+        model_calls.obey_at_once(state, now)
+    gate.announce_stop(state, now)
 
 
 def refuse(

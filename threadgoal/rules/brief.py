@@ -13,6 +13,8 @@ MESSAGES_PER_TURN = 20
 
 
 class Brief(BaseModel):
+    """All that an attempt knows of its thread."""
+
     thread_id: str
     turn: RunningTurn
     journal: JournalRef
@@ -36,6 +38,8 @@ class Brief(BaseModel):
 
 
 class Failure(BaseModel):
+    """An error that ended an attempt, and whether another try can help."""
+
     message: str
     kind: Literal["transient", "permanent", "unknown"]
     retry_after: float | None = None
@@ -43,6 +47,8 @@ class Failure(BaseModel):
 
 
 class Checked(BaseModel):
+    """What the check and the judge made of a claim."""
+
     passed: bool
     output: str = ""
     verified_by: Verifier | None = None
@@ -51,6 +57,8 @@ class Checked(BaseModel):
 
 
 class Outcome(BaseModel):
+    """How an attempt ended, with the turn's totals so far."""
+
     end: Literal[
         "done",
         "interrupted",

@@ -1,15 +1,9 @@
 """The model's claim of completion: what rules it out, voids it or settles it."""
 
 from .brief import Checked
-from .goal import Baseline, Goal
+from .goal import Goal
 from .state import Ending, RunningTurn, State, Verdict
 from .text import KB, clip, headline, mark
-
-
-def take_baseline(state: State, baseline: Baseline, told: str) -> None:
-    if goal := state.turn_goal():
-        goal.baseline = baseline
-        state.note(told)
 
 
 def is_implied(state: State, turn: RunningTurn, goal: Goal) -> bool:

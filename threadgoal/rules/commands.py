@@ -52,6 +52,8 @@ Criteria = Annotated[list[Filled], Field(max_length=20), BeforeValidator(_listed
 
 
 class Command(BaseModel):
+    """The payload of a signal."""
+
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     name: ClassVar[str]
@@ -62,6 +64,8 @@ class Command(BaseModel):
 
 
 class GoalCommand(Command):
+    """A command that can be tied to one goal."""
+
     goal_id: Id | None = Field(None, description="Refuse unless this is the current goal.")
 
 

@@ -27,6 +27,8 @@ BUDGETS: dict[Budget, str] = {
 
 
 class Halt(BaseModel):
+    """Why an active goal has stopped."""
+
     reason: HaltReason
     detail: str
 
@@ -47,6 +49,8 @@ class Baseline(BaseModel):
 
 
 class Goal(BaseModel):
+    """One objective, with its limits, its spend and where it stands."""
+
     thread_id: str
     goal_id: str
     objective: str
@@ -60,6 +64,8 @@ class Goal(BaseModel):
     replaceable: bool = False
     metadata: dict[str, JsonValue] = {}
     set_by: Literal["host", "model"] = "host"
+    inherits: str | None = None
+    """If the model set this goal: the id of the first goal whose limits it draws on."""
     usage: Usage = Usage()
     turns_used: int = 0
     shortfall: Shortfall | None = None
@@ -113,7 +119,7 @@ class Goal(BaseModel):
         return self.phase not in ("working", "waiting")
 
     @property
-    def metered(self) -> bool:
+    def has_spend_budget(self) -> bool:
         """The host bounded what this goal may cost, so the worker's spend limit stands back."""
         return self.token_budget is not None or self.cost_budget is not None
 
@@ -141,10 +147,22 @@ class Goal(BaseModel):
         if self.status == "active":
             self.shortfall = None
 
+    def draws_on(self, goal_id: str | None) -> bool:
+        """Whether this goal has what is left of that one's limits. Ids end in a rising number."""
+        if not (goal_id and self.inherits):
+            return False
+        first, other, own = ((len(id), id) for id in (self.inherits, goal_id, self.goal_id))
+        return first <= other < own and goal_id.split("-")[0] == self.goal_id.split("-")[0]
+
+    def sleep(self, until: datetime, reason: str) -> None:
+        self.wake_at, self.wait_reason = until, reason
+
     def wake(self) -> None:
         self.wake_at = self.wait_reason = None
 
     def activate(self) -> None:
+        if self.status == "complete":
+            self.baseline = None  # the check has passed since
         self.status, self.paused_by, self.pause_reason, self.hold = "active", None, None, False
         self.evidence = self.verified_by = None
         self.recheck()

@@ -23,6 +23,12 @@ UNKNOWN_OUTCOME = (
     "This call was cut off and its outcome is unknown. It may or may not have taken effect. "
     "Check before you repeat it."
 )
+NO_WORK = (
+    "You stopped without doing any new work, and words alone change nothing. Call a tool now to "
+    "work on the objective. If all of it is met, call goal_complete. If you cannot go on without "
+    "a person, call goal_blocked."
+)
+NOT_USED = "Your last response was not used."
 NOT_RUN = "This call was not run."
 
 

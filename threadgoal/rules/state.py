@@ -22,6 +22,8 @@ Ending = Literal[
 
 
 class Message(BaseModel):
+    """Something that the user said, which waits for an answer."""
+
     id: str
     seq: int
     text: str
@@ -54,6 +56,8 @@ class Approval(BaseModel):
 
 
 class TurnRecord(BaseModel):
+    """What one turn spent and did."""
+
     id: str
     number: int
     goal_id: str | None = None
@@ -74,6 +78,8 @@ class TurnRecord(BaseModel):
 
 
 class RunningTurn(TurnRecord):
+    """A turn that has not ended, with the state of its attempts."""
+
     stage: Literal["agent", "check"] = "agent"
     attempt: int = 0
     step: str = ""
@@ -98,6 +104,8 @@ class RunningTurn(TurnRecord):
 
 
 class JournalRef(BaseModel):
+    """Where the thread's journal is, and how far it is known to reach."""
+
     id: str
     position: int = 0
     last_message: int = 0
@@ -112,9 +120,13 @@ class WorkerFacts(BaseModel):
 
     spend_limit: int = SPEND_LIMIT
     notifies: bool = False
+    known: bool = False
+    """A worker that runs turns has said so, and not only one that stands by."""
 
 
 class Refusal(BaseModel):
+    """A command that changed nothing, and why."""
+
     at: datetime
     command: str
     id: str | None
@@ -140,7 +152,10 @@ class Change(BaseModel):
 
 
 class State(BaseModel):
-    version: Literal[1] = 1
+    """One thread. It is carried whole from each run of the workflow to the next."""
+
+    version: Literal[1, 2] = 1
+    """The rules in force. Those of version 1 differ in a few places, to replay old histories."""
     thread_id: str
     journal: JournalRef
     worker: WorkerFacts = WorkerFacts()
@@ -190,6 +205,28 @@ class State(BaseModel):
         goals = (self.goal, *self.past_goals)
         return next((goal for goal in goals if goal and goal.goal_id == goal_id), None)
 
+    def last_goal(self) -> Goal | None:
+        return self.goal or (self.past_goals[-1] if self.past_goals else None)
+
+    def unfinished_goal(self) -> Goal | None:
+        return self.goal if self.goal and self.goal.status != "complete" else None
+
+    def payer(self, goal_id: str | None) -> str | None:
+        """The goal to charge. Late usage follows a budget to the goal that inherited it."""
+        last = self.last_goal()
+        return last.goal_id if last and last.draws_on(goal_id) else goal_id
+
+    def unanswered_approvals(self) -> list[Approval]:
+        return [call for call in self.approvals if call.allow is None]
+
+    def take_verdict(self) -> Verdict | None:
+        """The model's wish to block or wait, once. A claim stays until it is checked or void."""
+        verdict = self.verdict
+        if not verdict or verdict.kind == "complete":
+            return None
+        self.verdict = None
+        return verdict
+
     def turn_goal(self) -> Goal | None:
         """The current goal, if the running turn works for it."""
         goal, turn = self.goal, self.turn
@@ -208,7 +245,7 @@ class State(BaseModel):
 
     def charge(self, goal_id: str | None, usage: Usage, now: datetime) -> None:
         self.lifetime += usage
-        goal = self.find_goal(goal_id)
+        goal = self.find_goal(self.payer(goal_id))
         if goal_id is None or (goal and goal is self.goal):
             self.span_tokens += usage.tokens
         if goal:
@@ -220,6 +257,10 @@ class State(BaseModel):
         if self.goal:
             self.goal.halt = Halt(reason=reason, detail=clip(detail, 2 * KB))
             self.goal.wake()
+
+    def halt_for(self, approvals: list[Approval]) -> None:
+        if calls := [f"{call.call_id}: {call.tool} {call.args}" for call in approvals]:
+            self.halt("approval", "Waiting for approval of " + "; ".join(calls))
 
     def interrupt(self) -> None:
         self.verdict = None

@@ -55,6 +55,10 @@ def headline(text: str, width: int = 80) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def digest(text: str, length: int = 16) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
 

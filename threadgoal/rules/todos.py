@@ -31,6 +31,8 @@ def _status(value: Any) -> Any:
 
 
 class Todo(BaseModel):
+    """One item of the checklist."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
     content: str
@@ -61,6 +63,8 @@ Checklist = Annotated[
 
 
 class Todos(BaseModel):
+    """The `todos` query."""
+
     thread_id: str
     items: list[Todo] = []
 

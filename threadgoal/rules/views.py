@@ -76,6 +76,10 @@ def why(goal: Goal) -> str:
     return goal.halt.detail if goal.halt else ""
 
 
+def standing(thread_id: str, goal: Goal | None) -> str:
+    return f"{thread_id}: {f'{goal.phase}. {why(goal)}' if goal else 'no goal.'}".strip()
+
+
 def why_unanswered(state: ThreadState) -> str | None:
     """What keeps waiting messages from an answer until the host acts, if anything does."""
     goal = state.goal

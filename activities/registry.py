@@ -1,0 +1,101 @@
+"""A worker's activities, with what they depend on."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from temporalio import activity
+from temporalio.common import RawValue
+
+from threadgoal import protocol
+from threadgoal.client.listing import tick_pass
+from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, OpenCheck, call_hook
+from threadgoal.journal import Journal
+from threadgoal.rules.brief import Brief
+from threadgoal.rules.state import Change, WorkerFacts
+from threadgoal.settings import Settings
+from threadgoal.turn.stopper import Feed
+from threadgoal.turn.turn import Agent
+
+from .agent_stage import run_agent
+from .attempt import Attempt, Stage
+from .check_stage import lacks_baseline, run_baseline, run_check
+from .feed import WorkflowFeed
+from .upkeep import ReportThrottle, Upkeep
+
+
+@dataclass
+class Activities:
+    """One agent set-up, as the activities that a workflow can start."""
+
+    agent: Agent | None
+    check: Check | None
+    judge: Judge | None
+    on_change: OnChange | None
+    on_event: OnEvent | None
+    settings: Settings
+    journal: Journal
+    _throttle: ReportThrottle = field(default_factory=ReportThrottle)
+    _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
+
+    def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
+        return [self.turn, self.claim, self.notify, self.tick]
+
+    def facts(self) -> WorkerFacts:
+        notifies = self.on_change is not None
+        return WorkerFacts(spend_limit=self.settings.spend_limit, notifies=notifies, known=True)
+
+    def prepare(self, feed: Feed, journal: Journal) -> tuple[Attempt, Stage]:
+        """The attempt that a brief asks for, and what it is to run."""
+        # An app's own agent is not shown the check, which may do more than look.
+        ours = getattr(self.agent, "sees_check", False)
+        shown = self.check if ours and isinstance(self.check, OpenCheck) else None
+        goal, checking = feed.brief.goal, True
+        if feed.brief.turn.stage == "check":
+            stage = partial(run_check, self.check, self.judge)
+        elif shown and goal and lacks_baseline(shown, goal):
+            stage = partial(run_baseline, shown, goal)
+        else:
+            stage, checking = partial(run_agent, self.agent), False
+        return Attempt(feed, journal, self.settings, shown, self._emit, checking=checking), stage
+
+    @activity.defn(name=protocol.RUN_TURN)
+    async def turn(self, brief: RawValue) -> RawValue:
+        feed = WorkflowFeed(protocol.decode(Brief, brief))
+        journal = self.journal.of(activity.client().namespace, feed.workflow_id)
+        attempt, stage = self.prepare(feed, journal)
+        with closing(Upkeep(feed, attempt, self._throttle)) as upkeep:
+            outcome = await attempt.run(stage, upkeep.on_cancel)
+        outcome.worker = self.facts()
+        return protocol.compact(outcome)
+
+    @activity.defn(name=protocol.RUN_CHECK)
+    async def claim(self, brief: RawValue) -> RawValue:
+        return await self.turn(brief)
+
+    @activity.defn(name=protocol.NOTIFY)
+    async def notify(self, change: RawValue) -> None:
+        if self.on_change:
+            await call_hook(self.on_change, protocol.decode(Change, change))
+
+    @activity.defn(name=protocol.TICK_PASS)
+    async def tick(self, request: RawValue) -> RawValue:
+        wanted = protocol.decode(protocol.TickPass, request)
+        return protocol.encode(await tick_pass(activity.client(), wanted))
+
+    def _emit(self, event: Event) -> None:
+        # A slow listener loses events, and never holds up a turn.
+        if self.on_event and not self._events.full():
+            self._events.put_nowait(event)
+
+    async def deliver_events(self) -> None:
+        while self.on_event:
+            event = await self._events.get()
+            try:
+                await call_hook(self.on_event, event)
+            except Exception:
+                logging.getLogger("threadgoal").exception("on_event failed")

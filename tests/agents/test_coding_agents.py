@@ -1,0 +1,254 @@
+"""Real, unmodified coding agents from npm, driven over ACP against the scripted model."""
+
+import json
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import psutil
+import pytest
+from filelock import FileLock
+
+from tests.support.coding_models import AnyFormatServer
+from tests.support.harness import PROGRAMS, alive, cli, state_when, until
+from tests.support.model_server import Say, call
+from threadgoal.agents.outside.acp import AcpAgent
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+
+
+def opencode(home, url):
+    model = {"cost": {"input": 2, "output": 2}, "limit": {"context": 200_000, "output": 8000}}
+    options = {"baseURL": f"{url}/v1", "apiKey": "scripted-key"}
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"one": model}}
+    config = {
+        "model": "scripted/one",
+        "provider": {"scripted": provider},
+        "enabled_providers": ["scripted"],
+        "permission": dict.fromkeys(["edit", "bash", "webfetch", "threadgoal_*"], "ask"),
+        "autoupdate": False,
+        "share": "disabled",
+    }
+    off = ["AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "SHARE"]
+    return {
+        "OPENCODE_CONFIG_CONTENT": json.dumps(config),
+        "npm_config_offline": "true",  # or it installs its plugin kit at each start
+        **{f"OPENCODE_DISABLE_{name}": "1" for name in off},
+    }
+
+
+def gemini(home, url):
+    settings = {
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+        "model": {"name": "gemini-2.5-pro"},
+    }
+    (home / ".gemini").mkdir()
+    (home / ".gemini" / "settings.json").write_text(json.dumps(settings))
+    return {"GEMINI_API_KEY": "scripted-key", "GOOGLE_GEMINI_BASE_URL": url}
+
+
+def codex(home, url):
+    (home / ".codex").mkdir()
+    (home / ".codex" / "config.toml").write_text(f"""
+        model = "scripted"
+        model_provider = "scripted"
+        check_for_update_on_startup = false
+        analytics.enabled = false
+        feedback.enabled = false
+        features.plugins = false
+        features.apps = false
+        tools.update_plan.enabled = true
+        model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1" }}
+    """)
+    # Its own sandbox needs kernel features that a CI container may lack.
+    return {"NO_BROWSER": "1", "INITIAL_AGENT_MODE": "agent-full-access"}
+
+
+@dataclass
+class Program:
+    packages: str
+    command: str
+    configure: Callable
+    shell: Callable
+    write: Callable | None
+    """None for an agent that does everything through its shell."""
+    budget: str = "token_budget"
+
+
+AGENTS = {
+    "opencode": Program(
+        "opencode-ai@1.19.5",
+        "opencode acp",
+        opencode,
+        lambda command: call("bash", command=command, description="Run it"),
+        lambda path, text: call("write", filePath=str(path), content=text),
+        "cost_budget",
+    ),
+    "gemini": Program(
+        "@google/gemini-cli@0.72.0",
+        "gemini --acp",
+        gemini,
+        lambda command: call("run_shell_command", command=command),
+        lambda path, text: call("write_file", file_path=str(path), content=text),
+    ),
+    "codex": Program(
+        "@agentclientprotocol/codex-acp@2.6.0 @openai/codex@0.166.0",
+        "codex-acp",
+        codex,
+        lambda command: call("exec_command", cmd=command, yield_time_ms=30_000),
+        None,
+    ),
+}
+
+
+def install(name):
+    packages = AGENTS[name].packages
+    folder = PROGRAMS / f"{name}-{packages.split()[0].rpartition('@')[2]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / "lock"):
+        if not (folder / "installed").exists():
+            options = ["--prefix", folder, "--no-package-lock", "--no-audit", "--no-fund"]
+            npm = ["npm", "install", "--no-update-notifier", *options, *packages.split()]
+            subprocess.run(npm, check=True)
+            (folder / "installed").touch()
+    return folder / "node_modules" / ".bin"
+
+
+def ours(name, **args):
+    """Each agent gives the tools of an MCP server a prefix of its own."""
+    return lambda request: call(
+        next(tool for tool in request.tools if "threadgoal" in tool and tool.endswith(name)), **args
+    )
+
+
+@dataclass
+class Setup:
+    program: Program
+    model: AnyFormatServer
+    steps: list
+    workspace: object
+    command: str
+
+    def agent(self, allow_shell):
+        return AcpAgent(self.command, self.workspace, allow_shell=allow_shell)
+
+    @property
+    def requests(self):
+        """Those of the agent's loop, and not the ones for a session's title and the like."""
+        return [request for request in self.model.requests if request.tools]
+
+
+@pytest.fixture(params=AGENTS)
+def real(request, tmp_path, monkeypatch):
+    program, steps = AGENTS[request.param], []
+    programs = install(request.param)
+    home, workspace = tmp_path / "home", tmp_path / "workspace"
+    home.mkdir()
+    workspace.mkdir()
+
+    def script(request):
+        step = steps.pop(0) if request.tools and steps else "Scripted."
+        return step(request) if callable(step) else step
+
+    with AnyFormatServer(script) as model:
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        for name, value in {"HOME": str(home), **program.configure(home, model.url)}.items():
+            monkeypatch.setenv(name, value)
+        command = f"{shlex.quote(str(programs))}/{program.command}"
+        yield Setup(program, model, steps, workspace, command)
+
+
+async def test_it_finishes_a_goal_in_two_turns_with_todos_and_a_check(real, thread, serve):
+    notes, program = real.workspace / "notes.md", real.program
+    real.steps += [
+        ours("todo", todos=[{"content": "Write notes.md", "status": "in_progress"}]),
+        program.write(notes, "v2") if program.write else program.shell("echo v2 > notes.md"),
+        "The notes are drafted.",
+        ours("todo", todos=[{"content": "Write notes.md", "status": "completed"}]),
+        ours("goal_complete", evidence="notes.md names v2."),
+        "All done.",
+    ]
+    async with serve(real.agent(allow_shell=not program.write), check=f"grep v2 {notes}"):
+        await thread.set_goal("Write notes.md", **{program.budget: 1_000_000})
+        goal = await thread.wait()
+        state = await thread.state()
+    assert (goal.phase, goal.verified_by, goal.turns_used) == ("complete", "check", 2), goal.halt
+    assert [turn.reply for turn in state.turns] == ["The notes are drafted.", "All done."]
+    assert state.todos.markdown == "- [x] Write notes.md"
+    assert "The notes are drafted." in real.requests[3].text  # a new process, the same session
+    billed = sum(request.billed for request in real.requests)
+    if program.budget == "token_budget":
+        assert goal.tokens_used == billed
+    else:
+        assert goal.cost_used == pytest.approx(billed * 2 / 1e6) and goal.tokens_used < billed
+
+
+async def test_a_pause_in_mid_turn_ends_it_with_what_it_started(real, thread, serve):
+    pid = real.workspace / "pid"
+    real.steps += [real.program.shell("echo $$ > pid.new; mv pid.new pid; exec sleep 300")]
+    real.steps += [ours("goal_complete", evidence="Done."), "Done."]
+    async with serve(real.agent(allow_shell=True)):
+        await thread.set_goal("Wait for the build")
+        await until(pid.exists, 120)
+        line = [psutil.Process(int(pid.read_text()))]
+        line += line[0].parents()
+        top = next(process for process in line if process.ppid() == os.getpid())
+        family = [process.pid for process in (top, *top.children(recursive=True))]
+        await thread.pause()
+        paused = time.monotonic()
+        await until(lambda: not any(map(alive, family)))
+        assert time.monotonic() - paused < 1.5
+        state = await state_when(thread, lambda s: not s.turn)
+        assert (state.goal.status, state.turns[-1].ending) == ("paused", "interrupted")
+        assert len(real.requests) == 1
+        await thread.resume()
+        assert (await thread.wait()).status == "complete"
+
+
+async def test_it_gets_no_shell_unless_that_is_allowed(real, thread, serve):
+    real.steps += [real.program.shell("touch ran"), Say("I could not run it.")]
+    async with serve(real.agent(allow_shell=False)):
+        await thread.set_goal("Run it")
+        goal = await thread.wait()
+    if real.program.write:
+        assert (goal.phase, (real.workspace / "ran").exists()) == ("no_progress", False), goal.halt
+    else:  # it never asks, so all that can be done is to stop it
+        assert goal.phase == "error" and "--allow-shell" in goal.halt.detail
+
+
+@pytest.mark.parametrize("real", ["opencode"], indirect=True)
+async def test_a_token_budget_halts_an_agent_that_undercounts(real, thread, serve):
+    async with serve(real.agent(allow_shell=False)):
+        await thread.set_goal("Ship it", token_budget=1_000_000)
+        goal = await thread.wait()
+    assert goal.phase == "error" and "set a cost budget" in goal.halt.detail
+    assert not real.model.requests
+
+
+@pytest.mark.parametrize("real", ["gemini"], indirect=True)
+async def test_run_drives_it_from_the_command_line(real, thread, server):
+    write = real.program.write(real.workspace / "notes.md", "v2")
+    real.steps += [write, ours("goal_complete", evidence="Written."), "Done."]
+    options = ["--acp", real.command, "--check", "grep v2 notes.md", "--thread", thread.id]
+    ran = await cli("run", "Write notes.md", *options, "--workspace", ".", cwd=real.workspace)
+    assert ran.code == 0 and "complete" in ran.out, ran
+
+
+@pytest.mark.parametrize("real", ["codex"], indirect=True)
+async def test_our_tools_pass_when_it_asks_and_its_plan_is_the_todos(
+    real, thread, serve, monkeypatch
+):
+    monkeypatch.setenv("INITIAL_AGENT_MODE", "read-only")
+    plan = call("update_plan", plan=[{"step": "Read it", "status": "completed"}])
+    real.steps += [plan, ours("goal_complete", evidence="Read."), "Done."]
+    async with serve(real.agent(allow_shell=False)):
+        await thread.set_goal("Read it")
+        assert (await thread.wait()).status == "complete"
+        assert (await thread.todos()).markdown == "- [x] Read it"

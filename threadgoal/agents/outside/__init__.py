@@ -1,0 +1,1 @@
+"""Agents that are other programs: ACP agents, shell commands and MCP clients."""

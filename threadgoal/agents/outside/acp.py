@@ -1,0 +1,164 @@
+"""The agent behind `--acp`: a coding agent that speaks the Agent Client Protocol.
+
+It is started for each turn and ended after it, so a goal that waits holds no process, and a turn
+after a restart is like any other.
+"""
+
+import asyncio
+import re
+import sys
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from ...errors import GoalError, Permanent, Transient
+from ...rules.text import KB, clip, headline
+from ...turn.turn import Turn, TurnResult
+from ...workspace import process
+from . import turn_socket
+from .usage import ReportedUsage
+
+try:
+    import acp
+    from acp import schema
+    from acp.core import ClientSideConnection
+except ImportError:
+    raise GoalError("--acp needs threadgoal's acp extra. Install it with that.") from None
+
+from .acp_client import Saved, TurnClient
+from .acp_policy import SERVER, Policy
+
+START_WITHIN = 120
+CANCEL_WITHIN = 0.6
+AUTH_REQUIRED, QUOTA_EXCEEDED, OVERLOADED = -32000, -32003, -32004
+# Its adapter passes on the cost of the process, where the protocol asks for that of the session.
+PER_PROCESS = re.compile(r"claude-(agent|code)-acp")
+# -P, or a file in the workspace could stand in for one of our modules.
+MCP_ARGS = ["-P", "-m", "threadgoal", "mcp"]
+
+
+class AcpAgent:
+    """Runs each turn as one prompt to the agent's session."""
+
+    sees_check = True
+    tools_within: float = 15
+    """How long the prompt waits for the agent to fetch our tools. Codex would start without."""
+
+    def __init__(self, command: str, workspace: Path, *, allow_shell: bool) -> None:
+        if not command.strip():
+            raise GoalError("The agent's command is blank. Give one such as 'opencode acp'.")
+        self._command, self._workspace = command, workspace.resolve()
+        self._policy = Policy(self._workspace, allow_shell)
+
+    async def __call__(self, turn: Turn) -> TurnResult:
+        usage, log, has_tools = ReportedUsage(turn), deque[bytes](maxlen=4), asyncio.Event()
+        client = TurnClient(usage, self._policy, await Saved.read(turn))
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        async with (
+            turn_socket.serve(usage, has_tools.set) as env,
+            turn.working("running the coding agent"),
+            process.spawn(self._command, self._workspace, env, **pipes) as child,
+        ):
+            assert child.stdin and child.stderr
+            logging = asyncio.create_task(_keep_end(child.stderr, log))
+            agent = ClientSideConnection(
+                lambda _: client,  # type: ignore[arg-type,return-value]  # the rest is optional
+                child.stdin,
+                child.stdout,
+                observers=[client.overhear],
+            )
+            try:
+                async with agent:
+                    await self._open(agent, client, env[turn_socket.TURN])
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(has_tools.wait(), self.tools_within)
+                    await _prompt(agent, client, turn.prompt)
+            except acp.RequestError as error:
+                raise _translate(error) from error
+            except ConnectionError:
+                await asyncio.wait([logging], timeout=1)
+                said = clip(b"".join(log).decode(errors="replace").strip(), KB)
+                raise GoalError(
+                    f"The agent exited early. Check that {headline(self._command)!r} starts an "
+                    f"ACP agent. {said}".strip()
+                ) from None
+            finally:
+                logging.cancel()
+        usage.require_measured("Use an agent that reports it.")
+        return TurnResult(reply=client.reply.strip(), remind=True)
+
+    async def _open(self, agent: ClientSideConnection, client: TurnClient, socket: str) -> None:
+        """Take up the thread's session where the agent can, or else begin one."""
+        variable = schema.EnvVariable(name=turn_socket.TURN, value=socket)
+        tools = schema.McpServerStdio(
+            name=SERVER, command=sys.executable, args=MCP_ARGS, env=[variable]
+        )
+        cwd, saved = str(self._workspace), client.saved
+        try:
+            async with asyncio.timeout(START_WITHIN):
+                hello = await agent.initialize(acp.PROTOCOL_VERSION)
+                name = hello.agent_info.name if hello.agent_info else ""
+                _require_usable(name, hello.protocol_version, client.turn)
+                can = hello.agent_capabilities
+                resumes = can and can.session_capabilities and can.session_capabilities.resume
+                if saved.session and can and (resumes or can.load_session):
+                    take_up = agent.resume_session if resumes else agent.load_session
+                    try:
+                        await take_up(session_id=saved.session, cwd=cwd, mcp_servers=[tools])
+                    except acp.RequestError as error:
+                        # Any other error means another agent's session, or another machine's.
+                        if error.code in (AUTH_REQUIRED, QUOTA_EXCEEDED, OVERLOADED):
+                            raise
+                    else:
+                        afresh = saved.per_process or PER_PROCESS.search(name)
+                        fresh = Saved(session=saved.session, per_process=True)
+                        return await client.save(fresh if afresh else saved)
+                session = await agent.new_session(cwd=cwd, mcp_servers=[tools])
+        except TimeoutError:
+            raise Permanent(
+                f"The agent opened no session in {START_WITHIN} s. "
+                f"Check that {headline(self._command)!r} starts an ACP agent."
+            ) from None
+        return await client.save(Saved(session=session.session_id))
+
+
+def _require_usable(name: str, version: int, turn: Turn) -> None:
+    if version != acp.PROTOCOL_VERSION:
+        raise Permanent(f"The agent speaks ACP {version}, and threadgoal {acp.PROTOCOL_VERSION}.")
+    if name == "OpenCode":
+        turn.unmeasured("token", "OpenCode reports the tokens of only a turn's last request.")
+
+
+async def _prompt(agent: ClientSideConnection, client: TurnClient, text: str) -> None:
+    session = client.saved.session
+    client.prompted = True
+    answer = asyncio.create_task(
+        agent.prompt(session, [schema.TextContentBlock(type="text", text=text)])
+    )
+    answer.add_done_callback(lambda _: client.updates.put_nowait(None))
+    try:
+        await client.follow()
+    finally:
+        client.stopping = True
+        # An agent that is cancelled saves its session and says what it spent, given a moment.
+        with suppress(ConnectionError, TimeoutError, acp.RequestError):
+            async with asyncio.timeout(CANCEL_WITHIN):
+                if not answer.done():
+                    await agent.cancel(session)
+                await answer
+        answer.cancel()
+        await client.settle()
+    if answer.result().stop_reason == "refusal":
+        raise Permanent(f"The agent refused to go on. {headline(client.reply, 500)}".strip())
+
+
+async def _keep_end(stream: asyncio.StreamReader, log: deque[bytes]) -> None:
+    while chunk := await stream.read(4 * KB):
+        log.append(chunk)
+
+
+def _translate(error: acp.RequestError) -> GoalError:
+    said = f"The agent said: {error} {error.data or ''}".strip()
+    if error.code == AUTH_REQUIRED:
+        return Permanent(f"{said}\nSign in with the agent's own command, or set its key.")
+    return Transient(said) if error.code in (QUOTA_EXCEEDED, OVERLOADED) else GoalError(said)

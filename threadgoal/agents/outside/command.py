@@ -1,0 +1,73 @@
+"""The agent behind `--exec`: a shell command, run once for each turn."""
+
+import asyncio
+import json
+import uuid
+from pathlib import Path
+
+from ...errors import GoalError, Permanent
+from ...rules.text import KB, clip, digest, headline
+from ...rules.todos import markdown
+from ...rules.tools import GoalComplete, RunCheck
+from ...toolbox import ToolResult
+from ...turn.turn import Turn, TurnResult
+from ...workspace import process
+from ...workspace.snapshots import snapshot
+from . import turn_socket
+from .usage import ReportedUsage
+
+NOT_RUNNABLE = (126, 127)
+
+
+class CommandAgent:
+    """If the check failed before the work, a turn that changes nothing claims completion."""
+
+    sees_check = True
+
+    def __init__(self, command: str, workspace: Path) -> None:
+        if not command.strip():
+            raise GoalError("The agent's command is blank. Give one that reads a prompt.")
+        self._command, self._workspace = command, workspace.resolve()
+
+    async def __call__(self, turn: Turn) -> TurnResult:
+        before, usage = await self._baseline(turn), ReportedUsage(turn)
+        async with turn_socket.serve(usage) as env, turn.working("running the agent's command"):
+            code, output = await process.run(self._command, self._workspace, env, _prompt(turn))
+        output = output.strip()
+        if code:
+            kind = Permanent if code in NOT_RUNNABLE else GoalError
+            raise kind(f"The agent's command exited with {code}. {clip(output, KB)}".strip())
+        usage.require_measured("Have the command call threadgoal usage --tokens N --cost USD.")
+        if (after := await self._fingerprint(turn)) != before:
+            # As a tool call, so that going back and forth between two states is a repeat.
+            await turn.observed("changed", "the workspace or todos", ToolResult(f"Now {after}."))
+        elif _check_failed_at_first(turn) and not turn.concluded:
+            evidence = f"The command changed nothing more. {headline(output, 500)}"
+            await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)
+        return TurnResult(reply=output)
+
+    async def _baseline(self, turn: Turn) -> str:
+        """Journaled, so that what an attempt did before a crash still counts for the turn."""
+        for entry in await turn.latest("memory"):
+            if entry.turn == turn.id:
+                return entry.data
+        await turn.remember(before := await self._fingerprint(turn))
+        return before
+
+    async def _fingerprint(self, turn: Turn) -> str:
+        files = await asyncio.to_thread(snapshot, self._workspace)
+        return digest(f"{files} {markdown(turn.todos)}")
+
+
+def _check_failed_at_first(turn: Turn) -> bool:
+    baseline = turn.goal and turn.goal.baseline
+    return bool(RunCheck.name in turn.tools and baseline and not baseline.passed)
+
+
+def _prompt(turn: Turn) -> str:
+    tools = (
+        f"- {name} {json.dumps(tool.parameters()['properties'])}: {tool.description()}"
+        for name, tool in turn.tools.items()
+    )
+    how = "To call one of these tools, run: threadgoal tool NAME 'JSON object of arguments'"
+    return "\n".join([how, *tools, "", turn.prompt, ""])

@@ -1,0 +1,73 @@
+"""The agent behind `--model`: a model, and tools that keep to one folder."""
+
+import re
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Any
+
+from pydantic_ai import Agent
+from pydantic_ai.capabilities import AbstractCapability, LocalWorkspace
+from pydantic_ai.models import Model
+
+from ...workspace import process
+from ...workspace.files import project_instructions
+from .adapter import PydanticAgent
+from .file_tools import file_tools
+from .goal_tools import TOOL_RETRIES
+
+INSTRUCTIONS = (
+    "You work on your own towards a goal. Act by calling a tool, one step at a time, and do not "
+    "describe what you will do. Read an existing file before you edit it, and never weaken a test "
+    "or a check to make it pass."
+)
+_ALL_BUT_BASICS = re.compile(r"^(?!(PATH|HOME|LANG|LC_\w+)$)")
+
+
+class BuiltinAgent(PydanticAgent):
+    """A Pydantic AI agent that is shown the check."""
+
+    sees_check = True
+
+
+def builtin_agent(
+    model: Model | str,
+    workspace: Path | None = None,
+    *,
+    allow_shell: bool = False,
+    mcp_config: Path | None = None,
+    instructions: str = "",
+    stream: bool = False,
+) -> BuiltinAgent:
+    capabilities: list[AbstractCapability[Any]] = []
+    told: list[Any] = [f"{INSTRUCTIONS}\n\n{instructions}".strip()]
+    if workspace:
+        workspace = workspace.resolve()
+        capabilities += [LocalWorkspace(workspace), *file_tools(workspace)]
+        # The harness's RepoContext would do this, but it makes every request stream.
+        told.append(lambda: project_instructions(workspace))
+
+    async def run_command(command: str, timeout_seconds: float = 300) -> str:
+        """Run a shell command in the workspace. What it starts in the background ends with it."""
+        env = process.without(_ALL_BUT_BASICS)
+        code, output = await process.run(command, workspace, env, timeout=timeout_seconds)
+        ending = f"Stopped after {timeout_seconds:g} s." if code is None else f"Exit code {code}."
+        return f"{output.strip()}\n{ending}".strip()
+
+    toolsets = []
+    if mcp_config:
+        from pydantic_ai.mcp import load_mcp_toolsets
+
+        with NamedTemporaryFile("w", encoding="utf-8") as copy:  # the loader refuses a BOM
+            copy.write(mcp_config.read_text(encoding="utf-8-sig"))
+            copy.flush()
+            toolsets = load_mcp_toolsets(copy.name)
+    agent = Agent(
+        model,
+        instructions=told,
+        # The harness has a shell too, but its commands outlive a pause or a killed worker.
+        tools=[run_command] if allow_shell else [],
+        capabilities=capabilities,
+        toolsets=toolsets,
+        retries=TOOL_RETRIES,
+    )
+    return BuiltinAgent(agent, stream=stream)

@@ -1,0 +1,286 @@
+"""One run of a Pydantic AI agent, with each of its steps sent through the turn."""
+
+from collections.abc import AsyncIterable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, exceptions
+from pydantic_ai import messages as m
+from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.toolsets import AbstractToolset
+from pydantic_ai.usage import RunUsage, UsageLimits
+from pydantic_core import to_json
+
+from ...errors import Permanent, Unusable
+from ...rules.state import Approval
+from ...rules.text import digest, encodable
+from ...toolbox import ToolResult
+from ...turn.allowance import Request
+from ...turn.turn import NotRun, Turn
+from . import compaction, failures, responses
+from .conversation import Conversation, Stamp, call_key, dump
+from .estimates import context_tokens, new_messages, price
+from .goal_tools import WithGoalTools
+from .model import budgeted_model
+
+SMALLEST_WINDOW = 1500
+
+
+class Full(Exception):
+    """The conversation has reached the size at which it is summarized."""
+
+
+class TurnCapability(AbstractCapability[Any]):
+    """The hooks that send one run's requests and tool calls through the turn."""
+
+    def __init__(self, turn: Turn, conversation: Conversation, compact_at: int, stream: bool):
+        super().__init__()
+        self.turn, self.conversation = turn, conversation
+        self.compact_at, self.stream = compact_at, stream
+        self.anchor, self.responses = replace(conversation.anchor), conversation.responses
+        self.opened = conversation.turn == turn.id
+        """Whether the model has read this turn's prompt."""
+        turn.heard = conversation.heard
+        self.unsaved: list[m.ModelMessage] = []
+        self.model: Model | None = None
+        self.seen: list[m.ModelMessage] = []
+        self.step = -1
+        self.tools: list[str] = []
+        self.latest: m.ModelResponse | None = None
+        self.sent = 0
+        """How many messages the latest response answered."""
+        self.tokens, self.cost = 0, 0.0
+        """How much of the run's own count of its usage is charged."""
+
+    async def run(
+        self, agent: AbstractAgent[Any, Any], deps: Any, model: Model | str | None
+    ) -> str:
+        conversation, turn = self.conversation, self.turn
+        history, text = list(conversation.messages), None
+        last = conversation.last_response()
+        unfinished = last and (last.tool_calls or last.state == "suspended")
+        if unfinished and (self.opened or turn.approvals):
+            turn.take_up(conversation.calls.values())
+        elif not (text := await self._unheard()):
+            # The turn had finished, and crashed before it could say so.
+            if conversation.unusable:
+                raise Unusable(conversation.unusable)
+            return next(x for x in reversed(history) if isinstance(x, m.ModelResponse)).text or ""
+        else:
+            conversation.drop_suspended()
+            history = [*conversation.messages, *conversation.closed()]
+        try:
+            result = await agent.run(
+                text,
+                message_history=history,
+                conversation_id=turn.journal_id,
+                deps=deps,
+                model=model,
+                usage_limits=UsageLimits(request_limit=None),
+                capabilities=[self],
+                event_stream_handler=self._on_stream if self.stream else None,
+                infer_name=False,
+            )
+        except exceptions.UnexpectedModelBehavior as error:
+            if isinstance(error, exceptions.ModelAPIError | exceptions.ContentFilterError):
+                raise
+            flaw = self.latest and responses.flaw(self.latest)
+            await self._set_aside(flaw or _feedback(error))
+        await self._charge_rest(result.usage)
+        at_work = turn.goal and not (turn.messages or turn.concluded)
+        if at_work and responses.has_written_call(result.response.text or "", self.tools):
+            await self._set_aside(responses.WRITTEN_CALL)
+        if trailing := new_messages(result.all_messages()):
+            await turn.remember(dump(trailing), numbers=Stamp().numbers)
+        return result.output if isinstance(result.output, str) else to_json(result.output).decode()
+
+    async def _set_aside(self, why: str) -> NoReturn:
+        await self.turn.remember(why, numbers=Stamp(unusable=1).numbers)
+        raise Unusable(why)
+
+    async def _unheard(self) -> str:
+        """What the model has not read yet: the turn's prompt, or the news since."""
+        opening, self.opened = not self.opened, True
+        return await self.turn.news(opening=opening)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        await self._charge_rest(ctx.usage)
+        answers = [part for message in new_messages(ctx.messages) for part in message.parts]
+        if self.latest and (why := responses.wasted(self.latest, answers)):
+            await self._set_aside(why)
+        if text := await self._unheard():
+            ctx.enqueue(text)
+        return request_context
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        self.model, self.seen = request_context.model, ctx.messages
+        self.tools = [tool.name for tool in request_context.model_request_parameters.function_tools]
+        if self.step != ctx.run_step:  # and not the same request, for a fallback model
+            self.step = ctx.run_step
+            # A summary is in the journal already, though no response follows it.
+            saved = {id(part) for x in new_messages(self.conversation.messages) for part in x.parts}
+            self.unsaved = [
+                replace(x, parts=parts)
+                for x in new_messages(ctx.messages)
+                if isinstance(x, m.ModelRequest)
+                and (parts := [p for p in x.parts if id(p) not in saved])
+            ]
+        limit = self._threshold(self.conversation.window)
+        if self.anchor.tokens > limit:
+            raise Full
+        affordable = self.turn.affordable(
+            price(self.model, self.anchor.tokens, request_context.model_settings)
+        )
+        # A token is at least a byte, so the budget is safe. Too much for a window is recoverable.
+        window = 2 * max(limit - self.anchor.tokens, limit // 4)
+        room = min(affordable - self.anchor.tokens - 100, window)
+        compaction.clip_outputs([*self.unsaved, *new_messages(request_context.messages)], room)
+        return request_context
+
+    def _threshold(self, learned: int | None) -> int:
+        assert self.model
+        window = self.turn.settings.context_window or self.model.context_window
+        return compaction.threshold(window, learned, self.compact_at)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        return WithGoalTools(toolset, tuple(self.turn.tools))
+
+    def get_wrapper_model(self, model: Model) -> Model:
+        return budgeted_model(model, self.turn, self.anchor, self._on_response)
+
+    def _on_response(self, request: Request, response: m.ModelResponse) -> None:
+        self._notice_silent_cut(response)
+        self.latest, self.sent = response, len(self.seen)
+        self.responses += 1
+        self.tokens += response.usage.total_tokens
+        if request.usage and not request.usage.estimated_tokens:
+            self.cost += request.usage.cost
+        request.text, request.data = response.text or "", dump([*self.unsaved, response])
+        sizes = {"context": self.anchor.tokens, "preamble": self.anchor.preamble}
+        request.numbers = Stamp(heard=self.turn.heard, responses=self.responses, **sizes).numbers
+        self.unsaved = []
+
+    def _notice_silent_cut(self, response: m.ModelResponse) -> None:
+        """Some local servers drop old messages and say nothing. Their count then stops growing."""
+        before, model = self.latest, self.model
+        if not (before and model and model.base_url and not model.context_window):
+            return
+        comparable = before.model_name == response.model_name and len(self.seen) > self.sent
+        was, now = before.usage.input_tokens, response.usage.input_tokens
+        if comparable and was >= SMALLEST_WINDOW and 0 < now <= was:
+            self.conversation.window = int(was * 0.75)
+            self.anchor.tokens = max(self.anchor.tokens, was)  # so the next step compacts
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: m.ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Any,
+        handler: Any,
+    ) -> Any:
+        if self.latest and (why := responses.flaw(self.latest)):
+            raise Unusable(why)  # the arguments may be valid and still lack their end
+        key = call_key(self.responses, call.tool_call_id)
+        values: list[Any] = []
+
+        async def run() -> str | ToolResult:
+            try:
+                values.append(await handler(args))
+            except (exceptions.ApprovalRequired, exceptions.CallDeferred) as deferral:
+                raise NotRun from deferral
+            except exceptions.ToolRetryError as error:
+                return ToolResult(str(error.tool_retry.content), failed=True)
+            except exceptions.ToolFailedError as error:
+                return ToolResult(str(error.tool_failed.content), failed=True)
+            value = values[0].return_value if isinstance(values[0], m.ToolReturn) else values[0]
+            if isinstance(value, str):
+                return value
+            return m.ToolReturnPart(call.tool_name, value).model_response_str()
+
+        if call.tool_name in self.turn.tools:
+            result = await self.turn.call(call.tool_name, args, call_id=key)
+        else:
+            try:
+                result = await self.turn.tool(call.tool_name, call.args_as_dict(), run, call_id=key)
+            except NotRun as skipped:
+                raise (skipped.__cause__ or skipped) from None
+            await self._charge_rest(ctx.usage)
+        if result.failed:
+            raise exceptions.ToolFailed(result.text)
+        return values[0] if values and not isinstance(values[0], str) else result.text
+
+    async def _charge_rest(self, usage: RunUsage) -> None:
+        """What went past our model: another agent run with `usage=ctx.usage`, or a compaction."""
+        if (tokens := usage.total_tokens - self.tokens) <= 0:
+            return
+        cost: float | None = round(float(usage.cost or 0) - self.cost, 9)
+        self.tokens, self.cost = usage.total_tokens, float(usage.cost or 0)
+        if not cost or cost < 0:  # that model has no price, so ours stands in
+            rates = self.model and price(self.model, tokens)
+            cost = rates.of(tokens, 0) if rates else None
+        await self.turn.charge(tokens, cost)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        calls = [
+            Approval(
+                call_id=digest(call_key(self.responses, call.tool_call_id), 8),
+                tool=call.tool_name,
+                args=encodable(call.args_as_json_str()),
+            )
+            for call in requests.approvals
+        ]
+        ids = (call.tool_call_id for call in requests.approvals)
+        answers = dict(zip(ids, await self.turn.approved(*calls), strict=True))
+        return requests.build_results(approvals=answers) if calls else None
+
+    async def _on_stream(
+        self, ctx: RunContext[Any], events: AsyncIterable[m.AgentStreamEvent]
+    ) -> None:
+        async for event in events:
+            if isinstance(event, m.PartStartEvent) and isinstance(event.part, m.TextPart):
+                self.turn.stream(event.part.content)
+            elif isinstance(event, m.PartDeltaEvent) and isinstance(event.delta, m.TextPartDelta):
+                self.turn.stream(event.delta.content_delta)
+
+    async def compact(self, cause: Exception) -> None:
+        """Put a summary in place of the conversation. The goal and todos follow it afresh."""
+        assert self.model
+        conversation = self.conversation
+        await conversation.catch_up(self.turn)
+        window = conversation.window
+        if not isinstance(cause, Full):
+            if not any(isinstance(x, m.ModelResponse) for x in conversation.messages):
+                raise Permanent(f"Even a fresh conversation is too long for the model: {cause}")
+            if not failures.is_too_many_bytes(cause):
+                failed_at = context_tokens(self.seen, self.anchor, self.anchor.preamble)
+                stated = failures.stated_limit(cause)
+                safe = stated * 0.6 if stated else failed_at * 0.6
+                window = int(min(safe, (window or failed_at) * 0.8))
+        limit = self._threshold(window)
+        summary = await compaction.summarize(self.turn, self.model, self.seen, limit)
+        if failures.is_too_many_bytes(cause):
+            summary += f"\n{compaction.TOO_MANY_BYTES}"
+        system = [p for p in self.seen[0].parts if isinstance(p, m.SystemPromptPart)]
+        data = dump([m.ModelRequest([*system, m.UserPromptPart(summary)])])
+        numbers = Stamp(window=window or 0, responses=self.responses).numbers
+        await self.turn.remember(data, summary=True, numbers=numbers)
+        await conversation.catch_up(self.turn)
+
+
+def _feedback(error: exceptions.UnexpectedModelBehavior) -> str:
+    """The mistake that Pydantic AI gave up on. Its own message is advice for programmers."""
+    cause = error.__cause__
+    if isinstance(cause, exceptions.ToolRetryError):
+        return str(cause.tool_retry.content)
+    return str(cause or error.message)

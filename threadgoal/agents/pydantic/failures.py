@@ -1,0 +1,74 @@
+"""What a provider's error means: whether it was billed, and whether trying again can help."""
+
+import re
+
+from pydantic_ai import exceptions
+
+from ...errors import Permanent, Transient
+
+# Pydantic AI knows most wordings. These are llama.cpp's, vLLM's, and that of a rate limit which
+# this one request exceeds, so that waiting cannot help.
+_OVERFLOW = re.compile(
+    r"exceeds the available context size|maximum context length is|Request too large .* tokens per"
+)
+_LIMIT = re.compile(r"(?:\bLimit:?|maximum context length is|n_ctx['\"]?:|tokens >) (\d{4,})")
+_CAP = re.compile(r"max_(completion_|output_)?tokens|in the completion|output tokens")
+
+
+def never_ran(error: Exception) -> bool:
+    if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
+        return True
+    if isinstance(error, exceptions.ModelHTTPError):
+        return not error.in_stream
+    return isinstance(error, exceptions.UserError | exceptions.ModelRequestRejectedError)
+
+
+def cap_too_low(error: Exception) -> bool:
+    """The agent's own thinking budget needs a higher output cap."""
+    return _is_about_cap(error) and "thinking" in str(error)
+
+
+def cap_too_high(error: Exception, cap: int, input_tokens: int) -> bool:
+    """Whether the provider refused our output cap. It did not if the input is larger still."""
+    crowded = is_overflow(error) and cap < input_tokens
+    return _is_about_cap(error) and not (crowded or cap_too_low(error))
+
+
+def _is_about_cap(error: Exception) -> bool:
+    invalid = getattr(error, "status_code", None) in (400, 422) or is_overflow(error)
+    return invalid and bool(_CAP.search(str(error)))
+
+
+def is_overflow(error: BaseException) -> bool:
+    if isinstance(error, ExceptionGroup):  # one model of a fallback chain may take a summary
+        return any(map(is_overflow, error.exceptions))
+    return isinstance(error, exceptions.ModelContextWindowExceededError) or (
+        isinstance(error, exceptions.ModelHTTPError)
+        and (error.status_code == 413 or bool(_OVERFLOW.search(str(error))))
+    )
+
+
+def stated_limit(overflow: Exception) -> int | None:
+    """The most tokens that the provider says it takes."""
+    found = _LIMIT.search(str(overflow))
+    return int(found[1]) if found else None
+
+
+def is_too_many_bytes(overflow: Exception) -> bool:
+    """Images make a request too large long before they fill the window."""
+    return getattr(overflow, "status_code", None) == 413 and "token" not in str(overflow)
+
+
+def translate(error: Exception) -> Exception:
+    if isinstance(error, ExceptionGroup):  # every model of a fallback chain failed
+        causes = [translate(cause) for cause in error.exceptions]
+        return next((cause for cause in causes if isinstance(cause, Transient)), causes[0])
+    final = exceptions.ModelRequestRejectedError | exceptions.ModelQuotaExceededError
+    if isinstance(error, final | exceptions.UserError | exceptions.ContentFilterError):
+        return Permanent(str(error))
+    if isinstance(error, exceptions.ModelAPIError):
+        status = getattr(error, "status_code", 500)
+        if 400 <= status < 500 and status not in (408, 409, 425, 429):
+            return Permanent(str(error))
+        return Transient(str(error), retry_after=error.retry_after)
+    return error

@@ -1,0 +1,86 @@
+"""The commands that only look."""
+
+import sys
+from contextlib import aclosing, closing
+from typing import Annotated, Any
+
+from .. import options as o
+from ..app import SEE, command, connect
+from ..terminal import tell, tell_json, warn
+
+
+@command(SEE, "status release --json")
+async def _status(which: o.One, json: o.Json = False) -> None:
+    """Show a goal, its spend and its todos."""
+    from ..session import awaits_worker
+
+    async with connect() as session:
+        thread = await session.thread(which.id)
+        state, queue = await thread.state(), await thread.task_queue()
+        if json:
+            return tell_json(state)
+        from rich.console import Console
+
+        from . import view
+
+        if sys.stdout.isatty():
+            Console().print(view.panel(state, queue))
+        else:
+            tell(view.lines(state, queue))
+        session.tell_link(thread)
+        if awaits_worker(state.goal):
+            await session.remark_if_idle(thread)
+        return None
+
+
+@command(SEE, "list --phase blocked")
+async def _list(phase: o.Phase = None, prefix: o.Prefix = None, json: o.Json = False) -> None:
+    """List the threads."""
+    from ...rules.text import counted
+    from .table import table
+
+    wanted: Any = phase  # the client names the nearest phase, if this is none
+    async with connect() as session:
+        found = session.goals.threads(phase=wanted, prefix=prefix or "")
+        rows = sorted([row async for row in found], key=lambda row: row.thread_id)
+    if json:
+        tell_json(rows)
+    elif rows:
+        tell(table(rows))
+        warn(counted(len(rows), "thread"))
+    else:
+        warn("No thread matches." if phase or prefix else "No threads yet.")
+
+
+@command(SEE, "watch release")
+async def _watch(which: o.One, json: o.Json = False) -> int | None:
+    """Follow a goal until it stops. Exit codes are those of run."""
+    from .live import Screen, exit_code
+
+    async with connect() as session:
+        thread = await session.thread(which.id)
+        if (first := await thread.state()).turn or first.messages:
+            await session.remark_if_idle(thread)
+        with closing(Screen(await thread.task_queue())) as screen:
+            async with aclosing(thread.watch()) as states:
+                async for state in states:
+                    if json:
+                        tell_json(state, indent=None)
+                    else:
+                        screen.show(state)
+                    if (code := exit_code(state)) is not None:
+                        return code
+    return None
+
+
+@command(SEE, "log release --full")
+async def _log(
+    which: o.One,
+    full: Annotated[bool, o.flag("full", "The whole conversation.")] = False,
+    json: o.Json = False,
+) -> None:
+    """Show each turn: its spend, tools and outcome."""
+    from .log import tell_entries, tell_turns
+
+    async with connect() as session:
+        await (tell_entries if full else tell_turns)(await session.thread(which.id), json)

@@ -1,0 +1,108 @@
+"""Following a thread on screen: a live panel at a terminal, plain lines in a pipe."""
+
+import json
+from contextlib import suppress
+
+from rich.console import Console
+from rich.live import Live
+
+from ...hooks import Event
+from ...rules import views
+from ...rules.text import headline
+from ...rules.todos import markdown
+from ...rules.views import ThreadState
+from ..terminal import tell
+from . import view
+
+EXIT_CODES = {"complete": 0, "budget_limited": 3}
+HALTED, INTERRUPTED = 4, 130
+
+
+def exit_code(state: ThreadState) -> int | None:
+    """None while there is more to wait for. A pause may be lifted from elsewhere."""
+    goal = state.goal
+    answering = state.messages and not views.why_unanswered(state)
+    if state.turn or answering or (goal and (not goal.stopped or goal.status == "paused")):
+        return None
+    return EXIT_CODES.get(goal.status, HALTED) if goal else 1
+
+
+class Screen:
+    """Prints what happens as it happens, with the state in a panel below."""
+
+    def __init__(self, queue: str) -> None:
+        self.queue, self.step = queue, ""
+        self.state: ThreadState | None = None
+        self.console = Console(highlight=False, markup=False, emoji=False)
+        self._live: Live | None = None
+        self._open = False
+
+    def line(self, text: str, style: str = "") -> None:
+        if self.console.is_terminal:
+            self.console.print(view.plain(text, style))
+        else:
+            tell(text)
+
+    def show(self, state: ThreadState) -> None:
+        before, self.state, self._open = self.state, state, True
+        if before:
+            self._narrate(before, state)
+        elif not self.console.is_terminal:
+            tell(view.lines(state, self.queue))
+        self._draw()
+
+    def _narrate(self, before: ThreadState, state: ThreadState) -> None:
+        if not self.console.is_terminal and state.todos:
+            known = before.todos.items if before.todos else []
+            for item in (item for item in state.todos.items if item not in known):
+                self.line(f"  {markdown([item])}")
+        told = before.turns[-1].number if before.turns else 0
+        for turn in (turn for turn in state.turns if turn.number > told):
+            if turn.reply:
+                self.line(f"  {headline(turn.reply, 400)}")
+            if turn.ending == "rejected":
+                for text in (turn.check_output or "").splitlines()[-6:]:
+                    self.line(f"  | {text}", "yellow")
+            self.line(view.turn_line(turn), "bold")
+        goal, was = state.goal, before.goal
+        if goal and goal.phase in ("waiting", "paused") and not (was and was.phase == goal.phase):
+            self.line(f"{goal.phase.capitalize()}. {views.why(goal)}", view.colour(goal.phase))
+
+    async def on_event(self, event: Event) -> None:
+        if event.kind == "tool":
+            self.step = f"{event.name} {_arguments(event)}".strip()
+            self.line(f"  {headline(self.step, self.console.width - 3)}", "dim")
+        elif event.kind == "result" and event.failed:
+            self.line(f"    failed: {headline(event.text, self.console.width - 13)}", "yellow")
+        elif event.kind in ("request", "reply"):
+            self.step = "asking the model" if event.kind == "request" else ""
+        else:
+            return
+        self._draw()
+
+    def _draw(self) -> None:
+        if self.state and self._open and self.console.is_terminal:
+            # A stopped one would erase as many lines as it last drew, so it is not used again.
+            self._live = self._live or Live(
+                console=self.console, transient=True, auto_refresh=False
+            )
+            self._live.update(view.panel(self.state, self.queue, self.step), refresh=True)
+            self._live.start(refresh=True)
+
+    def close(self, *, next_step: bool = True) -> None:
+        """Leave the last state on screen."""
+        if self._live:
+            self._live.stop()
+        state, self._live, self._open = self.state if self._open else None, None, False
+        if state and self.console.is_terminal:
+            self.console.print(view.panel(state, self.queue if next_step else None))
+        elif state:
+            tell(f"\n{view.lines(state, self.queue)}")
+
+
+def _arguments(event: Event) -> str:
+    if event.name == "todo":
+        return ""  # the list itself is on screen
+    with suppress(ValueError, AttributeError):
+        return " ".join(str(value) for value in json.loads(event.text).values())
+    return event.text

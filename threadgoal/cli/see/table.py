@@ -1,0 +1,28 @@
+"""Threads as rows. They are padded by hand, as a table widget takes seconds over thousands."""
+
+import shutil
+import sys
+
+from ...rules.row import Listing
+from ...rules.text import headline
+
+
+def table(rows: list[Listing]) -> str:
+    cells = [("THREAD", "PHASE", "TURNS", "TOKENS", "COST")]
+    for row in rows:
+        phase = row.phase or ("encoded" if row.encoded else "no goal")
+        cost = f"${row.cost_used:,.2f}" if row.cost_used else "-"
+        cells.append((row.thread_id, phase, str(row.turns_used), f"{row.tokens_used:,}", cost))
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    starts = [
+        "  ".join(f"{cell[i]:{'<<>>>'[i]}{width}}" for i, width in enumerate(widths))
+        for cell in cells
+    ]
+    columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000
+    room = max(columns - len(starts[0]) - 2, 12)
+    lines = [f"{starts[0]}  OBJECTIVE"]
+    for start, row in zip(starts[1:], rows, strict=True):
+        lines.append(f"{start}  {headline(row.objective, room)}")
+        if sys.stdout.isatty() and row.detail and row.phase != "complete":
+            lines.append(f"  ↳ {headline(row.detail, columns - 4)}")
+    return "\n".join(lines)

@@ -1,0 +1,75 @@
+"""The commands that start work."""
+
+from typing import Annotated, Literal
+
+from typer import Option
+
+from .. import options as o
+from ..app import START, command, connect
+from ..terminal import warn
+
+
+@command(START, "demo --slow")
+async def _demo(slow: Annotated[bool, o.flag("slow", "Leave time to kill it.")] = False) -> int:
+    """Watch a scripted agent finish a goal. Needs no key."""
+    from .demo import demo
+
+    return await demo(slow)
+
+
+@command(START, 'run "make the tests pass" --model openai:gpt-6.2-sol --check "pytest -q"')
+async def _run(
+    options: o.AgentOptions, terms: o.Terms, thread: o.Thread = None, replace: o.Replace = False
+) -> int:
+    """Work on a goal in this folder until it stops.
+
+    Ctrl-C pauses. With no objective, it picks the goal up again.
+    Exit codes: 0 complete, 3 budget-limited, 4 halted, 130 interrupted.
+    """
+    from .run import run
+
+    return await run(thread, terms, options, replace)
+
+
+@command(START, "worker --model openai:gpt-6.2-sol --workspace .")
+async def _worker(
+    options: o.AgentOptions,
+    task_queue: o.TaskQueue = None,
+    prometheus: Annotated[str | None, Option(help="Serve metrics here.", metavar="IP:PORT")] = None,
+) -> None:
+    """Run the turns of every goal on a task queue."""
+    from ...protocol import TASK_QUEUE
+    from .agent_setup import AgentSetup
+    from .worker import hosting, stop_signal
+
+    plugin, queue = AgentSetup.of(options).plugin(), task_queue or TASK_QUEUE
+    async with connect(prometheus) as session:
+        asked = stop_signal()
+        async with hosting(session, queue, plugin):
+            warn(f"Running the goals of task queue {queue}. Ctrl-C hands them back.")
+            await asked
+
+
+@command(START, 'set "Triage the new issues" --thread triage --cost-budget 5usd')
+async def _set(
+    terms: o.Terms,
+    thread: o.Thread = None,
+    task_queue: o.TaskQueue = None,
+    replace: o.Replace = False,
+    if_absent: Annotated[bool, o.flag("if-absent", "Only if there is no goal.")] = False,
+    replaceable: Annotated[bool, o.flag("replaceable", "The model may swap it.")] = False,
+    drive: Annotated[
+        Literal["auto", "scheduled", "external"] | None, Option(help="What starts a turn.")
+    ] = None,
+) -> None:
+    """Give a thread a goal, for a worker to run."""
+    from ..inputs import goal_fields
+    from ..session import refuse_to_replace
+
+    flags = {"drive": drive, "replaceable": replaceable, "if_absent": if_absent}
+    fields = goal_fields(terms, "set_goal") | {name: on for name, on in flags.items() if on}
+    async with connect() as session:
+        chosen = await session.thread(thread, task_queue)
+        if not (replace or if_absent):
+            refuse_to_replace(await chosen.goal(), str(fields["objective"]))
+        await session.steer(chosen, "set_goal", **fields)

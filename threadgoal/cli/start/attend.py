@@ -1,0 +1,116 @@
+"""Staying with one goal until it stops, for `run` and `demo`."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager, suppress
+
+from filelock import FileLock, Timeout
+
+from ...client.thread import Thread
+from ...errors import GoalError, Refused
+from ...plugin import GoalPlugin
+from ...rules.views import ThreadState
+from ..see.live import INTERRUPTED, Screen, exit_code
+from ..session import Session, run_folder, thread_flag
+from ..terminal import tell, warn
+from .worker import hosting, stop_signal
+
+
+@contextmanager
+def alone(thread_id: str) -> Iterator[None]:
+    try:
+        lock = FileLock(run_folder(thread_id) / "lock", timeout=0, mode=0o600).acquire()
+    except Timeout:
+        cause = f"Thread {thread_id} is running in another terminal."
+        way = f"Follow it with: threadgoal watch{thread_flag(thread_id)}"
+        raise Refused("not_allowed", f"{cause} {way}") from None
+    with lock:
+        yield
+
+
+async def attend(session: Session, thread: Thread, plugin: GoalPlugin, screen: Screen) -> int:
+    asked = stop_signal()
+    try:
+        async with hosting(session, screen.queue, plugin):
+            following = asyncio.create_task(_follow(thread, screen))
+            await asyncio.wait([following, asked], return_when=asyncio.FIRST_COMPLETED)
+            if following.done():
+                return following.result()
+            following.cancel()
+            if asked.result() != signal.SIGINT:  # a shutdown is not the user's pause
+                return 128 + asked.result()
+            await _pause(thread, screen)
+            return INTERRUPTED
+    finally:
+        screen.close()
+
+
+async def _follow(thread: Thread, screen: Screen) -> int:
+    while True:
+        async with aclosing(thread.watch()) as states:
+            async for state in states:
+                screen.show(state)
+                if (code := exit_code(state)) is not None:
+                    break
+        if not await _ask(thread, state, screen):
+            return code or 0
+
+
+async def _pause(thread: Thread, screen: Screen) -> None:
+    try:
+        await thread.pause("Interrupted with Ctrl-C.")
+    except GoalError as error:
+        return warn(f"Could not pause: {error}")
+    with suppress(TimeoutError):
+        async with asyncio.timeout(15), aclosing(thread.watch()) as states:
+            async for state in states:
+                screen.show(state)
+                if not state.turn:  # so the cut turn is charged
+                    return None
+    return None
+
+
+async def _ask(thread: Thread, state: ThreadState, screen: Screen) -> bool:
+    """At a terminal, let a person answer in place. True if the goal goes on."""
+    phase = state.goal and state.goal.phase
+    if phase not in ("blocked", "approval") or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return False
+    screen.close(next_step=False)
+    if phase == "blocked":
+        answer = await _input(thread, state, "Your answer (Enter to leave it blocked): ")
+        if answer:
+            await thread.user_turn(answer)
+    else:
+        call = next(call for call in state.approvals if call.allow is None)
+        tell(f"{call.tool} {call.args}")
+        answer = await _input(thread, state, "Allow this call? (y, n, or Enter to decide later): ")
+        if answer:
+            await thread.approve(call.call_id, answer.lower() in ("y", "yes"))
+    return answer != ""
+
+
+async def _input(thread: Thread, state: ThreadState, question: str) -> str | None:
+    """None if someone answered from elsewhere first."""
+
+    async def moved_on() -> None:
+        async with aclosing(thread.watch()) as states:
+            async for now in states:
+                if (now.goal, now.approvals) != (state.goal, state.approvals):
+                    return
+
+    loop, typed = asyncio.get_running_loop(), asyncio.Event()
+    print(question, end="", flush=True)
+    loop.add_reader(sys.stdin, typed.set)
+    waits = [asyncio.create_task(wait) for wait in (typed.wait(), moved_on())]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        loop.remove_reader(sys.stdin)
+        for wait in waits:
+            wait.cancel()
+    if typed.is_set():
+        return sys.stdin.readline().strip()
+    print()
+    return None

@@ -1,0 +1,88 @@
+"""`run`: one goal, in one folder, with a worker of its own."""
+
+import asyncio
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ...client.thread import Thread
+from ...errors import Refused
+from ...local.home import private_folder, write_private
+from ...rules import commands
+from ...rules.views import ThreadState
+from ...workspace.snapshots import snapshot, summary
+from ..inputs import goal_fields
+from ..options import AgentOptions, Terms
+from ..see.live import Screen
+from ..session import RUN_QUEUE, Session, folder_thread, refuse_to_replace, run_folder
+from ..terminal import tell, warn
+from .agent_setup import AgentSetup
+from .attend import alone, attend
+
+_SAVED = TypeAdapter(AgentSetup)
+
+
+async def run(name: str | None, terms: Terms, options: AgentOptions, replace: bool) -> int:
+    fields = goal_fields(terms, "amend")
+    name = commands.thread_name(folder_thread() if name is None else name)
+    with alone(name):
+        async with Session() as session:
+            thread = await session.thread(name, RUN_QUEUE + name)
+            state = await thread.state() if await thread.exists() else None
+            fresh = _starts_fresh(state, fields.get("objective"), replace)
+            # A new goal inherits nothing, least of all a shell.
+            saved = run_folder(name) / "setup.json"
+            kept = (
+                _SAVED.validate_json(saved.read_bytes()) if saved.exists() and not fresh else None
+            )
+            setup, screen = AgentSetup.of(options, kept), Screen(RUN_QUEUE + name)
+            workspace = setup.workspace = setup.workspace or Path.cwd()
+            plugin, copies = setup.plugin(screen.on_event), run_folder(name) / "files"
+            if fresh and state:
+                await _make_way(thread, state)  # first: the old goal must never get the new set-up
+            write_private(saved, _SAVED.dump_json(setup).decode())
+            if fresh or not (copies / "start").exists():
+                shutil.rmtree(copies, ignore_errors=True)
+                start = await asyncio.to_thread(snapshot, workspace, private_folder(copies))
+                write_private(copies / "start", json.dumps(start))
+            await (thread.set_goal(**fields) if fresh else pick_up(thread, fields))
+            if fresh and not (setup.check or fields.get("criteria")):
+                warn("With no --check, only the model's word says when the goal is complete.")
+            code = await attend(session, thread, plugin, screen)
+            if workspace.is_dir():
+                start = json.loads((copies / "start").read_text())
+                tell(summary(start, snapshot(workspace, copies), copies))
+            session.tell_link(thread)
+            return code
+
+
+def _starts_fresh(state: ThreadState | None, objective: str | None, replace: bool) -> bool:
+    goal = state.goal if state else None
+    if objective is None:
+        if not goal:
+            way = 'threadgoal run "make the tests pass" --model NAME --check "pytest -q"'
+            raise Refused("no_goal", f"There is no goal to pick up. Give an objective: {way}")
+        return False
+    if not replace:
+        refuse_to_replace(goal, objective)
+    return replace or not goal or goal.status == "complete"
+
+
+async def _make_way(thread: Thread, state: ThreadState) -> None:
+    """The last goal's conversation and todos go with it. A list written since then stays."""
+    goal, items = state.goal, state.todos.items if state.todos else []
+    await thread.clear()
+    await thread.resume(fresh=True)
+    if goal and (goal.status != "complete" or all(item.status == "completed" for item in items)):
+        await thread.delete_todos()
+
+
+async def pick_up(thread: Thread, terms: dict[str, Any]) -> None:
+    if (await thread.state()).turn:
+        warn("Picking up a turn that was cut off. That can take 15 seconds.")
+    goal = await thread.amend(**terms)
+    if goal.stopped and goal.phase != "approval":
+        await thread.resume()

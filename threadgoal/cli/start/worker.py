@@ -1,0 +1,64 @@
+"""Running a worker inside a command."""
+
+import asyncio
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from temporalio.worker import Worker
+
+from ...errors import GoalError
+from ...local.embedded import EmbeddedServer
+from ...local.queues import claim_file
+from ...plugin import GoalPlugin
+from ..session import Session
+
+TURNS_AT_ONCE = 500  # a turn mostly waits for its model
+
+
+@asynccontextmanager
+async def hosting(session: Session, queue: str, plugin: GoalPlugin) -> AsyncIterator[None]:
+    await session.stand_down()
+    claim_file(session.client, queue).unlink(missing_ok=True)  # the queue is ours now
+    try:
+        worker = Worker(
+            session.client,
+            task_queue=queue,
+            plugins=[plugin],
+            max_concurrent_activities=TURNS_AT_ONCE,
+        )
+    except ValueError as error:
+        raise GoalError(str(error)) from None
+    keeper = asyncio.create_task(_keep_up(session.server.embedded))
+    try:
+        async with worker:
+            yield
+    finally:
+        keeper.cancel()
+
+
+async def _keep_up(server: EmbeddedServer | None) -> None:
+    """Bring back an embedded server that died. One that was stopped stays stopped."""
+    while server:
+        await asyncio.sleep(2)
+        if server.record().pid:
+            with suppress(GoalError):
+                await server.ensure()
+
+
+def stop_signal() -> "asyncio.Future[int]":
+    """Resolves to the first signal that asks this process to end. A second ends it at once."""
+    loop = asyncio.get_running_loop()
+    asked: asyncio.Future[int] = loop.create_future()
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    numbers.append(signal.SIGINT)  # above: under nohup, a closed terminal must change nothing
+
+    def heard(number: int) -> None:
+        for each in numbers:
+            loop.remove_signal_handler(each)
+            signal.signal(each, signal.SIG_DFL)
+        asked.set_result(number)
+
+    for number in numbers:
+        loop.add_signal_handler(number, heard, number)
+    return asked

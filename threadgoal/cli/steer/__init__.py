@@ -1,0 +1,178 @@
+"""The commands that change threads."""
+
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from .. import amounts
+from .. import options as o
+from ..app import STEER, command, connect
+from ..terminal import tell, tell_json, warn
+
+
+async def _steer(thread: str | None, name: str, **fields: Any) -> None:
+    async with connect() as session:
+        await session.steer(await session.thread(thread), name, **fields)
+
+
+@command(STEER, 'say "skip the docs" --thread release')
+async def _say(
+    message: Annotated[str, Argument(help="The message, or - for standard input.")],
+    thread: o.Thread = None,
+    task_queue: o.TaskQueue = None,
+    new: Annotated[bool, o.flag("new", "Start the thread if there is none.")] = False,
+) -> int:
+    """Send the agent a message and print its reply."""
+    import asyncio
+    import uuid
+
+    from ...errors import NoThread, Refused, Unanswered
+    from ..inputs import read
+
+    if not (message := read("-") if message == "-" else message).strip():
+        raise Refused("invalid", "The message is blank.")
+    async with connect() as session:
+        chosen, message_id = await session.thread(thread, task_queue), uuid.uuid4().hex
+        if not (new or await chosen.exists()):  # a misspelt name would start a chat with no budget
+            raise NoThread(chosen.id, "To start a chat on it, add --new.")
+        await chosen.user_turn(message, id=message_id)
+        reply = asyncio.create_task(chosen.say(message, id=message_id))
+        while not (await asyncio.wait([reply], timeout=1))[0]:
+            if await session.remark_if_idle(chosen):
+                reply.cancel()
+                warn("The message is queued.")
+                return 5
+        try:
+            tell(reply.result())
+        except Unanswered as cause:
+            warn(str(cause))
+            return 4
+    return 0
+
+
+@command(STEER, "amend --thread release --token-budget 4M")
+async def _amend(terms: o.Terms, thread: o.Thread = None) -> None:
+    """Change a goal's wording or limits. A limit of none removes it."""
+    from ...errors import Refused
+    from ..inputs import goal_fields
+
+    if not (fields := goal_fields(terms, "amend")):
+        raise Refused("invalid", "Give a new objective, a criterion or a limit to amend.")
+    await _steer(thread, "amend", **fields)
+
+
+@command(STEER, "pause --prefix nightly/ --dry-run")
+async def _pause(
+    which: o.Many,
+    reason: Annotated[str | None, Option(help="Shown with the goal.", metavar="TEXT")] = None,
+    hold: Annotated[bool, Option(help="Stay paused when a message comes.", metavar="")] = True,
+) -> int:
+    """Stop work now, on one thread or many."""
+    from .bulk import pause
+
+    return await pause(which, reason, hold)
+
+
+@command(STEER, "resume --phase error")
+async def _resume(
+    which: o.Many,
+    note: Annotated[str | None, Option(help="For the agent to read.", metavar="TEXT")] = None,
+    fresh: Annotated[bool, o.flag("fresh", "With an empty conversation.")] = False,
+) -> int:
+    """Lift a pause, a halt or a wait, on one thread or many."""
+    from .bulk import resume
+
+    return await resume(which, note, fresh)
+
+
+@command(STEER, "approve 3f9a12bc --thread release")
+async def _approve(
+    call_id: Annotated[str, Argument(help="As status shows it.")],
+    thread: o.Thread = None,
+    deny: Annotated[bool, o.flag("deny", "Refuse the call.")] = False,
+) -> None:
+    """Answer a tool call that needs approval."""
+    await _steer(thread, "approve", call_id=call_id, allow=not deny)
+
+
+@command(STEER, 'complete release --evidence "v2 is live"')
+async def _complete(
+    which: o.One,
+    evidence: Annotated[str | None, Option(help="Kept with the goal.", metavar="TEXT")] = None,
+) -> None:
+    """Mark a goal complete, with no check."""
+    await _steer(which.id, "complete", evidence=evidence)
+
+
+@command(STEER, "clear release")
+async def _clear(which: o.One) -> None:
+    """Remove a goal. Its todos and conversation stay."""
+    await _steer(which.id, "clear")
+
+
+@command(STEER, "delete --phase complete --dry-run")
+async def _delete(
+    which: o.Many,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.", metavar="")] = False,
+    without_journal: Annotated[bool, o.flag("without-journal", "Even if that is lost.")] = False,
+) -> int:
+    """Erase threads for good, with history and conversation."""
+    from .bulk import delete
+
+    return await delete(which, yes, without_journal)
+
+
+@command(STEER, "todos set PLAN.md --thread release")
+async def _todos(
+    action: Annotated[Literal["show", "set", "clear", "delete"], Argument()] = "show",
+    file: Annotated[str, Argument(help="For set: Markdown or JSON, or - for stdin.")] = "-",
+    thread: o.Thread = None,
+    task_queue: o.TaskQueue = None,
+    json: o.Json = False,
+) -> None:
+    """Show or change the checklist."""
+    from ..inputs import checklist, read
+
+    items = checklist(read(file)) if action == "set" else []
+    async with connect() as session:
+        chosen = await session.thread(thread, task_queue)
+        if action == "set":
+            await chosen.set_todos(items)
+        elif thread is not None:
+            await chosen.task_queue()  # a misspelt thread is an error, not an empty list
+        if action in ("clear", "delete"):
+            await (chosen.clear_todos() if action == "clear" else chosen.delete_todos())
+        todos = await chosen.todos()
+    if json:
+        tell_json(todos)
+    elif todos.items:
+        tell(todos.markdown)
+    else:
+        warn("No todos.")
+
+
+@command(STEER, "tick --idle 30m --max 5")
+async def _tick(
+    idle: Annotated[
+        float | None, Option(parser=amounts.seconds, metavar="TIME", help="Only if idle this long.")
+    ] = None,
+    most: Annotated[int, Option("--max", min=1, help="At most this many, oldest first.")] = 10,
+    task_queue: Annotated[str | None, Option(help="Default: all.", metavar="NAME")] = None,
+    json: o.Json = False,
+) -> int:
+    """Give scheduled goals one turn each."""
+    async with connect() as session:
+        async for row in session.goals.threads(phase="working"):
+            if row.drive == "scheduled" and task_queue in (None, row.task_queue):
+                await session.stand_by(row.task_queue)
+        session.goals.task_queue = task_queue or ""
+        report = await session.goals.tick(
+            idle=idle or 0, max_per_tick=most, everywhere=not task_queue
+        )
+    if json:
+        tell_json(report)
+    else:
+        tell("\n".join(f"{name}: ticked." for name in report.ticked) or "No goal is due.")
+    for name, cause in report.failed.items():
+        warn(f"Error: {name}: {cause}")
+    return 1 if report.failed else 0

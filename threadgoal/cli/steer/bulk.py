@@ -1,0 +1,108 @@
+"""The commands that take one thread, or every thread that matches a filter."""
+
+import asyncio
+import shutil
+import sys
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import typer
+
+from ...client.thread import Thread
+from ...errors import GoalError, Refused
+from ...rules.text import counted
+from ...rules.views import standing
+from ..options import Many
+from ..session import Session, run_folder
+from ..terminal import tell, warn
+
+AT_ONCE = 32
+
+
+async def _chosen(session: Session, which: Many, skip: tuple[str | None, ...] = ()) -> list[Thread]:
+    if not (which.phase or which.prefix or which.every):
+        if which.phase is not None or which.prefix is not None:  # an unset shell variable
+            raise Refused("invalid", "The filter is blank. For every thread, use --all.")
+        thread = await session.thread(which.id)
+        await thread.task_queue()
+        return [thread]
+    if which.id is not None:
+        raise Refused("invalid", "Give a thread or a filter, not both.")
+    phase: Any = which.phase
+    rows = [row async for row in session.goals.threads(phase=phase, prefix=which.prefix or "")]
+    if skip and (encoded := sum(row.encoded for row in rows)):
+        warn(f"Left alone, as only the app has the codec: {counted(encoded, 'thread')}.")
+    rows = [row for row in rows if which.phase or row.phase not in skip]
+    for queue in {row.task_queue for row in rows if skip and not which.dry_run}:
+        await session.stand_by(queue)
+    return [session.goals.thread(name) for name in sorted(row.thread_id for row in rows)]
+
+
+async def _each(
+    threads: list[Thread], which: Many, verb: str, act: Callable[[Thread], Awaitable[str]]
+) -> int:
+    """One failure does not stop the rest."""
+    if which.dry_run or not threads:
+        for thread in threads:
+            tell(thread.id)
+        matched = counted(len(threads), "thread")
+        warn(f"Would {verb} {matched}." if threads else "No thread matches.")
+        return 0
+    if len(threads) == 1:
+        tell(await act(threads[0]))
+        return 0
+    slots = asyncio.Semaphore(AT_ONCE)
+
+    async def one(thread: Thread) -> bool:
+        async with slots:
+            try:
+                tell(await act(thread))
+            except GoalError as error:
+                warn(f"Error: {thread.id}: {str(error).removeprefix(f'{thread.id}: ')}")
+                return False
+        return True
+
+    return 0 if all(await asyncio.gather(*map(one, threads))) else 1
+
+
+async def pause(which: Many, reason: str | None, hold: bool) -> int:
+    async def act(thread: Thread) -> str:
+        return standing(thread.id, await thread.pause(reason, hold=hold))
+
+    async with Session() as session:
+        threads = await _chosen(session, which, skip=(None, "complete", "budget_limited"))
+        return await _each(threads, which, "pause", act)
+
+
+async def resume(which: Many, note: str | None, fresh: bool) -> int:
+    async def act(thread: Thread) -> str:
+        goal = await thread.resume(note, fresh=fresh)
+        if goal and goal.stopped and not fresh:
+            way = "Raise it with threadgoal amend." if goal.spent() else "Set a new goal."
+            raise Refused("not_active", f"{standing(thread.id, goal)} {way}")
+        return standing(thread.id, goal)
+
+    async with Session() as session:
+        skip = (None, "complete", "budget_limited", "working", "approval")
+        threads = await _chosen(session, which, skip)
+        code = await _each(threads, which, "resume", act)
+        if len(threads) == 1 and not which.dry_run:
+            await session.remark_if_idle(threads[0])
+        return code
+
+
+async def delete(which: Many, yes: bool, without_journal: bool) -> int:
+    async def act(thread: Thread) -> str:
+        await thread.delete(without_journal=without_journal)
+        shutil.rmtree(run_folder(thread.id))
+        return f"{thread.id}: deleted."
+
+    async with Session() as session:
+        threads = await _chosen(session, which)
+        if threads and not (yes or which.dry_run):
+            what = threads[0].id if len(threads) == 1 else counted(len(threads), "thread")
+            if not sys.stdin.isatty():
+                raise Refused("not_allowed", f"This erases {what} for good. Add --yes to do it.")
+            if not typer.confirm(f"Erase {what} for good?"):
+                return 1
+        return await _each(threads, which, "delete", act)

@@ -1,0 +1,1 @@
+"""What an app uses to set, steer and watch goals."""

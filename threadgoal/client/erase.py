@@ -1,0 +1,62 @@
+"""Deleting a thread for good."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
+from temporalio.service import RPCError, RPCStatusCode
+
+from ..errors import GoalError, NoThread
+from .rpc import ThreadRpc
+
+GONE_WITHIN = 120
+
+
+async def erase(rpc: ThreadRpc, erase_journal: Callable[[], Awaitable[None]]) -> None:
+    with _unless_gone():
+        await rpc.handle.terminate(reason="The thread was deleted.")
+    await erase_journal()
+    # Oldest first, so that after an interruption the thread is still there to delete again.
+    for run_id in reversed(await _runs(rpc)):
+        run = WorkflowExecution(workflow_id=rpc.handle.id, run_id=run_id)
+        request = DeleteWorkflowExecutionRequest(
+            namespace=rpc.client.namespace, workflow_execution=run
+        )
+        with _unless_gone():
+            await rpc.client.workflow_service.delete_workflow_execution(request, retry=True)
+    try:
+        async with asyncio.timeout(GONE_WITHIN):  # the server deletes in the background
+            while await rpc.describe():
+                await asyncio.sleep(0.1)
+    except NoThread:
+        await erase_journal()  # a first turn may have begun its journal meanwhile
+    except TimeoutError:
+        raise GoalError(f"The server is still deleting thread {rpc.thread_id}.") from None
+
+
+async def _runs(rpc: ThreadRpc) -> list[str]:
+    """Newest first, by the chain of rollovers, since the server's list may lag."""
+    runs = [(await rpc.describe()).run_id]
+    with _unless_gone():
+        while True:
+            run = rpc.client.get_workflow_handle(rpc.handle.id, run_id=runs[-1])
+            first = await anext(run.fetch_history_events(page_size=1))
+            earlier = first.workflow_execution_started_event_attributes.continued_execution_run_id
+            if not earlier:
+                break
+            runs.append(earlier)
+    # A workflow reset leaves runs outside the chain.
+    quoted = rpc.handle.id.replace("\\", "\\\\").replace("'", "\\'")
+    listed = rpc.client.list_workflows(f"WorkflowId = '{quoted}'")
+    return list(dict.fromkeys(runs + [run.run_id async for run in listed]))
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise

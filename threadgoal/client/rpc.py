@@ -1,0 +1,217 @@
+"""Signals and queries to one thread, with Temporal's failures put into plain words."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from temporalio.api.enums.v1 import EventType
+from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
+from temporalio.client import (
+    Client,
+    WorkflowExecution,
+    WorkflowExecutionDescription,
+    WorkflowQueryFailedError,
+)
+from temporalio.common import RawValue, WorkflowIDReusePolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from .. import protocol
+from ..errors import GoalError, NoServer, NoThread, NoWorker, Refused, ThreadClosed
+from ..rules import commands
+from ..rules.row import Listing
+from ..rules.text import KB
+from ..rules.views import Result
+from .history import Cursor, follow, last_polls
+
+SERVER_WITHIN = timedelta(seconds=10)
+PATIENCE = (3, 4, 8, 15, 30)  # seconds for each try of a query
+POLL_GAP, POLL_BURST = 0.025, 5  # a watcher of a fast goal reads many events in one request
+# A run with no worker cannot roll over, and the server ends it at 10,000 signals or 50 MiB.
+PILE_EVENTS, PILE_BYTES = 9000, 24 << 20
+
+_CREATING = ("set_goal", "user_turn", "set_todos", "model_call")
+_TIMEOUTS = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
+_UNANSWERED = (*_TIMEOUTS, RPCStatusCode.FAILED_PRECONDITION, RPCStatusCode.RESOURCE_EXHAUSTED)
+
+
+SERVED_HERE: set[str] = set()
+"""Task queues that this process itself stands by on, so that a query is sure of an answer."""
+
+
+class ThreadRpc:
+    """The calls to Temporal for one thread."""
+
+    def __init__(
+        self, client: Client, task_queue: str, thread_id: str, slots: asyncio.Semaphore
+    ) -> None:
+        self.client, self.task_queue = client, task_queue
+        self.thread_id = commands.thread_name(thread_id)
+        self.handle = client.get_workflow_handle(protocol.PREFIX + self.thread_id)
+        self._slots = slots
+        self._answered = False
+
+    async def send(self, name: str, fields: dict[str, Any], *, todos: bool = False) -> Result:
+        """Validate, signal, and read the receipt. A refusal is raised."""
+        command = commands.parse(name, fields)
+        command.id = command.id or uuid.uuid4().hex
+        payload = protocol.encode(command.model_dump(mode="json", exclude_unset=True))
+        async with self._slots:  # a burst cannot all get past the next line at once
+            if not self._answered or len(payload.payload.data) > 2 * KB:
+                await self._refuse_to_pile_up()
+            await self.signal(name, payload)
+            result = await self._read_result(name, command.id, todos)
+        if result.receipt and result.receipt.code:
+            raise Refused(result.receipt.code, result.receipt.message)
+        return result
+
+    async def signal(self, name: str, payload: RawValue) -> None:
+        try:
+            with self._explained():
+                if name not in _CREATING:
+                    return await self.handle.signal(name, payload, rpc_timeout=SERVER_WITHIN)
+                await self.client.start_workflow(
+                    protocol.WORKFLOW,
+                    id=self.handle.id,
+                    task_queue=self.task_queue,
+                    id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                    start_signal=name,
+                    start_signal_args=[payload],
+                    rpc_timeout=SERVER_WITHIN,
+                )
+        except (NoThread, WorkflowAlreadyStartedError):
+            _require_open(await self.describe(), self.thread_id)
+            raise
+
+    async def _refuse_to_pile_up(self) -> None:
+        try:
+            description = await self.describe()
+        except NoThread:
+            return
+        info = description.raw_info
+        full = info.history_length >= PILE_EVENTS or info.history_size_bytes >= PILE_BYTES
+        if full and not _is_being_served(description):
+            raise NoWorker(
+                f"Thread {self.thread_id} can hold no more waiting commands, so this one was not "
+                f"sent. Start a worker on task queue {info.task_queue!r}."
+            )
+
+    async def _read_result(self, name: str, command_id: str, todos: bool) -> Result:
+        self._answered = False
+        try:
+            result = protocol.decode(Result, await self.query("result", command_id, todos))
+        except NoWorker:
+            queue = (await self.describe()).task_queue
+            raise NoWorker(
+                f"{name} is stored, but no worker has applied it. "
+                f"It takes effect when one runs on task queue {queue!r}.",
+                stored=True,
+            ) from None
+        if not result.receipt:  # a query sees every signal before it, unless the run was ended
+            _require_open(await self.describe(), self.thread_id)
+            raise GoalError(f"{name} was delivered, but its receipt has expired.")
+        self._answered = True
+        return result
+
+    async def query(self, name: str, *args: object) -> RawValue:
+        """Slow is not absent: this keeps asking while some worker keeps asking for tasks."""
+        last_poll = 0
+        for seconds in PATIENCE:
+            began = time.monotonic()
+            with self._explained():
+                try:
+                    answer: RawValue = await self.handle.query(
+                        name,
+                        args=[protocol.encode(arg) for arg in args],
+                        result_type=RawValue,
+                        rpc_timeout=timedelta(seconds=seconds),
+                    )
+                    return answer
+                except RPCError as error:
+                    if error.status not in _UNANSWERED:
+                        raise
+                # The server gives up at once where no worker has polled, but one may be starting.
+                await asyncio.sleep(began + 1 - time.monotonic())
+                run = await self.describe()
+                polls = await last_polls(self.client, run.task_queue, turns=False)
+            before, last_poll = last_poll, max(polls, default=0)
+            expected = last_poll > before or _is_being_served(run) or run.task_queue in SERVED_HERE
+            if not expected:
+                break
+        cause = f"No worker answered for thread {self.thread_id}."
+        raise NoWorker(f"{cause} Start one on task queue {run.task_queue!r}.")
+
+    async def describe(self) -> WorkflowExecutionDescription:
+        with self._explained():
+            return await self.handle.describe(rpc_timeout=SERVER_WITHIN)
+
+    async def journal(self) -> tuple[str, bool]:
+        """The id of the thread's journal, and whether the thread knows it to have entries."""
+        description = await self.describe()
+        row = await read_memo(description)
+        return description.raw_info.first_run_id, row.has_journal or row.encoded
+
+    async def changes(self, *, phase_only: bool = False) -> AsyncIterator[None]:
+        """Yields now, and whenever the thread may have changed. Raises once it is closed."""
+        sign = (  # a change of phase always updates the memo
+            EventType.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED
+            if phase_only
+            else EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED
+        )
+        while True:
+            description = await self.describe()
+            yield
+            _require_open(description, self.thread_id)
+            seen, due = description.history_length, 0.0
+            with self._explained():
+                cursor = Cursor(self.handle.id, description.run_id)
+                async for events in follow(self.client, cursor):
+                    if any(e.event_type == sign and e.event_id > seen for e in events):
+                        yield
+                    due = max(due, time.monotonic() - POLL_BURST * POLL_GAP) + POLL_GAP
+                    await asyncio.sleep(due - time.monotonic())
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except WorkflowQueryFailedError as error:
+            raise GoalError(f"The worker of thread {self.thread_id} failed: {error}") from error
+        except RPCError as error:
+            namespace = NamespaceNotFoundFailure.DESCRIPTOR
+            if error.status == RPCStatusCode.NOT_FOUND and not any(
+                detail.Is(namespace) for detail in error.grpc_status.details
+            ):
+                raise NoThread(self.thread_id) from None
+            host = self.client.service_client.config.target_host
+            if error.status in (*_TIMEOUTS, RPCStatusCode.UNAVAILABLE):
+                raise NoServer(f"The Temporal server at {host} did not answer.") from error
+            raise GoalError(f"The Temporal server at {host} said: {error.message}") from error
+
+
+async def read_memo(run: WorkflowExecution) -> Listing:
+    row = Listing(thread_id=run.id.removeprefix(protocol.PREFIX))
+    try:
+        raw = await run.memo_value(protocol.MEMO, None, type_hint=RawValue)
+        row = protocol.decode(Listing, raw) if raw else row
+    except Exception:  # with another app's codec, or none, which must not end a whole list
+        row.encoded = True
+    row.task_queue = run.task_queue
+    return row
+
+
+def _is_being_served(run: WorkflowExecutionDescription) -> bool:
+    return run.raw_description.pending_workflow_task.HasField("started_time")
+
+
+def _require_open(description: WorkflowExecutionDescription, thread_id: str) -> None:
+    status = description.status
+    if status and status.name not in ("RUNNING", "CONTINUED_AS_NEW"):
+        raise ThreadClosed(
+            f"Thread {thread_id} is closed ({status.name.lower()}) and takes no commands. "
+            "Delete it, or use another thread id."
+        ) from None

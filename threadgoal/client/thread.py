@@ -1,0 +1,272 @@
+"""One thread, with a method for each signal and query."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from pydantic import JsonValue
+
+from .. import protocol
+from ..errors import NoServer, NoThread, NoWorker, Refused, Unanswered
+from ..rules import prompt, tools, views
+from ..rules.apply import Receipt
+from ..rules.goal import Drive, Goal
+from ..rules.row import Listing
+from ..rules.todos import Todo, Todos
+from ..rules.views import Result, ThreadState
+from ..toolbox import ToolResult, call_tool
+from .erase import erase
+from .rpc import ThreadRpc, read_memo
+
+if TYPE_CHECKING:
+    from ..journal import Entry, Journal, Kind
+
+
+class Once(TypedDict, total=False):
+    """The id that makes a retry of a command safe."""
+
+    id: str | None
+
+
+class ForGoal(Once, total=False):
+    """Also the goal that a command is meant for."""
+
+    goal_id: str | None
+
+
+class Terms(ForGoal, total=False):
+    """An omitted field stays as it is. None removes a limit."""
+
+    token_budget: int | None
+    cost_budget: float | None
+    time_budget_seconds: float | None
+    max_turns: int | None
+    criteria: Sequence[str] | None
+    drive: Drive | None
+    replaceable: bool | None
+    metadata: dict[str, JsonValue] | None
+
+
+class Thread:
+    """A write returns what it left behind, or raises `Refused`. A read never creates a thread."""
+
+    def __init__(self, rpc: ThreadRpc, journal: "Callable[[], Journal]") -> None:
+        self.id = rpc.thread_id
+        self.tools = tools.offered(host_tools=False)
+        """For `model_call`: the model's tools by name, with `description()` and `parameters()`."""
+        self._rpc, self._open_journal = rpc, journal
+
+    async def send(self, command: str, **fields: Any) -> Result:
+        """Any command by its signal's name, with its receipt."""
+        return await self._rpc.send(command, fields, todos=command.endswith("_todos"))
+
+    async def _change(self, command: str, **fields: Any) -> Goal:
+        if goal := (await self.send(command, **fields)).goal:
+            return goal
+        raise Refused("no_goal", f"{command} was applied, but the goal has been cleared since.")
+
+    async def set_goal(
+        self, objective: str, *, if_absent: bool = False, **terms: Unpack[Terms]
+    ) -> Goal:
+        return await self._change("set_goal", objective=objective, if_absent=if_absent, **terms)
+
+    async def amend(self, objective: str | None = None, **terms: Unpack[Terms]) -> Goal:
+        return await self._change("amend", objective=objective, **terms)
+
+    async def pause(
+        self, reason: str | None = None, *, hold: bool = False, **only: Unpack[ForGoal]
+    ) -> Goal | None:
+        return (await self.send("pause", reason=reason, hold=hold, **only)).goal
+
+    async def resume(
+        self, note: str | None = None, *, fresh: bool = False, **only: Unpack[ForGoal]
+    ) -> Goal | None:
+        """With `fresh`, go on with an empty conversation. That needs no goal."""
+        return (await self.send("resume", note=note, fresh=fresh, **only)).goal
+
+    async def complete(self, evidence: str | None = None, **only: Unpack[ForGoal]) -> Goal:
+        return await self._change("complete", evidence=evidence, **only)
+
+    async def clear(self, **only: Unpack[ForGoal]) -> None:
+        await self.send("clear", **only)
+
+    async def user_turn(self, message: str | None = None, **only: Unpack[ForGoal]) -> Goal | None:
+        return (await self.send("user_turn", message=message, **only)).goal
+
+    async def approve(
+        self, call_id: str, allow: bool = True, **only: Unpack[ForGoal]
+    ) -> Goal | None:
+        return (await self.send("approve", call_id=call_id, allow=allow, **only)).goal
+
+    async def account_usage(
+        self,
+        goal_id: str | None = None,
+        *,
+        tokens: int = 0,
+        seconds: float = 0,
+        cost: float = 0,
+        made_progress: bool | None = None,
+        **once: Unpack[Once],
+    ) -> Goal | None:
+        spent = {"tokens": tokens, "seconds": seconds, "cost": cost, "made_progress": made_progress}
+        return (await self.send("account_usage", goal_id=goal_id, **spent, **once)).goal
+
+    async def tick(self, **only: Unpack[ForGoal]) -> Goal:
+        return await self._change("tick", **only)
+
+    async def set_todos(
+        self, todos: Sequence[Todo | str | Mapping[str, str]], **once: Unpack[Once]
+    ) -> Todos:
+        return self._todos(await self.send("set_todos", todos=todos, **once))
+
+    async def clear_todos(self, **once: Unpack[Once]) -> Todos:
+        with suppress(NoThread):
+            await self.send("clear_todos", **once)
+        return Todos(thread_id=self.id)
+
+    async def delete_todos(self, **once: Unpack[Once]) -> None:
+        with suppress(NoThread):
+            await self.send("delete_todos", **once)
+
+    def _todos(self, result: Result) -> Todos:
+        return result.todos or Todos(thread_id=self.id)
+
+    async def model_call(
+        self, tool: str, args: object = None, *, host_tools: bool = False
+    ) -> ToolResult:
+        """Call one of the model's tools, with the model's rights, for a turn that the app runs."""
+
+        async def send(name: str, fields: dict[str, Any]) -> Result:
+            if name == "goal_get" or (name == "todo" and fields.get("todos") is None):
+                current = await self._current()
+                if name == "goal_get" or current.todos is None:
+                    return current
+            return await self._rpc.send("model_call", {"tool": name, "args": fields}, todos=True)
+
+        return await call_tool(send, tool, args or {}, host_tools=host_tools)
+
+    async def _current(self) -> Result:
+        try:
+            return protocol.decode(Result, await self._rpc.query("result", ""))
+        except NoThread:
+            return Result(receipt=None, goal=None, todos=None)
+
+    async def context(self) -> str:
+        """The block to put at the end of the prompt of a turn that the app runs."""
+        try:
+            state = await self.state()
+        except NoThread:
+            return prompt.context(None, [])
+        return prompt.for_app(state.goal, state.todos.items if state.todos else [], state.notices)
+
+    async def goal(self) -> Goal | None:
+        with suppress(NoThread):
+            return protocol.decode_optional(Goal, await self._rpc.query("goal"))
+        return None
+
+    async def todos(self) -> Todos:
+        return self._todos(await self._current())
+
+    async def state(self) -> ThreadState:
+        return protocol.decode(ThreadState, await self._rpc.query("state"))
+
+    async def receipt(self, command_id: str) -> Receipt | None:
+        return protocol.decode_optional(Receipt, await self._rpc.query("receipt", command_id))
+
+    async def exists(self) -> bool:
+        with suppress(NoThread):
+            return bool(await self._rpc.describe())
+        return False
+
+    async def listing(self) -> Listing:
+        """The thread's row in a list. Needs no worker."""
+        return await read_memo(await self._rpc.describe())
+
+    async def task_queue(self) -> str:
+        """The task queue, and so the agent, that the thread belongs to."""
+        return (await self._rpc.describe()).task_queue
+
+    async def watch(self, *, phase_only: bool = False) -> AsyncGenerator[ThreadState]:
+        """The state now, and after each change. It outlasts restarts of workers and the server.
+
+        With `phase_only`, it skips most changes within one goal's phase, and costs much less.
+        """
+        last = None
+        while True:
+            try:
+                async for _ in self._rpc.changes(phase_only=phase_only):
+                    if (state := await self.state()) != last:
+                        yield (last := state)
+            except (NoServer, NoWorker):
+                if last is None:
+                    raise
+                await asyncio.sleep(0.5)
+
+    async def wait(self) -> Goal:
+        """Until the goal is complete, limited, halted, replaced or cleared.
+
+        If the goal is paused, this keeps waiting.
+        """
+        goal_id = None
+        async with aclosing(self.watch(phase_only=True)) as states:
+            async for state in states:
+                goals = [goal for goal in (*state.past_goals, state.goal) if goal]
+                if not goals:
+                    break
+                goal_id = goal_id or goals[-1].goal_id
+                if not (goal := next((g for g in goals if g.goal_id == goal_id), None)):
+                    break
+                busy = state.turn and state.turn.goal_id == goal_id  # its spend is not final yet
+                if not busy and (goal.ended or (goal.stopped and goal.status != "paused")):
+                    return goal
+        raise Refused("no_goal", f"Thread {self.id} has no goal to wait for.")
+
+    async def say(self, message: str, **once: Unpack[Once]) -> str:
+        """Send a message and return the agent's reply."""
+        if not message.strip():
+            raise Refused("invalid", "The message is blank.")
+        message_id = once.get("id") or uuid.uuid4().hex
+        await self.user_turn(message, id=message_id)
+        async with aclosing(self.watch()) as states:
+            async for state in states:
+                for turn in (*state.turns, *([state.turn] if state.turn else [])):
+                    if message_id in turn.answers:
+                        at = turn.reply_at
+                        return (await self.messages(after=at - 1))[0].text if at else turn.reply
+                if not any(waiting.id == message_id for waiting in state.messages):
+                    return await self._reply_to(message_id)
+                if cause := views.why_unanswered(state):
+                    raise Unanswered(f"The message is queued, but {cause}")
+        raise AssertionError("watch() ends only by raising")
+
+    async def _reply_to(self, message_id: str) -> str:
+        """For a turn that has already left the state's short list."""
+        asked, after = False, 0
+        while page := await self.messages(after=after):
+            for entry in page:
+                if asked and entry.kind == "reply":
+                    return entry.text
+                asked = asked or (entry.kind, entry.ref) == ("message", message_id)
+            after = page[-1].seq
+        raise Unanswered("The message was taken, but the journal has no reply to it.")
+
+    async def messages(
+        self, *, after: int = 0, limit: int = 100, kinds: "Sequence[Kind]" = ("message", "reply")
+    ) -> "list[Entry]":
+        """A page of the conversation, past the entry whose `seq` is `after`. Needs no worker."""
+        journal, journal_id = await self._journal()
+        return await journal.read(journal_id, after=after, kinds=kinds, limit=limit)
+
+    async def delete(self, *, without_journal: bool = False) -> None:
+        """Erase every run and the journal. `without_journal` goes ahead if the journal is lost."""
+        journal, journal_id = await self._journal(required=not without_journal)
+        await erase(self._rpc, lambda: journal.erase(journal_id))
+
+    async def _journal(self, *, required: bool = True) -> "tuple[Journal, str]":
+        journal = self._open_journal()
+        journal_id, written = await self._rpc.journal()
+        if written and required and not await journal.has(journal_id):
+            raise journal.missing(self.id)
+        return journal, journal_id

@@ -1,0 +1,34 @@
+"""Adding up the entries of one turn."""
+
+from collections import Counter
+
+from ..rules.usage import Usage
+from .entry import Entry
+
+NAMED_TOOLS = 12
+
+
+class Tally:
+    """What a turn has spent and done, over all its attempts."""
+
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self.tools: Counter[str] = Counter()
+        self.unanswered: dict[str, Entry] = {}
+        self.calls: dict[str, Entry] = {}
+        """For each tool call, its result, or its intent if it has none."""
+        self.latest: dict[str, Entry] = {}
+        """The newest entry of each kind."""
+
+    def add(self, entry: Entry) -> None:
+        self.latest[entry.kind] = entry
+        if entry.kind == "request":
+            self.unanswered[str(entry.seq)] = entry
+        elif entry.kind == "response":
+            self.unanswered.pop(entry.ref, None)
+            self.usage += entry.usage or Usage()
+        elif entry.kind in ("tool", "result"):
+            self.calls[entry.ref] = entry
+        if entry.kind == "tool":
+            named = entry.name in self.tools or len(self.tools) < NAMED_TOOLS
+            self.tools[entry.name[:40] if named else "other"] += 1

@@ -1,0 +1,189 @@
+"""Runs an agent and a check under the real rules, in memory, with no server."""
+
+import asyncio
+import tempfile
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+from temporalio.common import RawValue
+
+from . import protocol
+from .activities import Activities
+from .client.rpc import ThreadRpc
+from .client.thread import Thread
+from .hooks import call_hook
+from .journal import Journal
+from .plugin import GoalPlugin
+from .rules import attempts, gate, views
+from .rules.apply import apply, receipt
+from .rules.brief import Brief, brief
+from .rules.commands import parse
+from .rules.refusal import Refused
+from .rules.state import JournalRef, State
+from .rules.usage import Usage
+from .rules.views import Result, ThreadState
+
+
+class SimulatedThread(Thread):
+    """A `Thread` whose workflow and worker are in this process.
+
+    Its clock stands still until `advance` moves it. With `skip_time`, it jumps over each sleep.
+    """
+
+    def __init__(self, thread_id: str = "test", *, skip_time: bool = True) -> None:
+        self._workflow = _Workflow(thread_id, skip_time)
+        self._folder = tempfile.TemporaryDirectory(prefix="threadgoal-")
+        self._store = Journal(f"{self._folder.name}/journal.db")
+        super().__init__(self._workflow, lambda: self._store)
+
+    @property
+    def now(self) -> datetime:
+        return self._workflow.now
+
+    @asynccontextmanager
+    async def worker(self, plugin: GoalPlugin) -> AsyncIterator[None]:
+        """Run the thread's turns with this plugin, as a Temporal worker would."""
+        activities = plugin.activities_on(self._store)
+        self._workflow.state.worker = activities.facts()
+        events = asyncio.create_task(activities.deliver_events())
+        running = asyncio.create_task(self._workflow.run(activities))
+        running.add_done_callback(lambda _: self._workflow.touch())
+        self._workflow.running = running
+        try:
+            yield
+        finally:
+            events.cancel()
+            running.cancel()
+            self._workflow.running = None
+            with suppress(asyncio.CancelledError):
+                await running
+
+    async def advance(self, seconds: float = 0) -> ThreadState:
+        """Let this much time pass. Returns the state once the thread has nothing more to do."""
+        workflow, until = self._workflow, self.now + timedelta(seconds=seconds)
+        async for _ in workflow.changes():
+            if not gate.is_ready(workflow.state):
+                wake_at = gate.next_wake(workflow.state)
+                if not wake_at or wake_at > until:
+                    break
+                if wake_at > workflow.now:
+                    workflow.now = wake_at
+                    workflow.touch()
+        workflow.now = max(workflow.now, until)
+        return await self.state()
+
+
+class _Workflow(ThreadRpc):
+    """The workflow's main loop, which also answers the client's calls."""
+
+    def __init__(self, thread_id: str, skip_time: bool) -> None:
+        self.thread_id, self.now, self._skip_time = thread_id, datetime.now(UTC), skip_time
+        self.state = State(version=2, thread_id=thread_id, journal=JournalRef(id=uuid.uuid4().hex))
+        self.running: asyncio.Task[None] | None = None
+        self._changed = asyncio.Event()
+
+    def touch(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def run(self, activities: Activities) -> None:
+        state = self.state
+        while True:
+            while state.changes:
+                change = state.changes[0]
+                change.goal = state.find_goal(change.goal_id)
+                if activities.on_change:
+                    await call_hook(activities.on_change, change.model_copy(deep=True))
+                del state.changes[0]
+            due = gate.begin(state, self.now)
+            self.touch()
+            if due:
+                await self._attempt(activities)
+            elif self._skip_time and (wake_at := gate.next_wake(state)):
+                self.now = wake_at
+            elif not state.changes:
+                await self._changed.wait()
+
+    async def _attempt(self, activities: Activities) -> None:
+        feed = _Feed(self)
+        attempt, stage = activities.prepare(feed, activities.journal)
+
+        async def follow() -> None:
+            while await self._changed.wait():
+                await feed.catch_up()
+                attempt.stopper.review()
+
+        def leave() -> None:
+            feed.leaving = True
+            attempt.stopper.stop("yielded")
+
+        following = asyncio.create_task(follow())
+        outcome = await attempt.run(stage, leave)
+        following.cancel()
+        attempts.finish(self.state, outcome, self.now)
+        if feed.leaving or not self.running:
+            raise asyncio.CancelledError
+
+    async def send(self, name: str, fields: dict[str, Any], *, todos: bool = False) -> Result:
+        command = parse(name, fields)
+        command.id = command.id or uuid.uuid4().hex
+        apply(self.state, name, command.model_dump(mode="json", exclude_unset=True), self.now)
+        self.touch()
+        result = views.result(self.state, command.id, todos).model_copy(deep=True)
+        if result.receipt and result.receipt.code:
+            raise Refused(result.receipt.code, result.receipt.message)
+        return result
+
+    async def query(self, name: str, *args: Any) -> RawValue:
+        await asyncio.sleep(0)  # so that a test which polls lets the worker run
+        if name == "state":
+            return protocol.encode(views.thread_state(self.state))
+        if name == "result":
+            return protocol.encode(views.result(self.state, args[0], True))
+        return protocol.encode(self.state.goal if name == "goal" else receipt(self.state, *args))
+
+    async def journal(self) -> tuple[str, bool]:
+        return self.state.journal.id, False
+
+    async def changes(self, *, phase_only: bool = False) -> AsyncIterator[None]:
+        while True:
+            changed = self._changed
+            if self.running and self.running.done():
+                self.running.result()  # an error in `on_change` fails the test
+            if self.state.turn or not (
+                self.running and self.state.changes
+            ):  # the hook hears of a change first
+                yield
+            await changed.wait()
+
+
+class _Feed:
+    """An attempt's connection to the simulated workflow."""
+
+    def __init__(self, workflow: _Workflow) -> None:
+        self._workflow, self.leaving = workflow, False
+        self.brief = self._current()
+
+    def _current(self) -> Brief:
+        current = brief(self._workflow.state)
+        assert current
+        return current.model_copy(deep=True)
+
+    def now(self) -> datetime:
+        return self._workflow.now
+
+    async def catch_up(self) -> None:
+        if (current := self._current()) != self.brief:
+            self.brief = current
+
+    async def model_call(self, tool: str, args: dict[str, Any], usage: Usage) -> Result:
+        turn, send = self.brief.turn, self._workflow.send
+        await send("report", {"turn": turn.id, "usage": to_jsonable_python(usage)})
+        call = {"tool": tool, "args": args, "turn": turn.id, "attempt": turn.attempt}
+        result = await send("model_call", call, todos=True)
+        await self.catch_up()
+        return result

@@ -1,0 +1,180 @@
+"""What fits the budget. A model request is sized here before it is sent."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from ..rules.budget import Price
+from ..rules.goal import Budget, Shortfall
+from ..rules.usage import Usage
+from ..settings import Settings
+from .journal import TurnJournal
+from .stopper import Stopper
+
+MIN_OUTPUT = 64
+USUAL_OUTPUT = 300
+ANY_OUTPUT = 200_000
+"""More than any model writes at once. While this much can be paid for, a request needs no cap."""
+SAFE_OUTPUT_CAP = 8192
+"""An output cap that nearly every provider accepts."""
+REQUESTS_TO_CONCLUDE = 2
+_PLENTY = 10**15
+
+
+@dataclass
+class Request:
+    """A model request that fits. Unless told what it used, it is charged at its estimate."""
+
+    input_tokens: int
+    max_output: int | None
+    """Pass this to the provider. None if the budget needs no cap."""
+    last: bool
+    """No other will fit, so tell the model to wrap up."""
+    price: Price | None
+    usage: Usage | None = None
+    text: str = ""
+    data: str = ""
+    """Journaled together with the usage, for `Turn.history`."""
+    numbers: dict[str, int] = field(default_factory=dict)
+
+    def used(
+        self,
+        input_tokens: int,
+        output_tokens: int,
+        *,
+        cached_tokens: int = 0,
+        cost: float | None = None,
+        estimated: bool = False,
+    ) -> Usage:
+        """`input_tokens` includes the cached ones."""
+        usage = self._usage(input_tokens, output_tokens, estimated)
+        known = {"cached_tokens": cached_tokens, "cost": usage.cost if cost is None else cost}
+        self.usage = Usage(**{**vars(usage), **known, "requests": 1})
+        return self.usage
+
+    def rejected(self) -> None:
+        """The provider turned it away, so it is free."""
+        self.usage = Usage()
+
+    def estimate(self, output: int = USUAL_OUTPUT) -> Usage:
+        return self._usage(self.input_tokens, min(self.max_output or output, output), True)
+
+    def _usage(self, input_tokens: int, output_tokens: int, estimated: bool) -> Usage:
+        tokens = input_tokens + output_tokens
+        return Usage(
+            tokens=tokens,
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            estimated_tokens=tokens if estimated else 0,
+            cost=self.price.of(input_tokens, output_tokens) if self.price else 0,
+        )
+
+
+class Allowance:
+    """What an attempt may still spend. With no budget, the worker's spend limit stands in."""
+
+    def __init__(self, stopper: Stopper, journal: TurnJournal, settings: Settings) -> None:
+        self.shortfall: Shortfall | None = None
+        """The budget that has too little left for a request after the latest."""
+        self._stopper, self._journal, self._spend_limit = stopper, journal, settings.spend_limit
+        self._feed = stopper.feed
+        self._requests = _PLENTY if stopper.checking else settings.max_requests
+        self._in_flight: dict[asyncio.Future[None], Usage] = {}
+
+    def spent(self) -> Usage:
+        """The turn's total as far as the journal has it, so that a later attempt agrees."""
+        seconds = round(self._stopper.seconds(), 3)
+        return self._journal.saved_usage.model_copy(update={"seconds": seconds})
+
+    @property
+    def _has_budget(self) -> bool:
+        return bool((goal := self._feed.brief.goal) and goal.has_spend_budget)
+
+    def _left(self) -> dict[Budget, float]:
+        """Tokens and dollars. A request in flight holds all that it might use."""
+        brief = self._feed.brief
+        unreported = sum(self._in_flight.values(), self._journal.usage).since(brief.turn.usage)
+        left = brief.goal.left() if brief.goal else {}
+        if not self._has_budget:
+            left["token_budget"] = self._spend_limit - brief.span_tokens
+        return {
+            "token_budget": left.get("token_budget", _PLENTY) - unreported.tokens,
+            "cost_budget": left.get("cost_budget", _PLENTY) - unreported.cost,
+        }
+
+    def output(self, input_tokens: int, price: Price | None) -> tuple[int, Budget]:
+        """The output that fits after this input, and the budget that allows no more."""
+        fits, price = self._left(), price or Price(0, 0)
+        fits["token_budget"] -= input_tokens
+        dollars = fits["cost_budget"] - price.of(input_tokens, 0)
+        fits["cost_budget"] = dollars * 1e6 / max(price.output, 1e-6)
+        budget = min(fits, key=fits.__getitem__)
+        return int(fits[budget]), budget
+
+    def input(self, price: Price | None) -> int:
+        """The largest input that leaves room for an answer."""
+        left, price = self._left(), price or Price(0, 0)
+        dollars = left["cost_budget"] - price.of(0, USUAL_OUTPUT)
+        return int(min(left["token_budget"] - USUAL_OUTPUT, dollars * 1e6 / max(price.input, 1e-6)))
+
+    @property
+    def has_requests(self) -> bool:
+        return self._journal.usage.requests < self._requests
+
+    def conclude(self) -> None:
+        """The model gave its verdict. It may say a last word, but not carry on."""
+        self._requests = min(self._requests, self._journal.usage.requests + REQUESTS_TO_CONCLUDE)
+
+    async def require_room(self) -> None:
+        for budget, left in self._left().items():
+            if left <= 0:
+                await self.fall_short(budget)
+
+    @asynccontextmanager
+    async def admit(
+        self, input_tokens: int, price: Price | None, max_output: int | None, safe_cap: int
+    ) -> AsyncIterator[Request]:
+        if not self.has_requests:
+            made = self._journal.usage.requests
+            await self._stopper.end("done", reply=f"(Stopped after {made} requests.)")
+        async with self._stopper.working("asking the model"):
+            while self._in_flight and self.output(input_tokens, price)[0] < safe_cap:
+                await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
+                await self._stopper.step()
+            request = await self._fit(input_tokens, price, max_output, safe_cap)
+            landed = asyncio.get_running_loop().create_future()
+            self._in_flight[landed] = request.estimate(ANY_OUTPUT)
+            try:
+                yield request
+            finally:
+                del self._in_flight[landed]
+                landed.set_result(None)
+            used = request.usage
+            if request.last and used and self.output(2 * used.input_tokens, price)[0] > 0:
+                self.shortfall = None  # the estimate was far too high, so another does fit
+
+    async def _fit(
+        self, input_tokens: int, price: Price | None, wanted: int | None, safe_cap: int
+    ) -> Request:
+        output, tightest = self.output(input_tokens, price)
+        if output < min(wanted or MIN_OUTPUT, MIN_OUTPUT):
+            await self.fall_short(tightest)
+        after, tightest = self.output(2 * input_tokens + USUAL_OUTPUT, price)
+        # A goal's first request is never its last: the estimate is rough, and nothing is begun.
+        goal = self._feed.brief.goal
+        begun = self._journal.usage.tokens or (goal and goal.tokens_used)
+        alone = not (self._stopper.checking or self._in_flight)
+        last = after < MIN_OUTPUT and bool(begun) and self._has_budget and alone
+        self.shortfall = self._shortfall(tightest) if last else None
+        cap = wanted if output >= ANY_OUTPUT else min(output, wanted or safe_cap)
+        return Request(input_tokens, cap, last, price)
+
+    async def fall_short(self, budget: Budget) -> NoReturn:
+        if not self._has_budget:
+            await self._stopper.end("spend_limit")
+        await self._stopper.end("budget", shortfall=self._shortfall(budget))
+
+    def _shortfall(self, budget: Budget) -> Shortfall:
+        return Shortfall(budget=budget, amount=getattr(self._feed.brief.goal, budget))

@@ -1,0 +1,316 @@
+"""What an agent is given. Every step that it takes through `Turn` is guarded and journaled."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Literal, NoReturn
+
+from pydantic import BaseModel, ConfigDict
+
+from ..errors import GoalError, JournalMissing, Permanent, Transient
+from ..hooks import Event, OpenCheck
+from ..journal import Entry, Kind
+from ..rules import prompt, tools
+from ..rules.budget import Price
+from ..rules.goal import Goal
+from ..rules.state import Approval, Message
+from ..rules.text import KB, clip, digest, encodable, headline
+from ..rules.todos import Todo
+from ..rules.usage import Amount, Count, Usage
+from ..rules.views import Result
+from ..settings import Settings
+from ..toolbox import ToolResult, call_tool
+from .allowance import SAFE_OUTPUT_CAP, Allowance, Request
+from .journal import Superseded, TurnJournal
+from .stopper import Stopper
+
+MOST_APPROVALS = 20
+
+
+class TurnResult(BaseModel):
+    """What an agent returns. `tokens` and `cost` are for what `Turn` has not counted yet."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    reply: str = ""
+    tokens: Count = 0
+    cost: Amount | None = None
+    made_progress: bool | None = None
+    """Left out, it is true if a todo moved forward or `Turn.tool` did something new."""
+    remind: bool = False
+    """If the turn did no work, call the agent again with a reminder, up to twice in a row."""
+
+
+class NotRun(GoalError):
+    """Raise from a tool that turns out to need approval first. It may then be called again."""
+
+
+class Turn:
+    """One run of the agent. To stop it, the worker cancels the agent's task."""
+
+    def __init__(
+        self,
+        stopper: Stopper,
+        journal: TurnJournal,
+        allowance: Allowance,
+        settings: Settings,
+        check: OpenCheck | None,
+        background: list[str],
+        on_event: Callable[[Event], None],
+    ) -> None:
+        self._stopper, self._journal, self._allowance = stopper, journal, allowance
+        self._check, self._background, self._on_event = check, background, on_event
+        self._feed = feed = stopper.feed
+        self._told = feed.brief
+        self._made: Counter[str] = Counter()
+        self._in_order = asyncio.Lock()
+        self.thread_id, self.journal_id = feed.brief.thread_id, feed.brief.journal.id
+        self.id, self.number, self.settings = feed.brief.turn.id, feed.brief.turn.number, settings
+        self.tools = tools.usable(self.goal, host_tools=settings.host_tools, check=bool(check))
+        """The goal tools by name, each with `description()` and `parameters()`."""
+        self.heard = 0
+        """The newest message or notice that the agent has been given."""
+
+    @property
+    def goal(self) -> Goal | None:
+        """None in a chat turn."""
+        return self._feed.brief.goal
+
+    @property
+    def todos(self) -> list[Todo]:
+        return self._feed.brief.todos
+
+    @property
+    def messages(self) -> list[Message]:
+        """The messages that this turn answers."""
+        return self._told.messages
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """The calls that the last turn ended on, with the host's answers."""
+        return self._feed.brief.approvals
+
+    @property
+    def concluded(self) -> bool:
+        """Whether the model has claimed completion, or asked to block, wait or pause."""
+        calls = self._journal.calls.values()
+        return any(entry.name in tools.CONCLUDING and not entry.failed for entry in calls)
+
+    @property
+    def prompt(self) -> str:
+        """The objective, what is left of each limit, the todos, what changed, and the messages."""
+        return prompt.opening(self._told, 0, self._background)
+
+    async def news(self, *, opening: bool = False) -> str:
+        """Messages and changes since `heard`, or "". The turn now answers those too.
+
+        With `opening`, they come inside the turn's prompt.
+        """
+        await self._stopper.step()
+        after = self.heard
+        if not (opening or self._allowance.has_requests):
+            return ""  # no request is left to answer them, so they wait for the next turn
+        while True:  # more may arrive while these are written
+            self._told = brief = self._feed.brief
+            self.heard = max(self.heard, brief.latest)
+            for said in (m for m in brief.messages if m.seq > self._journal.last_message):
+                numbers = {"seq": said.seq}
+                await self._journal.write(
+                    kind="message", ref=said.id, text=said.text, numbers=numbers
+                )
+            if brief is self._feed.brief:
+                break
+        return (
+            prompt.opening(brief, after, self._background) if opening else prompt.news(brief, after)
+        )
+
+    @asynccontextmanager
+    async def request(
+        self,
+        input_tokens: int,
+        *,
+        price: Price | None = None,
+        max_output: int | None = None,
+        safe_cap: int = SAFE_OUTPUT_CAP,
+    ) -> AsyncIterator[Request]:
+        """Wrap one model request. If it does not fit the budget, the turn ends here.
+
+        `max_output` is the caller's own cap. `safe_cap` is used if only the budget needs one.
+        """
+        if not price:
+            self.unmeasured("cost", "the model has no known price.")
+        async with self._allowance.admit(input_tokens, price, max_output, safe_cap) as request:
+            estimate = request.estimate()
+            ref = str((await self._journal.write(kind="request", usage=estimate)).seq)
+            deadline = asyncio.timeout(self.settings.request_timeout)
+            try:
+                async with deadline:
+                    yield request
+            except Exception as error:
+                if deadline.expired():
+                    raise Transient("The model did not answer in time.") from error
+                request.text = request.text or headline(str(error), 500)
+                raise
+            finally:
+                usage = estimate if request.usage is None else request.usage
+                kept = {"text": request.text, "data": request.data, "numbers": request.numbers}
+                failed = not usage.requests
+                await self._journal.write(
+                    kind="response", ref=ref, usage=usage, failed=failed, **kept
+                )
+
+    def affordable(self, price: Price | None = None) -> int:
+        """The most input tokens that the next request could have."""
+        return self._allowance.input(price)
+
+    async def fall_short(self, request: Request) -> NoReturn:
+        """End the turn as out of budget, as the provider needs a higher cap than `request` got."""
+        _, budget = self._allowance.output(request.input_tokens, request.price)
+        await self._allowance.fall_short(budget)
+
+    async def charge(self, tokens: int, cost: float | None = None) -> None:
+        """Count usage that is known only afterwards."""
+        await self._journal.write(kind="response", usage=Usage(tokens=tokens, cost=cost or 0))
+        if tokens and cost is None:
+            self.unmeasured("cost", "this agent reports no cost.")
+
+    async def require_room(self) -> None:
+        """End the turn if the budget is spent, before work that cannot say what it will cost."""
+        await self._allowance.require_room()
+
+    def unmeasured(self, kind: Literal["token", "cost"], why: str) -> None:
+        """Say that this kind of usage cannot be counted. That halts a goal with such a budget."""
+        if getattr(self.goal, f"{kind}_budget", None) is not None:
+            raise Permanent(
+                f"The goal has a {kind} budget, but {why} To go on without, remove that budget, "
+                "set another limit, and resume."
+            )
+
+    def working(self, what: str) -> AbstractAsyncContextManager[None]:
+        """Wrap a long step of the agent's own. It shows in `status`, and is not handed over."""
+        return self._stopper.working(what)
+
+    async def call(self, name: str, args: object = None, *, call_id: str = "") -> ToolResult:
+        """Call a goal tool. Calls apply in the order made."""
+
+        async def send(tool: str, fields: dict[str, Any]) -> Result:
+            return await self._feed.model_call(tool, fields, self._allowance.spent())
+
+        async def run() -> ToolResult:
+            if self._check and name == tools.RunCheck.name:
+                return ToolResult((await self._check.run(self.settings.check_timeout)).output)
+            return await call_tool(send, name, args or {}, host_tools=self.settings.host_tools)
+
+        async with self._in_order:
+            result = await self.tool(name, args, run, call_id=call_id, repeatable=True)
+        if not result.failed and name in tools.CONCLUDING:
+            self._allowance.conclude()
+        return result
+
+    async def tool(
+        self,
+        name: str,
+        args: object,
+        run: Callable[[], Awaitable[str | ToolResult]],
+        *,
+        call_id: str = "",
+        repeatable: bool = False,
+    ) -> ToolResult:
+        """Run one of the agent's own tools, with a time limit, at most once across crashes."""
+        shown = encodable(json.dumps(args or {}, ensure_ascii=False, default=str))
+        if not call_id:
+            self._made[key := digest(f"{name} {shown}")] += 1
+            call_id = f"{key}-{self._made[key]}"
+        earlier = self._journal.calls.get(call_id)
+        if earlier and earlier.kind == "result" and not earlier.not_run:
+            return ToolResult(earlier.text, earlier.failed)
+        if earlier and earlier.kind == "tool" and not repeatable:
+            result = ToolResult(prompt.UNKNOWN_OUTCOME, failed=True)
+        else:
+            async with self.working(f"{name} {shown}"):
+                await self._journal.write(kind="tool", ref=call_id, name=name, text=shown)
+                try:
+                    result = await self._run(run, timed=name != tools.RunCheck.name)
+                except NotRun:
+                    await self._answer(call_id, name, ToolResult(prompt.NOT_RUN, True), not_run=1)
+                    raise
+        await self._answer(call_id, name, result)
+        return result
+
+    async def _run(self, run: Callable[[], Awaitable[str | ToolResult]], timed: bool) -> ToolResult:
+        limit = self.settings.tool_timeout
+        deadline = asyncio.timeout(limit if timed else None)
+        try:
+            async with deadline:
+                result = await run()
+        except Exception as error:
+            ours = isinstance(error, NotRun | Superseded | Transient | Permanent)
+            if ours and not isinstance(error, JournalMissing):  # that is another thread's journal
+                raise
+            late = f"The tool was stopped after {limit:g} s. Try something shorter."
+            cause = late if deadline.expired() else f"{type(error).__name__}: {error}"
+            return ToolResult(encodable(cause), failed=True)
+        return result if isinstance(result, ToolResult) else ToolResult(encodable(result))
+
+    async def _answer(self, ref: str, name: str, result: ToolResult, **numbers: int) -> None:
+        await self._journal.write(
+            kind="result", ref=ref, name=name, numbers=numbers, **vars(result)
+        )
+
+    async def observed(self, name: str, args: str, result: ToolResult) -> None:
+        """Record a tool call that an outside agent ran by itself."""
+        ref = f"observed-{self._journal.position}-{digest(args, 8)}"
+        await self._journal.write(kind="tool", ref=ref, name=name, text=args)
+        await self._answer(ref, name, result)
+
+    def take_up(self, calls: Iterable[Entry]) -> None:
+        """Go on with an earlier turn's `tool` and `result` entries, so that none runs twice."""
+        self._journal.calls |= {entry.ref: entry for entry in calls}
+
+    async def approved(self, *calls: Approval) -> list[bool]:
+        """The host's answers. Until it has given them all, the turn ends here, with `approval`.
+
+        An answer holds for the same call id, tool and arguments only.
+        """
+        given = {(a.call_id, a.tool, a.args): a.allow for a in self.approvals}
+        asked = [call.model_copy(update={"args": _shown_whole(call.args)}) for call in calls]
+        for call in asked:
+            call.allow = given.get((call.call_id, call.tool, call.args))
+        if any(call.allow is None for call in asked):
+            if len(asked) > MOST_APPROVALS:
+                return [False] * len(asked)  # more than the state can hold, or a person read
+            for c in calls:
+                await self._journal.write(kind="approval", ref=c.call_id, name=c.tool, text=c.args)
+            await self._stopper.end("approval", approvals=asked)
+        return [bool(call.allow) for call in asked]
+
+    async def remember(
+        self, data: str, *, summary: bool = False, numbers: dict[str, int] | None = None
+    ) -> None:
+        """Keep `data` for later turns. A summary stands for everything before it."""
+        kind = "summary" if summary else "memory"
+        await self._journal.write(kind=kind, data=data, numbers=numbers or {})
+
+    async def history(self, *kinds: Kind, after: int | None = None) -> list[Entry]:
+        """The thread's journal from its latest summary or fresh start, or past entry `after`."""
+        if after is None:
+            after = next((entry.seq - 1 for entry in await self.latest("summary", "fresh")), 0)
+        return await self._journal.read(after=after, kinds=kinds)
+
+    async def latest(self, *kinds: Kind, limit: int = 1) -> Sequence[Entry]:
+        return await self._journal.read(kinds=kinds, limit=limit, newest=True)
+
+    def stream(self, text: str) -> None:
+        """Pass text to `on_event` as it is produced."""
+        self._on_event(Event(self.thread_id, self.id, "text", encodable(text)))
+
+
+def _shown_whole(args: str) -> str:
+    """The arguments, short enough for the state, yet different whenever they differ."""
+    short = clip(args, KB)
+    return short if short == args else f"{short} #{digest(args)}"
+
+
+Agent = Callable[[Turn], Awaitable[TurnResult]]
