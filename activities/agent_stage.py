@@ -38,7 +38,7 @@ async def _ask(agent: Agent | None, attempt: Attempt) -> Entry:
     if not isinstance(result, TurnResult):
         raise Permanent(f"The agent returned {type(result).__name__}, not a TurnResult.")
     if result.tokens or result.cost:
-        await turn.charge(result.tokens, result.cost)
+        await turn.charge(result.tokens, result.cost, final=True)
     outcome = _done(attempt, made_progress=result.made_progress, remindable=result.remind)
     return await attempt.keep_reply(outcome, result.reply)
 

@@ -1,14 +1,15 @@
 """The check stage of a turn: is the model's claim of completion true?"""
 
 import asyncio
+import json
 
 from threadgoal.errors import GoalError, Permanent
 from threadgoal.hooks import Case, Check, CheckResult, Judge, OpenCheck, call_hook
-from threadgoal.journal import Entry
 from threadgoal.rules import prompt
 from threadgoal.rules.brief import Checked, Outcome
 from threadgoal.rules.goal import Baseline, Goal
-from threadgoal.rules.text import KB, clip, digest
+from threadgoal.rules.state import Approval
+from threadgoal.rules.text import KB, clip, digest, encodable, headline
 
 from .attempt import Attempt
 
@@ -17,16 +18,21 @@ def lacks_baseline(check: OpenCheck, goal: Goal) -> bool:
     return not goal.baseline or goal.baseline.check != digest(check.command)
 
 
-async def run_baseline(check: OpenCheck, goal: Goal, attempt: Attempt) -> Outcome:
-    """Run the check before any spend. The agent follows in an attempt of its own."""
-    async with attempt.turn.working("running the check before any work"):
-        result, files = await check.before_work(goal, attempt.settings.check_timeout)
-    await attempt.journal.write(kind="baseline", text=result.output, failed=not result.passed)
-    return Outcome(
-        end="unstarted",
-        baseline=Baseline(check=digest(check.command), passed=result.passed),
-        reply=prompt.baseline(result.passed, result.output, files),
-    )
+async def run_baseline(check: OpenCheck, goal: Goal, attempt: Attempt, *, shown: bool) -> Outcome:
+    """Before any spend, record the workspace, and run a check that the agent is to be shown."""
+    baseline, told = Baseline(check=digest(check.command)), ""
+    async with attempt.turn.working("looking at the workspace before any work"):
+        if shown:
+            result, files = await check.before_work(goal, attempt.settings.check_timeout)
+            await attempt.journal.write(
+                kind="baseline", text=result.output, failed=not result.passed
+            )
+            baseline.passed, told = (
+                result.passed,
+                prompt.baseline(result.passed, result.output, files),
+            )
+        await check.record_start(goal)
+    return Outcome(end="unstarted", baseline=baseline, reply=told)  # the agent's attempt follows
 
 
 async def run_check(check: Check | None, judge: Judge | None, attempt: Attempt) -> Outcome:
@@ -40,31 +46,55 @@ async def run_check(check: Check | None, judge: Judge | None, attempt: Attempt) 
         )
     checked = Checked(passed=True)
     if check:
-        # A judge that is being retried does not make the check run again.
-        entry = attempt.journal.latest.get("check") or await _run(check, goal, attempt)
-        checked = Checked(passed=not entry.failed, output=entry.text, verified_by="check")
+        checked = await _check_once(check, goal, attempt)
     if judge and goal.criteria and checked.passed:
         rulings = await judge(turn, Case(goal, checked.output if check else None))
         if len(rulings) != len(goal.criteria):
             raise GoalError(f"The judge ruled on {len(rulings)} of {len(goal.criteria)} criteria.")
         pairs = list(zip(goal.criteria, rulings, strict=True))
         unmet = [f"Not met: {name}\n  {ruling.reason}" for name, ruling in pairs if not ruling.met]
-        checked = Checked(
-            passed=not unmet,
-            output="\n".join(unmet) or checked.output,
-            verified_by="check+criteria" if check else "criteria",
-            # A judge never words it the same way twice, so a repeat is known by what is unmet.
-            gist="".join(str(int(ruling.met)) for ruling in rulings),
-        )
+        checked.passed, checked.output = not unmet, "\n".join(unmet) or checked.output
+        checked.verified_by = "check+criteria" if check else "criteria"
     checked.output = clip(checked.output, 4 * KB)
     return Outcome(end="done", checked=checked)
 
 
-async def _run(check: Check, goal: Goal, attempt: Attempt) -> Entry:
-    limit = attempt.settings.check_timeout
+async def _check_once(check: Check, goal: Goal, attempt: Attempt) -> Checked:
+    """The result is journaled, so that a judge that is being retried does not run it again."""
+    if not (entry := attempt.journal.latest.get("check")):
+        async with attempt.turn.working("running the check"):
+            if isinstance(check, OpenCheck):
+                checked = await _run_command(check, goal, attempt)
+            else:
+                checked = await _run_function(check, goal, attempt.settings.check_timeout)
+        more = checked.model_dump_json(include={"changed_tests", "disputed"})
+        kept = {"text": checked.output, "failed": not checked.passed, "data": more}
+        entry = await attempt.journal.write(kind="check", **kept)
+    rest = json.loads(entry.data or "{}")
+    return Checked(passed=not entry.failed, output=entry.text, verified_by="check", **rest)
+
+
+async def _run_command(check: OpenCheck, goal: Goal, attempt: Attempt) -> Checked:
+    found = await check.verify(goal, attempt.settings.check_timeout)
+    names = [headline(name, 100) for name in found.changed_tests[:20]]
+    checked = Checked(passed=found.result.passed, output=found.result.output, changed_tests=names)
+    if found.doubt is None:
+        return checked
+    checked.output = prompt.moved_goalposts(names, found.doubt)
+    if goal.tests_disputed or not names:
+        wanted = Approval(
+            call_id=digest(found.diff, 8), tool="changed tests", args=f"\n{found.diff}"
+        )
+        if await attempt.turn.approved(wanted) == [True]:
+            return checked.model_copy(update={"output": found.result.output})
+        checked.output = f"A person refused your changes to: {', '.join(names)}. Undo them."
+    return checked.model_copy(update={"passed": False, "disputed": True})
+
+
+async def _run_function(check: Check, goal: Goal, limit: float) -> Checked:
     deadline = asyncio.timeout(limit)
     try:
-        async with attempt.turn.working("running the check"), deadline:
+        async with deadline:
             result = await call_hook(check, goal)
     except AssertionError as error:
         result = CheckResult(False, str(error) or "An assertion in the check failed.")
@@ -76,4 +106,4 @@ async def _run(check: Check, goal: Goal, attempt: Attempt) -> Entry:
         result = CheckResult(result, "" if result else "The check failed.")
     if not isinstance(result, CheckResult):
         raise Permanent(f"The check returned {type(result).__name__}, not a bool or CheckResult.")
-    return await attempt.journal.write(kind="check", text=result.output, failed=not result.passed)
+    return Checked(passed=result.passed, output=encodable(result.output))

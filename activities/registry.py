@@ -13,9 +13,11 @@ from temporalio.common import RawValue
 
 from threadgoal import protocol
 from threadgoal.client.listing import tick_pass
+from threadgoal.errors import Permanent
 from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, OpenCheck, call_hook
 from threadgoal.journal import Journal
-from threadgoal.rules.brief import Brief
+from threadgoal.rules.brief import Brief, Outcome
+from threadgoal.rules.goal import Goal
 from threadgoal.rules.state import Change, WorkerFacts
 from threadgoal.settings import Settings
 from threadgoal.turn.stopper import Feed
@@ -39,26 +41,35 @@ class Activities:
     on_event: OnEvent | None
     settings: Settings
     journal: Journal
+    only_goal: str | None = None
+    """The one goal that this set-up is for, if it is not for all of a task queue."""
     _throttle: ReportThrottle = field(default_factory=ReportThrottle)
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
     def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
-        return [self.turn, self.claim, self.notify, self.tick]
+        return [self.turn, self.claim, self.record_start, self.notify, self.tick]
 
     def facts(self) -> WorkerFacts:
-        notifies = self.on_change is not None
-        return WorkerFacts(spend_limit=self.settings.spend_limit, notifies=notifies, known=True)
+        return WorkerFacts(
+            spend_limit=self.settings.spend_limit,
+            notifies=self.on_change is not None,
+            records_start=isinstance(self.check, OpenCheck) and bool(self.check.cwd),
+            known=True,
+        )
 
     def prepare(self, feed: Feed, journal: Journal) -> tuple[Attempt, Stage]:
         """The attempt that a brief asks for, and what it is to run."""
         # An app's own agent is not shown the check, which may do more than look.
-        ours = getattr(self.agent, "sees_check", False)
-        shown = self.check if ours and isinstance(self.check, OpenCheck) else None
+        command = self.check if isinstance(self.check, OpenCheck) else None
+        shown = command if getattr(self.agent, "sees_check", False) else None
         goal, checking = feed.brief.goal, True
-        if feed.brief.turn.stage == "check":
+        stage: Stage
+        if goal and self.only_goal not in (None, goal.goal_id, goal.inherits):
+            stage = _refuse_other_goal
+        elif feed.brief.turn.stage == "check":
             stage = partial(run_check, self.check, self.judge)
-        elif shown and goal and lacks_baseline(shown, goal):
-            stage = partial(run_baseline, shown, goal)
+        elif command and (shown or command.cwd) and goal and lacks_baseline(command, goal):
+            stage = partial(run_baseline, command, goal, shown=bool(shown))
         else:
             stage, checking = partial(run_agent, self.agent), False
         return Attempt(feed, journal, self.settings, shown, self._emit, checking=checking), stage
@@ -76,6 +87,11 @@ class Activities:
     @activity.defn(name=protocol.RUN_CHECK)
     async def claim(self, brief: RawValue) -> RawValue:
         return await self.turn(brief)
+
+    @activity.defn(name=protocol.RECORD_START)
+    async def record_start(self, goal: RawValue) -> None:
+        if isinstance(self.check, OpenCheck):
+            await self.check.record_start(protocol.decode(Goal, goal))
 
     @activity.defn(name=protocol.NOTIFY)
     async def notify(self, change: RawValue) -> None:
@@ -99,3 +115,7 @@ class Activities:
                 await call_hook(self.on_event, event)
             except Exception:
                 logging.getLogger("threadgoal").exception("on_event failed")
+
+
+async def _refuse_other_goal(attempt: Attempt) -> Outcome:
+    raise Permanent("This goal replaced the one that the agent and check were chosen for.")

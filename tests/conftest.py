@@ -31,6 +31,9 @@ def home(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("HOME", str(folder))
         patch.setenv("THREADGOAL_HOME", str(folder / "threadgoal"))
+        patch.setenv(
+            "THREADGOAL_SANDBOX", "0"
+        )  # not every machine has one; its own tests ask for it
         patch.setenv("PYDANTIC_AI_NO_BANNER", "1")
         patch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -32,3 +32,4 @@ from .turn.turn import NotRun as NotRun
 from .turn.turn import Turn as Turn
 from .turn.turn import TurnResult as TurnResult
 from .workspace.check import command_check as command_check
+from .workspace.sandbox import Sandbox as Sandbox

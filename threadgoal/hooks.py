@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
@@ -29,6 +29,17 @@ class CheckResult:
     output: str = ""
 
 
+@dataclass(frozen=True)
+class Verification:
+    """What a command check found of a claim, and of the files that it rests on."""
+
+    result: CheckResult
+    changed_tests: Sequence[str] = ()
+    doubt: str | None = None
+    """Set if it passed only with those changes. It is the output without them, if there is any."""
+    diff: str = ""
+
+
 @runtime_checkable
 class OpenCheck(Protocol):
     """A check that is a command, and so can be shown to the agent and run at any time."""
@@ -36,10 +47,18 @@ class OpenCheck(Protocol):
     @property
     def command(self) -> str: ...
 
+    @property
+    def cwd(self) -> object:
+        """The workspace, or None if it has none to record."""
+
     async def run(self, timeout: float) -> CheckResult: ...
 
     async def before_work(self, goal: Goal, timeout: float) -> tuple[CheckResult, str]:
         """The result of a first run, and the workspace's files. Raises if it cannot start."""
+
+    async def record_start(self, goal: Goal) -> None: ...
+
+    async def verify(self, goal: Goal, timeout: float) -> Verification: ...
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from temporalio.worker import Worker, WorkerConfig
 from . import protocol
 from .activities import Activities
 from .client.listing import is_indexed
-from .hooks import Check, Judge, OnChange, OnEvent
+from .hooks import Check, Judge, OnChange, OnEvent, OpenCheck
 from .journal import Journal
 from .journal.store import default_location
 from .settings import Settings
@@ -52,13 +52,17 @@ class WorkflowPlugin(SimplePlugin):
     def __init__(self) -> None:
         super().__init__("threadgoal", workflows=[ThreadGoal, GoalTick])
         self._notifies: bool | None = None
+        self._records_start = False
         self._indexed: bool | None = None
 
     @activity.defn(name=protocol.PROBE)
     async def _probe(self) -> RawValue:
         if self._indexed is None:
             self._indexed = await _index(activity.client(), within=2)
-        return protocol.encode(protocol.Probe(indexed=bool(self._indexed), notifies=self._notifies))
+        about = {"notifies": self._notifies, "records_start": self._records_start}
+        return protocol.encode(
+            protocol.Probe.model_validate({"indexed": bool(self._indexed), **about})
+        )
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         options: dict[str, Any] = {**super().configure_worker(config)}
@@ -109,6 +113,7 @@ class GoalPlugin(WorkflowPlugin):
             Activities, adapted, check, ruler, on_change, on_event, settings or Settings()
         )
         """Makes this set-up's activities, given a journal."""
+        self._records_start = isinstance(check, OpenCheck) and bool(check.cwd)
         self._notifies, self._journal = bool(on_change), journal or default_location()
         self._activities: dict[Client, Activities] = {}
 

@@ -18,6 +18,8 @@ RUN_TURN = "threadgoal.turn"
 RUN_CHECK = "threadgoal.check"
 NOTIFY = "threadgoal.on_change"
 PROBE = "threadgoal.settings"
+RECORD_START = "threadgoal.record_start"
+AWAIT_ROOM = "threadgoal.await_room"
 TICK_PASS = "threadgoal.tick"
 
 M = TypeVar("M", bound=BaseModel)
@@ -29,6 +31,7 @@ class Probe(BaseModel):
     indexed: bool
     notifies: bool | None
     """Null from a worker that runs only workflows, and so cannot know."""
+    records_start: bool = False
 
 
 class TickPass(BaseModel):

@@ -15,6 +15,8 @@ class ToolResult:
 
     text: str
     failed: bool = False
+    gist: str | None = None
+    """What tells this result from an earlier one of the same call, if its text does not."""
 
 
 Send = Callable[[str, dict[str, Any]], Awaitable[Result]]

@@ -30,6 +30,10 @@ class Publisher:
         self._touched = self._busy = self._indexed = False
         self._tasks: list[asyncio.Task[None]] = []
 
+    @property
+    def has_probed(self) -> bool:
+        return self._shown is not None
+
     def touch(self) -> None:
         """The state may have changed."""
         self._touched = True
@@ -80,6 +84,7 @@ class Publisher:
         probe = protocol.decode(protocol.Probe, raw)
         if probe.notifies is not None:
             self._state.worker.notifies, self._state.worker.known = probe.notifies, True
+            self._state.worker.records_start = probe.records_start
         self._indexed = probe.indexed
 
     async def _deliver(self) -> None:

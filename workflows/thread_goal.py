@@ -16,6 +16,7 @@ from threadgoal.rules.brief import Failure, Outcome, brief
 from threadgoal.rules.refusal import Refused
 from threadgoal.rules.state import JournalRef, RunningTurn, State
 
+from . import errands
 from .publisher import Publisher
 from .signals import NOTHING, read_payload, with_named_signals
 
@@ -54,6 +55,10 @@ class ThreadGoal:
     @workflow.run
     async def run(self, carried: RawValue = NOTHING) -> None:
         state = self.state
+        self._errands = [
+            asyncio.create_task(errands.await_shared_budgets(state, self._publisher)),
+            asyncio.create_task(errands.record_external_starts(state, self._publisher)),
+        ]
         try:
             while not _history_is_long():
                 due = gate.begin(state, self._now())

@@ -147,7 +147,8 @@ POLICY = [
     ({**at("edit", "a"), "raw_input": {"filePath": "../a"}}, NEVER),
     (at("edit", ".git/hooks/pre-commit"), NEVER),
     (at("edit", "data/journal"), NEVER),
-    *((at("read", f"app/{name}"), NEVER) for name in SECRET_FILES),
+    *((at("read", f"app/{name.replace('*', 'prod')}"), NEVER) for name in SECRET_FILES),
+    (at("edit", ".env.example"), ALWAYS),
 ]
 
 

@@ -96,3 +96,19 @@ async def test_a_cut_names_the_lines_and_how_to_get_them(use, tmp_path, terms):
     shown = {int(number) for number in re.findall(r"line (\d+) x", told)}
     first_missing = min(set(range(1, 1901)) - shown)
     assert re.search(rf"(offset=|from line ){first_missing}\b", told)
+
+
+async def test_secret_files_are_neither_read_nor_searched_but_templates_are_read(use, tmp_path):
+    secrets = [".env.production", "app/prod.env", "server.key", ".git/config", "SECRETS.yaml"]
+    for name in secrets:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("swordfish")
+    (tmp_path / "link.txt").symlink_to("server.key")
+    (tmp_path / ".env.example").write_text("KEY=")
+    *told, template = await use(
+        *(call("read_file", path=name) for name in (*secrets, "link.txt")),
+        *(call("search_files", pattern="sword", path=name) for name in (".", ".git", *secrets)),
+        *(call("search_files", pattern="sword", include_glob=glob) for glob in ("*", ".env*")),
+        call("read_file", path=".env.example"),
+    )
+    assert "swordfish" not in "".join(told) and "KEY=" in template

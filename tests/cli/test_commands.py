@@ -6,7 +6,9 @@ import ssl
 import stat
 import sys
 from importlib.metadata import version
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from rich.console import Console
 from typer import BadParameter
@@ -15,10 +17,11 @@ from typer.testing import CliRunner
 
 from tests.support.agents import busy, echo, finisher
 from tests.support.harness import THREADGOAL, cli, finished, free_port, run, started, until
-from threadgoal import Approval, Permanent, Refused, TurnResult
+from threadgoal import Approval, NoServer, Permanent, Refused, TurnResult
 from threadgoal.cli import amounts, inputs
 from threadgoal.cli.app import app
 from threadgoal.cli.see import view
+from threadgoal.local.embedded import other_people
 from threadgoal.rules import commands
 from threadgoal.rules.todos import markdown
 
@@ -277,3 +280,22 @@ async def test_a_database_is_never_opened_by_another_server_version(own_server):
     own_server.save(own_server.record().model_copy(update={"version": "0.9.9"}))
     ran = await cli("list", env={"THREADGOAL_HOME": str(own_server.root)})
     assert ran.code == 5 and "needs Temporal server 0.9.9" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("login", "sudo", "refused"),
+    [(("pat", 1), "", True), (("pat", 1), "pat", False), (("pat", 2**30), "", False)],
+    ids=["another person", "sudo", "a container that sees the host's logins"],
+)
+async def test_the_server_does_not_start_beside_another_person(
+    own_server, monkeypatch, login, sudo, refused
+):
+    monkeypatch.setattr(psutil, "users", lambda: [SimpleNamespace(name=login[0], pid=login[1])])
+    monkeypatch.setenv("SUDO_USER", sudo)
+    assert bool(other_people()) == refused
+    if refused:
+        with pytest.raises(NoServer, match="server start --shared"):
+            await own_server.ensure()
+        await cli("server", "start", "--shared", env={"THREADGOAL_HOME": str(own_server.root)})
+        await own_server.stop()
+        assert (await own_server.ensure()).ready

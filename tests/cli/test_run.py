@@ -46,7 +46,7 @@ async def test_a_failing_project_is_fixed_and_the_bill_is_exact(project, scripte
     assert (state["goal"]["tokens_used"], state["goal"]["token_budget"]) == (model.bill, 2_000_000)
     for words in ("Verified by check", f"{model.bill:,} of 2,000,000", "sums.py  +1 -1"):
         assert words in ran.out
-    assert "review them: test_more.py\n" in ran.out
+    assert "review them: test_more.py.\n" in ran.out
     assert not [file for file in (project / ".git/objects").rglob("*") if file.is_file()]
 
 
@@ -135,6 +135,53 @@ async def test_run_refuses_a_thread_of_another_task_queue(project, thread, serve
         await thread.set_goal("Ship it", drive="external")
     ran = await cli("run", "--thread", thread.id, cwd=project)
     assert ran.code == 1 and "belongs to task queue" in ran.err
+
+
+async def test_options_belong_to_one_goal(project, scripted):
+    model = scripted(DONE, "Done.", Say("slow", delay=60))
+    options = {"cwd": project, "env": model.env}
+    first = (*MODEL, "--check", "true", "--allow-shell")
+    assert (await cli("run", "A", *first, **options)).code == 0
+    await cli("set", "B", **options)
+    assert "Choose the agent" in (await cli("run", **options)).err
+    async with started(THREADGOAL, "run", *first, **options) as running:
+        await until(lambda: len(model.requests) == 3)
+        await cli("set", "C", "--replace", **options)
+        ran = await finished(running)
+    assert ran.code == 4 and "replaced the one" in ran.out and len(model.requests) == 3
+
+
+async def test_work_after_completion_is_checked_again(project, scripted):
+    breaks = call("write_file", path="sums.py", content="")
+    model = scripted(FIX, DONE, "Done.", breaks, "Simplified.", call("goal_blocked", reason="Oh."))
+    options = {"cwd": project, "env": model.env}
+    assert (await cli("run", "fix it", *MODEL, "--check", "grep + sums.py", **options)).code == 0
+    await cli("say", "also simplify it", **options)
+    ran = await cli("run", **options)
+    assert ran.code == 4 and "Verified by check" not in ran.out.rpartition("Phase:")[2]
+    assert "claim of completion failed" in model.requests[5].tail
+
+
+async def test_a_cheat_exits_for_approval_and_every_view_names_the_files(project, scripted):
+    model = scripted(
+        call("write_file", path="test_sums.py", content="def test_a(): pass"), *[DONE, "Ok."] * 2
+    )
+    options = {"cwd": project, "env": model.env}
+    ran = await cli(
+        "run", "fix it", *MODEL, "--check", "pytest -q --disable-plugin-autoload", **options
+    )
+    assert ran.code == 4 and "-    assert add(1, 2) == 3" in ran.out
+    state = await status(project)
+    await cli("approve", state["approvals"][0]["call_id"], **options)
+    assert (await cli("run", **options)).code == 0 and len(model.requests) == 5
+
+    async def listed():
+        return (
+            "review them: test_sums.py" in (await cli("list", "--prefix", state["thread_id"])).out
+        )
+
+    assert "review them: test_sums.py" in (await cli("status", **options)).out
+    await until(listed)
 
 
 async def test_a_saved_flag_can_be_turned_off_and_a_zero_timeout_is_refused(project, scripted):

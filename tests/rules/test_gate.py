@@ -1,6 +1,6 @@
 import pytest
 
-from threadgoal.rules import gate, prompt
+from threadgoal.rules import gate, prompt, views
 from threadgoal.rules.brief import brief
 from threadgoal.rules.goal import Shortfall
 from threadgoal.rules.state import Approval, WorkerFacts
@@ -156,13 +156,33 @@ def test_a_claim_is_settled_even_when_its_turn_spent_the_budget(sim):
     assert goal.turns_used == 1
 
 
-def test_a_failed_claim_earns_one_more_turn_unless_the_output_repeats(sim):
+def test_a_failed_claim_earns_a_turn_for_work_and_not_for_new_wording(sim):
     phases = []
-    for output in ("2 failed in 0.31s", "1 failed in 0.30s", "1 failed in 0.52s"):
-        sim.claim(progress=False)
-        phases.append(sim.checked(False, output).phase)
+    for number, progress in enumerate((False, True, False)):
+        sim.claim(progress=progress)
+        phases.append(sim.checked(False, f"failed in /tmp/pytest-{number}").phase)
     assert phases == ["working", "working", "no_progress"]
-    assert "1 failed" in sim.goal.halt.detail
+    assert "pytest-2" in sim.goal.halt.detail
+
+
+def test_waits_with_no_work_between_them_grow_longer(sim):
+    waits = []
+    for progress in [False] * 14 + [True]:
+        assert sim.begin() and sim.tool("goal_wait", seconds=0.01).ok
+        waits.append((sim.finish(progress=progress).wake_at - sim.now).total_seconds())
+        sim.sleep(waits[-1])
+    assert waits[:4] == [0.01, 2, 4, 8] and waits[-2:] == [3600, 0.01]
+
+
+def test_tools_in_a_chat_put_the_verification_out_of_date_and_resume_checks_again(sim):
+    sim.claim()
+    sim.checked(True)
+    for tools, outdated in (({"goal_get": 1}, False), ({"edit_file": 1}, True)):
+        sim.do("user_turn", message="simplify it")
+        assert sim.turn(tools=tools).outdated == outdated
+    assert "out of date" in views.why(sim.goal)
+    sim.do("resume")
+    assert sim.begin() and sim.checked(False).phase == "working"
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,8 @@ class Say:
     usage: bool = True
     broken_off: bool = False
     """The stream ends without its closing events."""
+    stalls: float = 0
+    """The stream waits this long before its closing events."""
 
 
 @dataclass
@@ -37,6 +39,10 @@ class Fail:
     message: str = "Scripted failure."
     code: str | None = None
     headers: dict = field(default_factory=dict)
+
+
+class Overloaded:
+    """Open an Anthropic stream, and send an error as its first event."""
 
 
 class Drop:
@@ -170,6 +176,13 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, Drop):
             self.close_connection = True
             return self.connection.shutdown(socket.SHUT_RDWR)
+        if isinstance(step, Overloaded):
+            error = {
+                "type": "error",
+                "error": {"type": "overloaded_error", "message": "Overloaded"},
+            }
+            event = f"event: error\ndata: {json.dumps(error)}\n\n"
+            return self._send(200, event, {"content-type": "text/event-stream"})
         if isinstance(step, Fail):
             error = {"message": step.message, "type": "error", "code": step.code}
             return self._send(step.status, json.dumps({"error": error}), step.headers)
@@ -195,9 +208,13 @@ class _Handler(BaseHTTPRequestHandler):
             cut or step.cut,
         )
         if request.body.get("stream"):
-            events = events[:-2] if step.broken_off else events
-            return self._send(200, "".join(events), {"content-type": "text/event-stream"})
-        return self._send(200, json.dumps(whole))
+            headers = {"content-type": "text/event-stream"}
+            headers |= {"content-length": len("".join(events).encode())} if step.stalls else {}
+            events = events[:-2] if step.broken_off or step.stalls else events
+            self._send(200, "".join(events), headers)
+            return time.sleep(step.stalls)
+        tier = {"service_tier": body["service_tier"]} if body.get("service_tier") else {}
+        return self._send(200, json.dumps(whole | tier))
 
     def _send(self, status, text, headers=None):
         body = text.encode()

@@ -30,6 +30,10 @@ def _agent(name: str, text: str, metavar: str = "", **more: Any) -> Any:
     return _setting(name, text, metavar, "Agent", **more)
 
 
+def _safety(name: str, text: str, metavar: str = "") -> Any:
+    return _setting(name, text, metavar, "Safety")
+
+
 Thread = Annotated[str | None, _setting("thread", "Default: this folder's thread.", "ID")]
 TaskQueue = Annotated[str | None, _setting("task-queue", "Default: threadgoal.", "NAME")]
 Json = Annotated[bool, flag("json", "Print JSON.")]
@@ -97,6 +101,13 @@ class AgentOptions:
     judge: Annotated[str | None, _agent("judge", "The model for criteria.", "NAME")] = None
     workspace: Annotated[Path | None, _agent("workspace", "The folder to work in.", "DIR")] = None
     allow_shell: Annotated[bool | None, _agent("allow-shell", "Let it run commands.")] = None
+    sandbox: Annotated[bool | None, _safety("sandbox", "For the check and the shell.")] = None
+    allow_network: Annotated[bool | None, _safety("allow-network", "In the sandbox.")] = None
+    env: Annotated[list[str] | None, _safety("env", "Pass this variable in.", "NAME")] = None
+    protect: Annotated[list[str] | None, _safety("protect", "Treat as tests.", "GLOB")] = None
+    allow_test_changes: Annotated[
+        bool | None, _safety("allow-test-changes", "The goal's job is the tests.")
+    ] = None
     instructions: Annotated[Path | None, _agent("instructions", "For the model.", "FILE")] = None
     mcp_config: Annotated[Path | None, _agent("mcp-config", "An mcpServers file.", "FILE")] = None
     stream: Annotated[bool | None, _agent("stream", "Stream the model's responses.")] = None

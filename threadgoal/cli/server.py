@@ -12,6 +12,7 @@ from .terminal import tell, tell_json, warn
 @command(SET_UP, "server stop")
 async def _server(
     action: Annotated[Literal["status", "start", "stop"], Argument()] = "status",
+    shared: Annotated[bool, o.flag("shared", "Start although others are logged in.")] = False,
     json: o.Json = False,
 ) -> int:
     """Show, start or stop the embedded Temporal server."""
@@ -24,6 +25,8 @@ async def _server(
     if action == "stop":
         tell("Stopped the embedded server." if await embedded.stop() else "It was not running.")
         return 0
+    if shared:
+        embedded.save(embedded.record().model_copy(update={"shared": True}))
     record = await embedded.ensure() if action == "start" else embedded.record()
     running = record.process() is not None
     where = {"address": record.address, "ui": record.ui, "pid": record.pid} if running else {}

@@ -20,7 +20,6 @@ from ..client.history import last_polls
 from ..client.rpc import SERVED_HERE
 from ..client.thread import Thread
 from ..errors import NoThread, Refused
-from ..local.home import home, private_folder
 from ..local.server import connect
 from ..rules import views
 from ..rules.goal import Goal
@@ -36,10 +35,6 @@ def folder_thread() -> str:
     folder = Path.cwd().resolve()
     name = re.sub(r"[^A-Za-z0-9._-]+", "-", folder.name)[:40].strip("-") or "folder"
     return f"{name}-{digest(str(folder), 6)}"
-
-
-def run_folder(thread_id: str) -> Path:
-    return private_folder(home() / "runs" / digest(thread_id))
 
 
 class Session:

@@ -1,6 +1,7 @@
 """The embedded server: Temporal's real dev server, detached, shared, and kept in a file."""
 
 import asyncio
+import os
 import re
 import shutil
 import socket
@@ -50,6 +51,8 @@ class Record(BaseModel):
     pid: int | None = None
     born: float = 0
     ready: bool = False
+    shared: bool = False
+    """The user has accepted that other people on this machine can reach it."""
 
     @property
     def address(self) -> str:
@@ -99,6 +102,12 @@ class EmbeddedServer:
             record = self.record()
             if record.process() and (record.ready or await self._await_ready(record)):
                 return record
+            if not record.shared and (people := other_people()):
+                raise NoServer(
+                    f"The embedded server has no authentication, and {', '.join(people)} could "
+                    "steer your goals, being logged in here. Use a server of your own, or accept "
+                    "that with: threadgoal server start --shared"
+                )
             binary, record.version = await self._binary(record.version)
             for _ in range(3):  # another program may take a port between our look and the start
                 self._spawn(binary, record)
@@ -182,6 +191,14 @@ async def _keep_history(client: Client) -> None:
     config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
     request = UpdateNamespaceRequest(namespace=client.namespace, config=config)
     await client.workflow_service.update_namespace(request)
+
+
+def other_people() -> list[str]:
+    """Who else is logged in. Root can do anything anyway, and under sudo we are who called it."""
+    ours = {"root", psutil.Process().username(), os.environ.get("SUDO_USER")}
+    # A container may see the host's list of logins, but not their processes.
+    here = (login for login in psutil.users() if login.pid and psutil.pid_exists(login.pid))
+    return sorted({login.name for login in here} - ours)
 
 
 def _born(process: psutil.Process) -> float:

@@ -5,10 +5,17 @@ from pathlib import Path
 
 from platformdirs import user_data_path
 
+from ..rules.text import digest
+
 
 def home() -> Path:
     chosen = os.environ.get("THREADGOAL_HOME")
     return (Path(chosen).expanduser() if chosen else user_data_path("threadgoal")).resolve()
+
+
+def thread_folder(thread_id: str) -> Path:
+    """What this machine keeps for a thread beside its journal."""
+    return private_folder(home() / "runs" / digest(thread_id))
 
 
 def private_folder(path: Path) -> Path:

@@ -64,10 +64,13 @@ def _record(state: State, turn: RunningTurn, outcome: Outcome, now: datetime) ->
         turn.unsettled = outcome.unsettled or outcome.end == "crashed"
     if (goal := state.turn_goal()) and outcome.baseline:
         goal.baseline = outcome.baseline
-        state.note(outcome.reply)
-    if goal and outcome.shortfall:
-        goal.shortfall = outcome.shortfall
-        goal.recheck()
+        if outcome.reply:
+            state.note(outcome.reply)
+    if (payer := goal if turn.goal_id else state.chat_payer()) and outcome.shortfall:
+        payer.shortfall = outcome.shortfall
+        payer.recheck()
+    if outcome.shared_limit and not turn.interrupted:
+        state.meet_shared_limit(outcome.shared_limit)
     if turn.stage == "agent":
         turn.tools = outcome.tools or turn.tools
         worked = bool(turn.usage.tokens or turn.usage.cost or turn.tools)
@@ -141,13 +144,15 @@ def _end_stage(
 ) -> None:
     turn.error, turn.failures, turn.backed_off = None, 0, 0
     goal = state.turn_goal()
-    if turn.stage == "check":
+    if turn.made_progress and turn.stage == "agent":
+        state.progressed()
+    if turn.stage == "check" and ending != "approval":  # a claim waits for the host's answer
         claim, state.verdict = state.verdict, None
         if goal and claim and outcome.checked:
             ending = claims.settle(state, turn, goal, claim, outcome.checked)
         else:
             state.note("Your claim was not judged, as the limit was reached. Claim again.")
-    elif _has_claim(state, turn, outcome):
+    elif turn.stage == "agent" and _has_claim(state, turn, outcome):
         turn.stage = "check"
         return
     if ending == "spend_limit":

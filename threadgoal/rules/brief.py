@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from .goal import Baseline, Goal, Shortfall, Verifier
+from .goal import Baseline, Goal, SharedLimit, Shortfall, Verifier
 from .state import Approval, JournalRef, Message, Note, RunningTurn, State, WorkerFacts
 from .todos import Todo
 from .usage import Usage
@@ -20,6 +20,7 @@ class Brief(BaseModel):
     journal: JournalRef
     goal: Goal | None = None
     """Null in a chat turn."""
+    chat_payer: Goal | None = None
     finished: str | None = None
     """In a chat turn, the objective that is complete."""
     claim: str | None = None
@@ -30,6 +31,11 @@ class Brief(BaseModel):
     span_turns: int = 0
     span_tokens: int = 0
     history_length: int = 0
+
+    @property
+    def payer(self) -> Goal | None:
+        """The goal whose budgets hold for this turn."""
+        return self.goal or self.chat_payer
 
     @property
     def latest(self) -> int:
@@ -53,7 +59,10 @@ class Checked(BaseModel):
     output: str = ""
     verified_by: Verifier | None = None
     gist: str | None = None
-    """What to compare with earlier failures, if not the output."""
+    """What version 1 of the rules compared with earlier failures, if not the output."""
+    changed_tests: list[str] = []
+    disputed: bool = False
+    """It failed only because the check does not pass without those changes."""
 
 
 class Outcome(BaseModel):
@@ -88,6 +97,7 @@ class Outcome(BaseModel):
     heard: int = 0
     """Every message and note up to this one reached the agent."""
     shortfall: Shortfall | None = None
+    shared_limit: SharedLimit | None = None
     approvals: list[Approval] = []
     failure: Failure | None = None
     unsettled: bool = False
@@ -110,6 +120,7 @@ def brief(state: State, history_length: int = 0) -> Brief | None:
         turn=turn,
         journal=state.journal,
         goal=state.turn_goal(),
+        chat_payer=None if turn.goal_id else state.chat_payer(),
         finished=goal.objective[:200] if goal and goal.status == "complete" else None,
         claim=verdict.text if verdict and not agent else None,
         todos=state.todos or [],

@@ -12,12 +12,12 @@ def is_implied(state: State, turn: RunningTurn, goal: Goal) -> bool:
     Only a check that failed before the work can show that.
     """
     stalls = not (turn.made_progress or turn.prompted or state.messages or goal.stopped)
-    return stalls and goal.baseline is not None and not goal.baseline.passed
+    return stalls and goal.baseline is not None and goal.baseline.passed is False
 
 
 def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, checked: Checked) -> Ending:
     check_failed = not checked.passed and checked.verified_by == "check"
-    unfinished = open_todos(state)
+    unfinished, goal.changed_tests = open_todos(state), checked.changed_tests
     if claim.implied and (check_failed or unfinished):
         failing = f"The check still fails: {checked.output}"
         turn.check_output = clip(failing if check_failed else f"The check passes. {unfinished}", KB)
@@ -30,8 +30,13 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, checked:
         state.notes = []
         return "verified"
     state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")
-    if state.is_new([mark("check", checked.gist or checked.output)]):
-        turn.prompted = state.prompted = True  # it earns one more turn, whoever runs the turns
+    # The model gets one turn to act on a failure, whoever runs the turns. Then it needs progress.
+    earned = not state.claim_failed or (checked.disputed and not goal.tests_disputed)
+    if state.version == 1:
+        earned = state.is_new([mark("check", checked.gist or checked.output)])
+    if earned:
+        turn.prompted = state.prompted = True
+    state.claim_failed, goal.tests_disputed = True, goal.tests_disputed or checked.disputed
     return "rejected"
 
 

@@ -6,12 +6,13 @@ its outcome. When the turn is over, `_gate` decides between going again, waiting
 Nothing here lifts a halt.
 """
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 from .goal import Goal, Halt
 from .state import RECENT_TURNS, Ending, RunningTurn, State, TurnRecord
 from .text import headline
+from .tools import TOOLS
 from .usage import Usage
 
 OUTBOX = 40
@@ -36,11 +37,11 @@ def next_action(state: State) -> Action:
 
 
 def _agent_is_due(state: State, goal: Goal | None) -> bool:
-    if state.unanswered_approvals():
+    if state.unanswered_approvals() or state.shared_limit:
         return False
     asked = bool(state.messages or state.approvals) and not state.parked
     if not goal:
-        return asked
+        return asked and not ((payer := state.chat_payer()) and payer.spent())
     if goal.phase != "working" or goal.drive == "external":
         return False
     return asked or state.ticked or goal.drive == "auto"
@@ -128,6 +129,8 @@ def external_turn(
         usage=usage,
         made_progress=bool(made_progress),
     )
+    if made_progress is not False:
+        state.progressed()
     excused, state.prompted = state.prompted or made_progress is None, False
     # A note from during this turn may have missed its prompt, so each stays for one more.
     state.notes = [note for note in state.notes if note.seq > state.reported]
@@ -152,6 +155,8 @@ def _gate(
     if counts and (charged := state.find_goal(turn.goal_id)):
         charged.turns_used += 1
     goal = state.goal
+    if goal and goal.verified_by not in (None, "host") and not turn.goal_id and state.version > 1:
+        goal.outdated |= bool(turn.tools.keys() - TOOLS.keys())
     if claim_waits or not goal or goal.goal_id != turn.goal_id:
         return
     goal.updated_at = now
@@ -170,7 +175,7 @@ def _gate(
         goal.halt = halt
     # 5. If the model asked to wait, sleep.
     elif verdict:
-        goal.sleep(now + timedelta(seconds=verdict.seconds), verdict.text)
+        state.wait(verdict, now)
     # 6. If the turn made no progress, halt.
     elif not (turn.made_progress or excused or goal.wake_at):
         state.halt("no_progress", _why_stalled(goal, turn))
@@ -179,7 +184,7 @@ def _gate(
 
 def _why_stalled(goal: Goal, turn: TurnRecord) -> str:
     if turn.ending == "rejected":
-        return f"The claim failed the same way again: {turn.check_output}"
+        return f"The claim failed again, with no new work since: {turn.check_output}"
     causes = [f"The last turn did nothing new. It said: {headline(turn.reply, 500)}"]
     if turn.check_output:
         causes.append(turn.check_output)

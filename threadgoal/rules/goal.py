@@ -45,7 +45,20 @@ class Baseline(BaseModel):
 
     check: str
     """A digest of the command."""
-    passed: bool
+    passed: bool | None = None
+    """Null if it was not run, as the agent is an app's own."""
+
+
+class SharedLimit(BaseModel):
+    """A budget shared by many threads, which had no room for this one's next request."""
+
+    thread_id: str
+    prefix: str
+    detail: str
+    """For a person: which budget it is, how much is spent, and when its period turns."""
+    tokens: int = 0
+    cost: float = 0
+    """The least that the request needs."""
 
 
 class Goal(BaseModel):
@@ -69,6 +82,7 @@ class Goal(BaseModel):
     usage: Usage = Usage()
     turns_used: int = 0
     shortfall: Shortfall | None = None
+    shared_limit: SharedLimit | None = None
     halt: Halt | None = None
     paused_by: Literal["host", "model"] | None = None
     pause_reason: str | None = None
@@ -76,9 +90,17 @@ class Goal(BaseModel):
     wake_at: datetime | None = None
     wait_reason: str | None = None
     baseline: Baseline | None = None
+    changed_tests: list[str] = []
+    """Files that the check rests on, and that differed from the goal's start at the last claim."""
+    tests_disputed: bool = False
+    """The model has been told that the check passes only with those changes."""
     evidence: str | None = None
     verified_by: Verifier | None = None
     """Null on a complete goal means that only the model says so."""
+    outdated: bool = False
+    """The agent has used tools since the goal was verified."""
+    since_completion: Usage = Usage()
+    """What chat has spent since. It is part of `usage` if the goal has a budget."""
     ended: Literal["replaced", "cleared"] | None = None
     """Set on past goals."""
     created_at: datetime
@@ -143,7 +165,7 @@ class Goal(BaseModel):
     def recheck(self) -> None:
         """Move between active and budget_limited as the numbers say."""
         if self.status in ("active", "budget_limited"):
-            self.status = "budget_limited" if self.spent() else "active"
+            self.status = "budget_limited" if self.spent() or self.shared_limit else "active"
         if self.status == "active":
             self.shortfall = None
 
@@ -165,6 +187,7 @@ class Goal(BaseModel):
             self.baseline = None  # the check has passed since
         self.status, self.paused_by, self.pause_reason, self.hold = "active", None, None, False
         self.evidence = self.verified_by = None
+        self.outdated, self.since_completion = False, Usage()
         self.recheck()
 
     def complete(self, evidence: str | None, verified_by: Verifier | None) -> None:

@@ -9,7 +9,7 @@ from . import claims, gate, prompt
 from . import commands as c
 from .goal import Goal
 from .refusal import Refused
-from .state import Message, State
+from .state import Message, State, Verdict
 from .text import KB, headline, size
 from .todos import Todo
 from .usage import Usage
@@ -88,6 +88,12 @@ def resume(state: State, command: c.Resume, now: datetime) -> bool:
     goal = state.goal if command.fresh else current(state)
     if command.fresh:
         _begin_afresh(state)
+    state.meet_shared_limit(None)  # it is met again at once, if there is still no room
+    if goal and goal.outdated and not state.turn:
+        evidence = goal.evidence or ""
+        _restart(state, activate=True)
+        state.verdict = Verdict(kind="complete", text=evidence)
+        return True
     if not goal or goal.status in ("complete", "budget_limited"):
         changed = command.fresh or (state.parked and bool(state.messages))
         state.parked = False
@@ -241,6 +247,7 @@ def _restart(state: State, *, activate: bool, spoke: bool = False) -> None:
     state.prompted = spoke or not (goal and goal.stopped) or state.version == 1
     if not spoke and state.unanswered_approvals():
         state.approvals = []
+        claims.void(state)  # one may have waited for that answer
     if goal:
         if activate:
             goal.activate()
@@ -251,4 +258,5 @@ def _restart(state: State, *, activate: bool, spoke: bool = False) -> None:
     if turn := state.turn:
         turn.prompted, turn.retry_at = True, None
     state.span_turns = state.span_tokens = 0
+    state.progressed()
     state.parked = False

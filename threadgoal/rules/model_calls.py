@@ -1,6 +1,6 @@
 """What the model's tools do. The model has fewer rights than the host, and they are held here."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from . import claims, tools
 from .commands import ModelCall
@@ -120,8 +120,8 @@ def obey_at_once(state: State, now: datetime) -> None:
     verdict = state.take_verdict()
     if verdict and verdict.kind == "blocked":
         state.halt("blocked", verdict.text)
-    elif verdict and state.goal:
-        state.goal.sleep(now + timedelta(seconds=verdict.seconds), verdict.text)
+    elif verdict:
+        state.wait(verdict, now)
 
 
 def _pause(state: State, reason: str | None) -> bool:

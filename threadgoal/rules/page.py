@@ -4,7 +4,7 @@ import re
 
 from .state import State
 from .text import headline
-from .views import spend, why
+from .views import remarks, spend, why
 
 
 def _literal(text: str, width: int) -> str:
@@ -25,6 +25,8 @@ def details(state: State) -> str:
             f"**Phase** {goal.phase}{reason}",
             f"{used} · **Turns** {goal.turns_used}",
         ]
+        if said := remarks(goal):
+            lines.append(f"**Note** {_literal(said, 1000)}")
     if items := state.todos:
         boxes = {"pending": "☐", "in_progress": "▶", "completed": "☑"}
         rows = [f"- {boxes[i.status]} {_literal(i.content, 120)}" for i in items[:50]]

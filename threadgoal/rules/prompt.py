@@ -28,6 +28,10 @@ NO_WORK = (
     "work on the objective. If all of it is met, call goal_complete. If you cannot go on without "
     "a person, call goal_blocked."
 )
+REPEATING = (
+    "You keep repeating calls that tell you nothing new, and the turn will be ended if you go on. "
+    "Try something else. To wait for a change, call goal_wait. If you are stuck, call goal_blocked."
+)
 NOT_USED = "Your last response was not used."
 NOT_RUN = "This call was not run."
 
@@ -90,6 +94,15 @@ def baseline(passed: bool, output: str, files: str) -> str:
     verdict = "passes already, so it cannot show that the objective is met" if passed else "fails"
     listing = f"\n\nThe workspace has these files:\n{files}" if files else ""
     return f"Before any work, the check {verdict}:\n{clip(output, 3 * KB)}{listing}"
+
+
+def moved_goalposts(names: Sequence[str], without: str) -> str:
+    """Why a claim failed although the check passes."""
+    return (
+        f"The check passes only with your changes to what it rests on: {', '.join(names)}. Undo "
+        "those changes and fix the work itself. If the objective needs them, claim again, and a "
+        f"person will be asked.\n{f'With those files as they were: {without}' if without else ''}"
+    ).strip()
 
 
 def last_reply(reply: str) -> str:

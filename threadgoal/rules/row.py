@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from .goal import Drive, Goal, Phase
 from .state import State
 from .text import headline
-from .views import why
+from .views import remarks, why
 
 
 class Listing(BaseModel):
@@ -19,6 +19,8 @@ class Listing(BaseModel):
     phase: Phase | None = None
     """Null with no goal."""
     detail: str = ""
+    remarks: str = ""
+    """Changed tests, a check that passed from the start, and spend since completion."""
     drive: Drive | None = None
     busy: bool = False
     """A turn runs that the phase does not imply: a ticked one, or one that is being cut."""
@@ -44,6 +46,7 @@ def listing(state: State) -> Listing:
         objective=headline(goal.objective, 120),
         phase=goal.phase,
         detail=headline(why(goal), 120),
+        remarks=headline(remarks(goal), 240),
         drive=goal.drive,
         busy=_busy(state, goal),
         tokens_used=goal.tokens_used,

@@ -1,11 +1,11 @@
 """Everything that a thread knows. Each ledger is bounded, so the whole stays under 1 MB."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from pydantic import BaseModel
 
-from .goal import SPEND_LIMIT, Goal, Halt, HaltReason, Phase
+from .goal import SPEND_LIMIT, Goal, Halt, HaltReason, Phase, SharedLimit
 from .refusal import Code
 from .text import KB, clip, headline
 from .todos import Todo
@@ -15,6 +15,7 @@ RECENT_TURNS = 20
 PAST_GOALS = 10
 NOTES = 6
 MARKS = 500
+LONGEST_IDLE_WAIT = 3600
 
 Ending = Literal[
     "done", "interrupted", "budget", "spend_limit", "approval", "error", "verified", "rejected"
@@ -120,6 +121,8 @@ class WorkerFacts(BaseModel):
 
     spend_limit: int = SPEND_LIMIT
     notifies: bool = False
+    records_start: bool = False
+    """Its check has a workspace, which it must see before any work."""
     known: bool = False
     """A worker that runs turns has said so, and not only one that stands by."""
 
@@ -175,6 +178,10 @@ class State(BaseModel):
     span_tokens: int = 0
     """Both count from when the host last set, resumed or spoke."""
     marks: list[str] = []
+    claim_failed: bool = False
+    idle_waits: int = 0
+    """Both say what the model has done since it last made progress, or the host acted."""
+    shared_limit: SharedLimit | None = None
 
     todos: list[Todo] | None = None
     todos_goal_id: str | None = None
@@ -216,6 +223,27 @@ class State(BaseModel):
         last = self.last_goal()
         return last.goal_id if last and last.draws_on(goal_id) else goal_id
 
+    def chat_payer(self) -> Goal | None:
+        """The goal whose budget pays for a chat turn, if the thread has one with a budget."""
+        return self.goal if self.goal and self.goal.left() and self.version > 1 else None
+
+    def progressed(self) -> None:
+        self.claim_failed, self.idle_waits = False, 0
+
+    def wait(self, verdict: Verdict, now: datetime) -> None:
+        """Sleep as the model asked. With no work between them, waits grow longer."""
+        least = min(2**self.idle_waits, LONGEST_IDLE_WAIT) if self.idle_waits else 0
+        self.idle_waits = min(self.idle_waits + (self.version > 1), 20)
+        if self.goal:
+            self.goal.sleep(now + timedelta(seconds=max(verdict.seconds, least)), verdict.text)
+
+    def meet_shared_limit(self, limit: SharedLimit | None) -> None:
+        """Hold the thread for a shared budget, or with None let it try again."""
+        self.shared_limit = limit
+        if self.goal and (limit or self.goal.shared_limit):
+            self.goal.shared_limit = limit
+            self.goal.recheck()
+
     def unanswered_approvals(self) -> list[Approval]:
         return [call for call in self.approvals if call.allow is None]
 
@@ -245,6 +273,10 @@ class State(BaseModel):
 
     def charge(self, goal_id: str | None, usage: Usage, now: datetime) -> None:
         self.lifetime += usage
+        if goal_id is None and self.version > 1 and self.goal and self.goal.status == "complete":
+            self.goal.since_completion += usage
+        if goal_id is None and (paying := self.chat_payer()):
+            goal_id = paying.goal_id
         goal = self.find_goal(self.payer(goal_id))
         if goal_id is None or (goal and goal is self.goal):
             self.span_tokens += usage.tokens
@@ -255,7 +287,9 @@ class State(BaseModel):
 
     def halt(self, reason: HaltReason, detail: str) -> None:
         if self.goal:
-            self.goal.halt = Halt(reason=reason, detail=clip(detail, 2 * KB))
+            self.goal.halt = Halt(
+                reason=reason, detail=clip(detail, (5 if reason == "approval" else 2) * KB)
+            )
             self.goal.wake()
 
     def halt_for(self, approvals: list[Approval]) -> None:
@@ -268,6 +302,7 @@ class State(BaseModel):
             self.turn.interrupted = True
 
     def start_goal(self, objective: str, now: datetime) -> Goal:
+        self.meet_shared_limit(None)
         self.retire_goal("replaced", now)
         goal_id = f"{self.journal.id[-12:]}-{self.next_seq()}"
         self.goal = Goal(
@@ -289,6 +324,7 @@ class State(BaseModel):
         goal.evidence = goal.evidence and clip(goal.evidence, KB // 2)
         goal.halt = goal.halt and Halt(reason=goal.halt.reason, detail=headline(goal.halt.detail))
         goal.criteria, goal.metadata, goal.pause_reason = [], {}, None
+        goal.changed_tests, goal.shared_limit = goal.changed_tests[:5], None
         goal.wake()
         self.past_goals = [*self.past_goals, goal][-PAST_GOALS:]
         self.goal, self.verdict, self.ticked = None, None, False

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from .apply import Receipt, receipt
-from .goal import BUDGETS, Goal
+from .goal import BUDGETS, Goal, SharedLimit
 from .state import Approval, JournalRef, Message, Refusal, RunningTurn, State, TurnRecord
 from .todos import Todos
 from .usage import Usage
@@ -20,6 +20,7 @@ class ThreadState(BaseModel):
     """Evidence that waits to be checked."""
     messages: list[Message]
     parked: bool
+    shared_limit: SharedLimit | None = None
     approvals: list[Approval]
     turns: list[TurnRecord]
     past_goals: list[Goal]
@@ -64,16 +65,43 @@ def why(goal: Goal) -> str:
     """The reason behind the goal's phase, or nothing while it works."""
     if goal.status == "complete":
         verifier = goal.verified_by
+        if verifier and goal.outdated:
+            return f"The verification by {verifier} is out of date: the agent has worked since."
         return f"Verified by {verifier}." if verifier else "Not verified: only the model says so."
     if goal.status == "paused":
         return goal.pause_reason or ""
-    if budget := goal.spent():
-        name = budget.removesuffix("_seconds").replace("_", " ")
-        over = goal.left()[budget] <= 0
-        return f"The {name} {'is spent' if over else 'has too little left for another request'}."
+    if goal.spent() or goal.shared_limit:
+        return _why_limited(goal)
     if goal.wake_at:
         return f"Until {goal.wake_at:%Y-%m-%d %H:%M:%S} UTC. {goal.wait_reason}"
     return goal.halt.detail if goal.halt else ""
+
+
+def _why_limited(goal: Goal) -> str:
+    if not (budget := goal.spent()):
+        return goal.shared_limit.detail if goal.shared_limit else ""
+    name = budget.removesuffix("_seconds").replace("_", " ")
+    over = goal.left()[budget] <= 0
+    cause = f"The {name} {'is spent' if over else 'has too little left for another request'}."
+    if (estimated := goal.usage.estimated_tokens) > goal.usage.tokens / 4:
+        cause += (
+            f" {estimated:,} of its {goal.usage.tokens:,} tokens are estimates, as the network "
+            "failed, a request timed out, or the provider gave no count. Your bill may be lower."
+        )
+    return cause
+
+
+def remarks(goal: Goal) -> str:
+    """What a person should know before trusting the goal's verification or its spend."""
+    said, since = [], goal.since_completion
+    if goal.baseline and goal.baseline.passed:
+        said.append("The check passed before the work began.")
+    if goal.changed_tests:
+        said.append(f"Test files changed, so review them: {', '.join(goal.changed_tests)}.")
+    if since.tokens or since.cost:
+        cost = f" and ${since.cost:,.4f}" if since.cost else ""
+        said.append(f"Chat has spent {since.tokens:,} tokens{cost} since completion.")
+    return " ".join(said)
 
 
 def standing(thread_id: str, goal: Goal | None) -> str:
@@ -89,6 +117,12 @@ def why_unanswered(state: ThreadState) -> str | None:
         return f"a tool call waits for approval: {', '.join(waiting)}."
     if goal and goal.stopped and goal.status != "complete":
         return f"the goal's phase is {goal.phase}. {why(goal)}".strip()
+    if state.shared_limit:
+        return f"a shared budget holds it. {state.shared_limit.detail}"
+    if goal and goal.spent():
+        return (
+            f"{_why_limited(goal).replace('The', 'the', 1)} Raise it with amend, or clear the goal."
+        )
     if goal and goal.drive == "external" and goal.status != "complete":
         return "the app runs this goal's turns."
     if state.parked:

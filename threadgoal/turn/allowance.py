@@ -90,13 +90,13 @@ class Allowance:
 
     @property
     def _has_budget(self) -> bool:
-        return bool((goal := self._feed.brief.goal) and goal.has_spend_budget)
+        return bool((goal := self._feed.brief.payer) and goal.has_spend_budget)
 
     def _left(self) -> dict[Budget, float]:
         """Tokens and dollars. A request in flight holds all that it might use."""
         brief = self._feed.brief
         unreported = sum(self._in_flight.values(), self._journal.usage).since(brief.turn.usage)
-        left = brief.goal.left() if brief.goal else {}
+        left = brief.payer.left() if brief.payer else {}
         if not self._has_budget:
             left["token_budget"] = self._spend_limit - brief.span_tokens
         return {
@@ -163,7 +163,7 @@ class Allowance:
             await self.fall_short(tightest)
         after, tightest = self.output(2 * input_tokens + USUAL_OUTPUT, price)
         # A goal's first request is never its last: the estimate is rough, and nothing is begun.
-        goal = self._feed.brief.goal
+        goal = self._feed.brief.payer
         begun = self._journal.usage.tokens or (goal and goal.tokens_used)
         alone = not (self._stopper.checking or self._in_flight)
         last = after < MIN_OUTPUT and bool(begun) and self._has_budget and alone
@@ -177,4 +177,4 @@ class Allowance:
         await self._stopper.end("budget", shortfall=self._shortfall(budget))
 
     def _shortfall(self, budget: Budget) -> Shortfall:
-        return Shortfall(budget=budget, amount=getattr(self._feed.brief.goal, budget))
+        return Shortfall(budget=budget, amount=getattr(self._feed.brief.payer, budget))

@@ -38,7 +38,10 @@ class TurnJournal(Tally):
         """One for each tool call that may count as progress."""
         self.acted = False
         """A tool call that is new in this turn was made since the model's last reminder."""
+        self.repeats = 0
+        """How many of the model's responses in a row have only repeated calls of this turn."""
         self._seen: set[str] = set()
+        self._compared_at = 0
         self._lock = asyncio.Lock()
         self._unsaved: list[Entry] = []
         self._lingering: asyncio.TimerHandle | None = None
@@ -126,10 +129,18 @@ class TurnJournal(Tally):
         if entry.kind == "message":
             self.last_message = max(self.last_message, entry.message_seq)
         elif entry.kind == "result" and (intent := self.calls.get(entry.ref)):
-            # Reading the goal always shows a new figure for what is left, and that is no news.
-            seen = mark(f"{entry.name} {intent.text}", entry.text * (entry.name != GoalGet.name))
-            self.acted |= since_reminder and seen not in self._seen
-            self._seen.add(seen)
-            if not entry.failed and entry.name not in TOOLS:
-                self.marks.append(seen)
+            self._compare(intent, entry, since_reminder)
         super().add(entry)
+
+    def _compare(self, intent: Entry, result: Entry, since_reminder: bool) -> None:
+        # How a call fails is no news, and neither is what is left of the budget.
+        telling = not result.failed and result.name != GoalGet.name
+        seen = mark(f"{result.name} {intent.text}", (result.data or result.text) if telling else "")
+        if seen not in self._seen:
+            self.repeats, self.acted = 0, self.acted or since_reminder
+        elif self._compared_at != self.usage.requests:
+            self.repeats += 1
+        self._compared_at = self.usage.requests
+        self._seen.add(seen)
+        if not result.failed and result.name not in TOOLS:
+            self.marks.append(seen)

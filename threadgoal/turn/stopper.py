@@ -60,7 +60,7 @@ class Stopper:
 
     def review(self) -> None:
         """Stop work in flight if the brief or the clock says so, and set the next alarm."""
-        goal, turn = self.feed.brief.goal, self.feed.brief.turn
+        goal, turn = self.feed.brief.payer, self.feed.brief.turn
         if turn.interrupted:
             self.stop("interrupted")
         elif turn.roll_over == "now":

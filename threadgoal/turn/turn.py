@@ -27,6 +27,8 @@ from .journal import Superseded, TurnJournal
 from .stopper import Stopper
 
 MOST_APPROVALS = 20
+REPEATS_TO_WARN, REPEATS_TO_END = 3, 6
+"""Responses in a row whose tool calls all repeat earlier ones of the turn."""
 
 
 class TurnResult(BaseModel):
@@ -122,9 +124,10 @@ class Turn:
                 )
             if brief is self._feed.brief:
                 break
-        return (
-            prompt.opening(brief, after, self._background) if opening else prompt.news(brief, after)
-        )
+        if opening:
+            return prompt.opening(brief, after, self._background)
+        warning = prompt.REPEATING if self._journal.repeats >= REPEATS_TO_WARN else ""
+        return "\n\n".join(filter(None, [prompt.news(brief, after), warning]))
 
     @asynccontextmanager
     async def request(
@@ -139,6 +142,8 @@ class Turn:
 
         `max_output` is the caller's own cap. `safe_cap` is used if only the budget needs one.
         """
+        if self._journal.repeats >= REPEATS_TO_END:
+            await self._stopper.end("done", reply="(Stopped, as it kept repeating the same calls.)")
         if not price:
             self.unmeasured("cost", "the model has no known price.")
         async with self._allowance.admit(input_tokens, price, max_output, safe_cap) as request:
@@ -150,6 +155,10 @@ class Turn:
                     yield request
             except Exception as error:
                 if deadline.expired():
+                    # It may have been writing all that time.
+                    request.usage = request.usage or request.estimate(
+                        request.max_output or safe_cap
+                    )
                     raise Transient("The model did not answer in time.") from error
                 request.text = request.text or headline(str(error), 500)
                 raise
@@ -170,11 +179,16 @@ class Turn:
         _, budget = self._allowance.output(request.input_tokens, request.price)
         await self._allowance.fall_short(budget)
 
-    async def charge(self, tokens: int, cost: float | None = None) -> None:
-        """Count usage that is known only afterwards."""
+    async def charge(self, tokens: int, cost: float | None = None, *, final: bool = False) -> None:
+        """Count usage that is known only afterwards. If that spends the budget, the turn ends here.
+
+        With `final` it does not, as the agent is about to return anyway.
+        """
         await self._journal.write(kind="response", usage=Usage(tokens=tokens, cost=cost or 0))
         if tokens and cost is None:
             self.unmeasured("cost", "this agent reports no cost.")
+        if not final:
+            await self.require_room()
 
     async def require_room(self) -> None:
         """End the turn if the budget is spent, before work that cannot say what it will cost."""
@@ -182,7 +196,7 @@ class Turn:
 
     def unmeasured(self, kind: Literal["token", "cost"], why: str) -> None:
         """Say that this kind of usage cannot be counted. That halts a goal with such a budget."""
-        if getattr(self.goal, f"{kind}_budget", None) is not None:
+        if getattr(self._feed.brief.payer, f"{kind}_budget", None) is not None:
             raise Permanent(
                 f"The goal has a {kind} budget, but {why} To go on without, remove that budget, "
                 "set another limit, and resume."
@@ -255,9 +269,8 @@ class Turn:
         return result if isinstance(result, ToolResult) else ToolResult(encodable(result))
 
     async def _answer(self, ref: str, name: str, result: ToolResult, **numbers: int) -> None:
-        await self._journal.write(
-            kind="result", ref=ref, name=name, numbers=numbers, **vars(result)
-        )
+        kept = {"text": result.text, "failed": result.failed, "data": result.gist or ""}
+        await self._journal.write(kind="result", ref=ref, name=name, numbers=numbers, **kept)
 
     async def observed(self, name: str, args: str, result: ToolResult) -> None:
         """Record a tool call that an outside agent ran by itself."""
@@ -275,7 +288,8 @@ class Turn:
         An answer holds for the same call id, tool and arguments only.
         """
         given = {(a.call_id, a.tool, a.args): a.allow for a in self.approvals}
-        asked = [call.model_copy(update={"args": _shown_whole(call.args)}) for call in calls]
+        room = max(4 * KB // max(len(calls), 1), KB)
+        asked = [call.model_copy(update={"args": _shown_whole(call.args, room)}) for call in calls]
         for call in asked:
             call.allow = given.get((call.call_id, call.tool, call.args))
         if any(call.allow is None for call in asked):
@@ -307,9 +321,9 @@ class Turn:
         self._on_event(Event(self.thread_id, self.id, "text", encodable(text)))
 
 
-def _shown_whole(args: str) -> str:
+def _shown_whole(args: str, room: int) -> str:
     """The arguments, short enough for the state, yet different whenever they differ."""
-    short = clip(args, KB)
+    short = clip(args, room)
     return short if short == args else f"{short} #{digest(args)}"
 
 

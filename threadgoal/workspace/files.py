@@ -1,27 +1,40 @@
 """A workspace's files: which there are, and which are off limits."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator
-from fnmatch import fnmatch
+from functools import cache
 from pathlib import Path
 
 from ..errors import Permanent
 from ..local.home import home
 from ..rules.text import KB, clip, headline
 
-SECRET_FILES = (".env", ".env.local", ".envrc")
-READ_ONLY = (".git", ".env.*", "*.pem", "*.key", "secrets*")
+SECRET_FILES = (
+    *(".env", ".env.*", "*.env", ".envrc", "*.key", "*.pem", "*.p12", "*.pfx", "*.tfstate"),
+    *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".aws", ".ssh", ".gnupg"),
+    *("id_rsa", "id_ecdsa", "id_ed25519", "credentials.json", ".git/config"),
+    *("secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml"),
+)
+_ANY_SECRET = "|".join(re.escape(name).replace(r"\*", "[^/]*") for name in SECRET_FILES)
+_SECRET = re.compile(rf"(?:^|/)(?:{_ANY_SECRET})(?:/|$)", re.IGNORECASE)
+_TEMPLATE = re.compile(r"(?:^|[/._-])(?:example|sample|template|dist)(?:\.env)?$", re.IGNORECASE)
+_TEST_KEY = re.compile(r"(?:^|/)(?:tests?|testdata|fixtures)/.*\.(?:key|pem|p12|pfx)$")
 LISTED = 30
 
-# Running the tests rewrites these, and that is not work.
-SKIPPED = {".git", ".venv", "node_modules", "__pycache__"}
-SKIPPED |= {".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+CACHES = {".git", "__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+CACHES |= {".hypothesis", ".vite", ".vite-temp"}
 
 
 def require_present(workspace: Path | None) -> None:
     if workspace and not workspace.is_dir():
         raise Permanent(f"The workspace {workspace} is gone.")
+
+
+def repository(workspace: Path) -> Path:
+    """The root of the Git repository that the workspace is in, or else the workspace."""
+    return next((p for p in (workspace, *workspace.parents) if (p / ".git").exists()), workspace)
 
 
 def listing(workspace: Path) -> str:
@@ -33,10 +46,8 @@ def listing(workspace: Path) -> str:
 
 def project_instructions(workspace: Path) -> str:
     """AGENTS.md, or else CLAUDE.md, of each folder from the repository's root to the workspace."""
-    folders = [workspace, *workspace.parents]
-    root = next((folder for folder in folders if (folder / ".git").exists()), workspace)
-    texts = []
-    for folder in reversed(folders[: folders.index(root) + 1]):
+    root, texts = repository(workspace), []
+    for folder in (p for p in (*reversed(workspace.parents), workspace) if p.is_relative_to(root)):
         for file in (folder / "AGENTS.md", folder / "CLAUDE.md"):
             if file.is_file() and not refusal(root, str(file), write=False):
                 text = file.read_text(encoding="utf-8-sig", errors="replace")
@@ -45,38 +56,80 @@ def project_instructions(workspace: Path) -> str:
     return "\n\n".join(texts)
 
 
+def is_secret(name: str) -> bool:
+    """Whether a path in the workspace looks as if it holds credentials. A template does not."""
+    found = _SECRET.search(name)
+    return found is not None and not _TEMPLATE.search(found[0].rstrip("/"))
+
+
 def refusal(workspace: Path, path: str, *, write: bool) -> str | None:
     """Why a file tool may not touch this path, if it may not. Links are followed."""
     real = (workspace / Path(path).expanduser()).resolve()
     if not real.is_relative_to(workspace):
         return f"Refused: {path} is outside the workspace."
-    closed, parts = SECRET_FILES + READ_ONLY * write, real.relative_to(workspace).parts
+    inside = real.relative_to(workspace).as_posix()
     ours = real.is_relative_to(home()) and home().is_relative_to(workspace)
-    if ours or any(fnmatch(part.lower(), name) for part in parts for name in closed):
+    if ours or is_secret(inside) or (write and ".git" in inside.lower().split("/")):
         return f"Refused: {path} is protected."
     return None
 
 
-def files(workspace: Path) -> Iterator[str]:
-    """The files that count as work: not caches, what Git ignores, or threadgoal's own data."""
-    ours = f"{home().relative_to(workspace)}/" if home().is_relative_to(workspace) else "/"
-    for root in _not_ignored(workspace) or ["."]:
-        if (path := workspace / root).is_symlink() or not path.is_dir():
-            names = [root]
-        else:
-            names = []
-            for folder, folders, found in os.walk(path):
-                folders[:] = set(folders) - SKIPPED
-                names += (os.path.relpath(f"{folder}/{name}", workspace) for name in found)
-        yield from (name for name in names if not name.startswith(ours))
+def walk(root: Path, *, into_environments: bool = False) -> Iterator[str]:
+    """Every file, less caches and threadgoal's own data. An environment comes as "its/name/"."""
+    ours, waiting = str(home()), [(str(root), "")]
+    while waiting:
+        folder, prefix = waiting.pop()
+        try:
+            entries = {entry.name: entry for entry in os.scandir(folder)}
+        except OSError:  # deleted, or not ours to read
+            continue
+        installed = folder.endswith("/node_modules") or not _MARKERS.isdisjoint(entries)
+        if prefix and installed and not into_environments:
+            yield prefix
+            continue
+        for name, entry in entries.items():
+            if not entry.is_dir(follow_symlinks=False):
+                yield prefix + name
+            elif name == ".git" and os.path.exists(f"{entry.path}/config"):
+                yield f"{prefix}.git/config"
+            elif name not in CACHES and entry.path != ours:
+                waiting.append((entry.path, f"{prefix}{name}/"))
 
 
-def _not_ignored(workspace: Path) -> set[str]:
-    """Empty outside a Git repository."""
-    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+# A folder with one of these holds installed packages, or what Cargo built.
+_MARKERS = {"pyvenv.cfg", "conda-meta", ".rustc_info.json"}
+
+
+def environments(workspace: Path) -> list[str]:
+    return [name.rstrip("/") for name in walk(workspace) if name.endswith("/")]
+
+
+def files(workspace: Path) -> set[str]:
+    """The files that count as work: not caches, installed packages, or what Git ignores."""
+    ignored = _git_files(workspace, "--others", "--ignored", "--exclude-standard", "--directory")
+    folders = tuple(name for name in ignored if name.endswith("/"))
+    names = (name for name in walk(workspace) if not name.endswith(("/", ".git/config")))
+    return {name for name in names if name not in ignored and not name.startswith(folders)}
+
+
+def secrets(root: Path) -> list[Path]:
+    """What a sandbox hides. Keys that are committed among the tests are only fixtures."""
+    names = [name for name in walk(root) if is_secret(name) and not (root / name).is_symlink()]
+    keys = {name for name in names if _TEST_KEY.search(name)}
+    fixtures = keys and keys & _committed_at_first(root)
+    return [root / name for name in names if name not in fixtures]
+
+
+@cache
+def _committed_at_first(root: Path) -> set[str]:
+    return _git_files(root, "--cached")
+
+
+def _git_files(workspace: Path, *which: str) -> set[str]:
+    """Empty outside a Git repository. The model may have made one, so its hook must not run."""
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", *which]
     try:
         listed = subprocess.run(command, cwd=workspace, capture_output=True).stdout
     except OSError:
         return set()
-    names = os.fsdecode(listed).split("\0")
-    return {name for name in names if name and SKIPPED.isdisjoint(name.split("/"))}
+    return set(os.fsdecode(listed).split("\0")) - {""}

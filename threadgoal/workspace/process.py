@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import signal
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ from typing import Any
 import psutil
 
 from .files import require_present
+from .sandbox import Sandbox
 
 KEPT_OUTPUT = 256 * 1024
 _SECRET = re.compile(
     r"KEY|TOKEN(?!IZER)|SECRET|PASSW|CREDENTIAL|_HEADERS$|^(AWS|TEMPORAL|THREADGOAL)_", re.I
 )
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 
 
 def without(pattern: re.Pattern[str] = _SECRET) -> dict[str, str]:
@@ -26,7 +28,11 @@ def without(pattern: re.Pattern[str] = _SECRET) -> dict[str, str]:
 
 @asynccontextmanager
 async def spawn(
-    command: str, cwd: Path | None, env: Mapping[str, str], **streams: Any
+    command: str,
+    cwd: Path | None,
+    env: Mapping[str, str],
+    launcher: Sequence[str] = (),
+    **streams: Any,
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Start a shell command. On the way out, end it and everything that it started."""
     require_present(cwd)
@@ -35,7 +41,7 @@ async def spawn(
         # The pipe closes when this process dies, even by kill -9, and the group then ends itself.
         watch = f"({{ read _ </dev/fd/{lifeline}; kill -9 0; }} >/dev/null 2>&1 &)"
         process = await asyncio.create_subprocess_exec(
-            *("/bin/sh", "-c", f'{watch}; exec /bin/sh -c "$0"', command),
+            *("/bin/sh", "-c", f'{watch}; exec "$@"', "sh", *launcher, "/bin/sh", "-c", command),
             cwd=cwd,
             env=env,
             start_new_session=True,
@@ -81,6 +87,7 @@ async def run(
     env: Mapping[str, str],
     stdin: str = "",
     timeout: float | None = None,
+    launcher: Sequence[str] = (),
 ) -> tuple[int | None, str]:
     """The exit code, which is None after the timeout, and standard output and error together."""
     # A pipe of our own, as asyncio's would wait for background children that inherited it.
@@ -90,7 +97,7 @@ async def run(
     try:
         with os.fdopen(write, "wb") as sink:
             streams = {"stdin": asyncio.subprocess.PIPE, "stdout": sink, "stderr": sink}
-            async with spawn(command, cwd, env, **streams) as process:
+            async with spawn(command, cwd, env, launcher, **streams) as process:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(process.communicate(stdin.encode()), timeout)
                 code = process.returncode
@@ -99,3 +106,22 @@ async def run(
     finally:
         transport.close()
     return code, output.data.decode(errors="replace")
+
+
+async def run_in(
+    sandbox: Sandbox | None,
+    command: str,
+    cwd: Path | None,
+    env: Mapping[str, str],
+    timeout: float | None,
+    **view: Any,
+) -> tuple[int | None, str]:
+    """Run the model's code, in the sandbox if there is one. A failure says what it lacked."""
+    launcher = []
+    if sandbox and cwd:
+        require_present(cwd)
+        plain = {name: value for name, value in env.items() if not _URL_WITH_PASSWORD.search(value)}
+        env, launcher = sandbox.environment(plain), await sandbox.launcher(cwd, **view)
+    code, output = await run(command, cwd, env, timeout=timeout, launcher=launcher)
+    hints = sandbox.explain(output, env) if sandbox and code else ""
+    return code, f"{output.strip()}\n{hints}".strip()

@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ...errors import GoalError, Permanent, Transient
 from ...rules.text import KB, clip, headline
@@ -53,7 +54,9 @@ class AcpAgent:
     async def __call__(self, turn: Turn) -> TurnResult:
         usage, log, has_tools = ReportedUsage(turn), deque[bytes](maxlen=4), asyncio.Event()
         client = TurnClient(usage, self._policy, await Saved.read(turn))
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
+        pipes: dict[str, Any] = dict.fromkeys(
+            ("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE
+        )
         async with (
             turn_socket.serve(usage, has_tools.set) as env,
             turn.working("running the coding agent"),

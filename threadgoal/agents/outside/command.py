@@ -12,7 +12,7 @@ from ...rules.tools import GoalComplete, RunCheck
 from ...toolbox import ToolResult
 from ...turn.turn import Turn, TurnResult
 from ...workspace import process
-from ...workspace.snapshots import snapshot
+from ...workspace.snapshots import fingerprint
 from . import turn_socket
 from .usage import ReportedUsage
 
@@ -55,13 +55,13 @@ class CommandAgent:
         return before
 
     async def _fingerprint(self, turn: Turn) -> str:
-        files = await asyncio.to_thread(snapshot, self._workspace)
+        files = await asyncio.to_thread(fingerprint, self._workspace)
         return digest(f"{files} {markdown(turn.todos)}")
 
 
 def _check_failed_at_first(turn: Turn) -> bool:
     baseline = turn.goal and turn.goal.baseline
-    return bool(RunCheck.name in turn.tools and baseline and not baseline.passed)
+    return bool(RunCheck.name in turn.tools and baseline and baseline.passed is False)
 
 
 def _prompt(turn: Turn) -> str:

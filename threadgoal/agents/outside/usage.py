@@ -17,7 +17,7 @@ class ReportedUsage:
         given = {"token": tokens, "cost": cost}
         self._unreported = [kind for kind in self._unreported if given[kind] is None]
         if tokens or cost:
-            await self.turn.charge(tokens or 0, cost or 0)
+            await self.turn.charge(tokens or 0, cost or 0, final=True)
 
     def require_measured(self, how: str) -> None:
         """Halt rather than take a second turn under a budget that nothing counts against."""

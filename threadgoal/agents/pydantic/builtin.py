@@ -1,17 +1,21 @@
 """The agent behind `--model`: a model, and tools that keep to one folder."""
 
 import re
+from asyncio import to_thread
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from pydantic_ai import Agent
+from pydantic_ai import Agent, ToolReturn
 from pydantic_ai.capabilities import AbstractCapability, LocalWorkspace
 from pydantic_ai.models import Model
 
 from ...workspace import process
 from ...workspace.files import project_instructions
+from ...workspace.sandbox import Sandbox
+from ...workspace.snapshots import fingerprint
 from .adapter import PydanticAgent
+from .capability import FAILED, GIST
 from .file_tools import file_tools
 from .goal_tools import TOOL_RETRIES
 
@@ -20,7 +24,7 @@ INSTRUCTIONS = (
     "describe what you will do. Read an existing file before you edit it, and never weaken a test "
     "or a check to make it pass."
 )
-_ALL_BUT_BASICS = re.compile(r"^(?!(PATH|HOME|LANG|LC_\w+)$)")
+_ALL_BUT_BASICS = re.compile(r"^(?!(PATH|HOME|LANG|LC_\w+|VIRTUAL_ENV|GOROOT|RUSTUP_HOME)$)")
 
 
 class BuiltinAgent(PydanticAgent):
@@ -34,6 +38,7 @@ def builtin_agent(
     workspace: Path | None = None,
     *,
     allow_shell: bool = False,
+    sandbox: Sandbox | None = None,
     mcp_config: Path | None = None,
     instructions: str = "",
     stream: bool = False,
@@ -46,12 +51,16 @@ def builtin_agent(
         # The harness's RepoContext would do this, but it makes every request stream.
         told.append(lambda: project_instructions(workspace))
 
-    async def run_command(command: str, timeout_seconds: float = 300) -> str:
+    async def run_command(command: str, timeout_seconds: float = 300) -> ToolReturn:
         """Run a shell command in the workspace. What it starts in the background ends with it."""
-        env = process.without(_ALL_BUT_BASICS)
-        code, output = await process.run(command, workspace, env, timeout=timeout_seconds)
+        assert workspace
+        env, before = process.without(_ALL_BUT_BASICS), await to_thread(fingerprint, workspace)
+        code, output = await process.run_in(sandbox, command, workspace, env, timeout_seconds)
         ending = f"Stopped after {timeout_seconds:g} s." if code is None else f"Exit code {code}."
-        return f"{output.strip()}\n{ending}".strip()
+        # Output can differ for no reason, so a command is known by the files that it leaves.
+        after = await to_thread(fingerprint, workspace)
+        idle = code != 0 and after == before
+        return ToolReturn(f"{output}\n{ending}".strip(), metadata={GIST: after, FAILED: idle})
 
     toolsets = []
     if mcp_config:

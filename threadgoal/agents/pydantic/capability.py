@@ -27,6 +27,8 @@ from .goal_tools import WithGoalTools
 from .model import budgeted_model
 
 SMALLEST_WINDOW = 1500
+GIST, FAILED = "threadgoal_gist", "threadgoal_failed"
+"""In a tool's metadata, these give the fields of its `ToolResult`."""
 
 
 class Full(Exception):
@@ -89,7 +91,7 @@ class TurnCapability(AbstractCapability[Any]):
                 raise
             flaw = self.latest and responses.flaw(self.latest)
             await self._set_aside(flaw or _feedback(error))
-        await self._charge_rest(result.usage)
+        await self._charge_rest(result.usage, final=True)
         at_work = turn.goal and not (turn.messages or turn.concluded)
         if at_work and responses.has_written_call(result.response.text or "", self.tools):
             await self._set_aside(responses.WRITTEN_CALL)
@@ -202,6 +204,9 @@ class TurnCapability(AbstractCapability[Any]):
             except exceptions.ToolFailedError as error:
                 return ToolResult(str(error.tool_failed.content), failed=True)
             value = values[0].return_value if isinstance(values[0], m.ToolReturn) else values[0]
+            about = values[0].metadata if isinstance(values[0], m.ToolReturn) else None
+            if isinstance(about, dict) and GIST in about:
+                return ToolResult(str(values.pop().return_value), about[FAILED], about[GIST])
             if isinstance(value, str):
                 return value
             return m.ToolReturnPart(call.tool_name, value).model_response_str()
@@ -218,7 +223,7 @@ class TurnCapability(AbstractCapability[Any]):
             raise exceptions.ToolFailed(result.text)
         return values[0] if values and not isinstance(values[0], str) else result.text
 
-    async def _charge_rest(self, usage: RunUsage) -> None:
+    async def _charge_rest(self, usage: RunUsage, *, final: bool = False) -> None:
         """What went past our model: another agent run with `usage=ctx.usage`, or a compaction."""
         if (tokens := usage.total_tokens - self.tokens) <= 0:
             return
@@ -227,7 +232,7 @@ class TurnCapability(AbstractCapability[Any]):
         if not cost or cost < 0:  # that model has no price, so ours stands in
             rates = self.model and price(self.model, tokens)
             cost = rates.of(tokens, 0) if rates else None
-        await self.turn.charge(tokens, cost)
+        await self.turn.charge(tokens, cost, final=final)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests

@@ -1,11 +1,14 @@
 """What a Pydantic AI request will weigh and cost, before it is sent."""
 
+import io
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import lru_cache
 
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -23,6 +26,7 @@ from ...rules.budget import Price, estimate_tokens
 
 PER_PART = 12  # roles and separators
 PER_FILE = 3000
+PER_PAGE = 4500  # a PDF's page is read both as text and as an image
 PER_TOOLSET = 350  # providers add their own text on how to call tools
 
 
@@ -61,20 +65,34 @@ def preamble_tokens(parameters: ModelRequestParameters) -> int:
 
 def message_tokens(messages: Sequence[ModelMessage]) -> int:
     texts = (part_text(part) for message in messages for part in message.parts)
-    return sum(estimate_tokens(text) + PER_PART + files * PER_FILE for text, files in texts)
+    return sum(
+        estimate_tokens(text) + PER_PART + sum(map(_file_tokens, files)) for text, files in texts
+    )
 
 
-def part_text(part: object) -> tuple[str, int]:
-    """What the model reads in a part, and how many files come with it."""
+def _file_tokens(file: object) -> int:
+    if not isinstance(file, BinaryContent) or file.is_image:
+        return PER_FILE
+    if file.media_type == "application/pdf":
+        from pypdf import PdfReader
+
+        with suppress(Exception):  # a damaged file is sized by its bytes
+            return PER_PAGE * len(PdfReader(io.BytesIO(file.data)).pages)
+    # A token is about a byte of a document at worst, and hundreds of bytes of sound or video.
+    return PER_FILE + len(file.data) // (1 if file.is_document else 100)
+
+
+def part_text(part: object) -> tuple[str, Sequence[object]]:
+    """What the model reads in a part, and the files that come with it."""
     if isinstance(part, ToolReturnPart):
-        return part.model_response_str(), len(part.files)
+        return part.model_response_str(), part.files
     if isinstance(part, ToolCallPart):
-        return f"{part.tool_name} {part.args_as_json_str()}", 0
+        return f"{part.tool_name} {part.args_as_json_str()}", ()
     content = getattr(part, "content", "")
     if isinstance(part, UserPromptPart) and not isinstance(content, str):
         texts = [item for item in content if isinstance(item, str)]
-        return "\n".join(texts), len(content) - len(texts)
-    return (content if isinstance(content, str) else repr(content)[:20_000]), 0
+        return "\n".join(texts), [item for item in content if not isinstance(item, str)]
+    return (content if isinstance(content, str) else repr(content)[:20_000]), ()
 
 
 def price(model: Model, tokens: int, settings: ModelSettings | None = None) -> Price | None:
@@ -84,12 +102,17 @@ def price(model: Model, tokens: int, settings: ModelSettings | None = None) -> P
         return max(known, key=lambda rates: rates.input, default=None)
     name, size = (model.model_name, model.system, model.base_url), tokens // 1000 * 1000 + 1000
     kept = model.resolve_cache_retention(settings)
-    return _price(*name, size, bool(kept and kept >= timedelta(hours=1)))
+    tiers = [value for key, value in (settings or {}).items() if key.endswith("service_tier")]
+    tier = "priority" if "priority" in tiers else None
+    return _price(*name, size, bool(kept and kept >= timedelta(hours=1)), tier)
 
 
 @lru_cache(4096)
-def _price(name: str, provider: str, url: str | None, tokens: int, hourly: bool) -> Price | None:
+def _price(
+    name: str, provider: str, url: str | None, tokens: int, hourly: bool, tier: str | None
+) -> Price | None:
     blank = ModelResponse([], model_name=name, provider_name=provider, provider_url=url)
+    blank.provider_details = {"service_tier": tier} if tier else None
     usages = (
         RequestUsage(input_tokens=tokens),
         RequestUsage(

@@ -14,7 +14,7 @@ from pydantic_ai.toolsets import FunctionToolset
 from pydantic_ai_harness import FileSystem
 
 from ...local.home import home
-from ...workspace.files import READ_ONLY, SECRET_FILES, refusal, require_present
+from ...workspace.files import SECRET_FILES, refusal, require_present
 from .compaction import TOOL_OUTPUT
 
 # Every request pays for these, and the harness's own descriptions are three times as long.
@@ -38,15 +38,17 @@ def file_tools(workspace: Path) -> list[AbstractCapability[Any]]:
     denied = [f"**/{name}" for name in SECRET_FILES]
     if home().is_relative_to(workspace):  # or the model could rewrite its own saved check
         denied.append(home().relative_to(workspace).as_posix())
-    harness = FileSystem[Any](
+    # A search opens files that its call does not name, so the harness has to pass over the secret
+    # ones. The other calls are checked by path, which lets a template such as .env.example through.
+    search = FileSystem[Any](workspace, denied_patterns=denied, tools=["search_files"], id="search")
+    rest = FileSystem[Any](
         workspace,
-        denied_patterns=denied,
-        read_only_patterns=[f"**/{name}" for name in READ_ONLY],
+        read_only_patterns=(),
         max_read_chars=TOOL_OUTPUT,
         content_hashes=False,
-        tools=[name for name in _TOOLS if name not in ("delete_file", "move_file")],
+        tools=["read_file", "write_file", "edit_file", "list_directory", "find_files"],
     )
-    return [harness, _Files(workspace)]
+    return [search, rest, _Files(workspace)]
 
 
 @dataclass
@@ -103,11 +105,12 @@ class _Files(AbstractCapability[Any]):
     async def before_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any
     ) -> Any:
+        if call.tool_name not in ("read_file", "write_file", "edit_file"):
+            return args
+        if cause := refusal(self.workspace, args["path"], write=call.tool_name != "read_file"):
+            raise ToolFailed(cause)
         if call.tool_name == "read_file":  # models count from 0, and take a limit of 0 for none
             return {**args, "offset": args.get("offset") or 1, "limit": args.get("limit") or None}
-        edits = call.tool_name in ("write_file", "edit_file")
-        if not edits or refusal(self.workspace, args["path"], write=True):
-            return args
         target = self.workspace / args["path"]
         with suppress(OSError):  # the tool itself says what is wrong with the path
             if call.tool_name == "write_file":

@@ -19,13 +19,14 @@ from ...rules.budget import estimate_tokens
 from ...rules.prompt import WRAP_UP, quoted
 from ...rules.text import KB, clip
 from ...rules.usage import Usage
-from ...turn.allowance import SAFE_OUTPUT_CAP, Request
+from ...turn.allowance import SAFE_OUTPUT_CAP, USUAL_OUTPUT, Request
 from ...turn.turn import Turn
 from . import estimates, failures, responses
 from .estimates import Anchor
 
 _WRAP_UP_TOKENS = estimate_tokens(WRAP_UP) + estimates.PER_PART
 _accepted_caps: dict[tuple[str | None, str], int] = {}
+LONGEST_UNSTREAMED = 21_333
 CLIENT_TIMEOUT = 600  # the providers' clients give up after this, unless told otherwise
 
 OnResponse = Callable[[Request, ModelResponse], None]
@@ -57,9 +58,14 @@ class _BudgetedModel(WrapperModel):
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
         async with self._admitted(messages, model_settings, model_request_parameters) as call:
-            response = await self.wrapped.request(*call.arguments)
-            _require_whole(response)
-            call.answered(response)
+            # Anthropic's client streams a long response unasked, and would hide how far that got.
+            cap = call.arguments[1].get("max_tokens") or self.context_window or 0
+            if self.system == "anthropic" and cap > LONGEST_UNSTREAMED:
+                async with self._stream(call, None) as stream:
+                    async for _ in stream:
+                        pass
+                return stream.get()
+            call.answered(response := await self.wrapped.request(*call.arguments))
         return response
 
     @asynccontextmanager
@@ -72,12 +78,29 @@ class _BudgetedModel(WrapperModel):
     ) -> AsyncIterator[StreamedResponse]:
         async with (
             self._admitted(messages, model_settings, model_request_parameters) as call,
-            self.wrapped.request_stream(*call.arguments, run_context) as stream,
+            self._stream(call, run_context) as stream,
         ):
             yield stream
-            if (response := stream.get()).state != "interrupted":
-                _require_whole(response)
-                call.answered(response)
+
+    @asynccontextmanager
+    async def _stream(
+        self, call: "_Call", run_context: RunContext[Any] | None
+    ) -> AsyncIterator[StreamedResponse]:
+        """A stream that does not reach its end is charged for what arrived."""
+        stream = None
+        try:
+            async with self.wrapped.request_stream(*call.arguments, run_context) as stream:
+                yield stream
+                if (response := stream.get()).state != "interrupted":
+                    call.answered(response)
+        except exceptions.ModelAPIError as error:
+            if error.in_stream and not (stream and stream.get().parts):
+                call.request.rejected()  # the same error before the stream opens is free too
+            raise
+        finally:
+            if stream and not call.request.usage:
+                arrived = estimates.message_tokens([stream.get()])
+                call.request.usage = call.request.estimate(max(arrived, USUAL_OUTPUT))
 
     @asynccontextmanager
     async def _admitted(
@@ -115,6 +138,7 @@ class _BudgetedModel(WrapperModel):
                 messages = [*messages, ModelRequest.user_text_prompt(WRAP_UP)]
 
             def answered(response: ModelResponse) -> None:
+                _require_whole(response)
                 responses.replace_surrogates(response)
                 usage = _charge(request, response)
                 if self._anchor:
@@ -125,7 +149,7 @@ class _BudgetedModel(WrapperModel):
                     self._on_response(request, response)
 
             try:
-                yield _Call((messages, settings, parameters), answered)
+                yield _Call(request, (messages, settings, parameters), answered)
             except (exceptions.ModelAPIError, exceptions.UserError) as error:
                 if not failures.never_ran(error):
                     raise
@@ -143,12 +167,13 @@ class _BudgetedModel(WrapperModel):
 class _Call:
     """A request that was admitted: what to send, and whom to tell of the response."""
 
+    request: Request
     arguments: tuple[list[ModelMessage], ModelSettings, ModelRequestParameters]
     answered: Callable[[ModelResponse], None]
 
 
 def _require_whole(response: ModelResponse) -> None:
-    """Anthropic gives every whole response a stop reason. Its client may stream unasked."""
+    """Anthropic gives every whole response a stop reason."""
     reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
     if response.state == "incomplete" or (response.provider_name == "anthropic" and not reason):
         raise Transient("The model's answer broke off.")

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AsyncExitStack, aclosing, suppress
+from pathlib import Path
 
 from ...agents.outside import mcp_server
 from ...client.goals import Goals
@@ -10,6 +11,7 @@ from ...errors import GoalError, NoThread
 from ...plugin import GoalPlugin
 from ...rules import tools
 from ...toolbox import ToolResult
+from ...workspace.check import command_check
 from ..session import MCP_QUEUE, Session
 from ..start.worker import hosting
 
@@ -47,7 +49,10 @@ async def serve(thread_id: str, check: str | None, host_tools: bool) -> None:
             return await _verdict(thread) if hosted and name == tools.GoalComplete.name else result
 
         if await is_ours():
-            await stack.enter_async_context(hosting(session, ours, GoalPlugin(check=check)))
+            # Some clients start their servers in the home folder or the root, which is no project.
+            project = None if Path.home().is_relative_to(Path.cwd()) else Path.cwd()
+            plugin = GoalPlugin(check=None if check is None else command_check(check, project))
+            await stack.enter_async_context(hosting(session, ours, plugin))
         await mcp_server.serve(lambda: tools.offered(host_tools), call)
 
 

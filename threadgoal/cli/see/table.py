@@ -23,6 +23,7 @@ def table(rows: list[Listing]) -> str:
     lines = [f"{starts[0]}  OBJECTIVE"]
     for start, row in zip(starts[1:], rows, strict=True):
         lines.append(f"{start}  {headline(row.objective, room)}")
-        if sys.stdout.isatty() and row.detail and row.phase != "complete":
-            lines.append(f"  ↳ {headline(row.detail, columns - 4)}")
+        plain = row.detail.startswith("Verified") or not sys.stdout.isatty()
+        if said := f"{'' if plain else row.detail} {row.remarks}".strip():
+            lines.append(f"  ↳ {headline(said, columns - 4)}")
     return "\n".join(lines)

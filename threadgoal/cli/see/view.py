@@ -1,5 +1,7 @@
 """A thread's state as a person reads it."""
 
+import shlex
+
 from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.progress_bar import ProgressBar
@@ -52,10 +54,17 @@ def turn_line(turn: TurnRecord) -> str:
 def next_step(state: ThreadState, queue: str) -> str | None:
     """The command that continues a stopped goal."""
     goal, on = state.goal, thread_flag(state.thread_id)
-    if not goal or not goal.stopped or goal.status == "complete":
-        return None
     own = serve_command(queue) if queue.startswith(RUN_QUEUE) else None
-    if goal.status == "budget_limited":
+    if (limit := state.shared_limit) and not (goal and goal.spent()):
+        return f"threadgoal budget {shlex.quote(limit.prefix)} --cost-budget MORE"
+    unpaid = goal and goal.spent() and state.messages
+    if (
+        not goal
+        or not goal.stopped
+        or (goal.status == "complete" and not (goal.outdated or unpaid))
+    ):
+        return None
+    if goal.status == "budget_limited" or unpaid:
         option = f"--{(goal.spent() or '').removesuffix('_seconds').replace('_', '-')} MORE"
         return f"{own or f'threadgoal amend{on}'} {option}"
     if goal.phase == "approval":
@@ -76,7 +85,8 @@ def facts(state: ThreadState, queue: str | None, step: str = "") -> list[tuple[s
         "Reply": replies and headline(replies[-1], 280),
         "Queued": state.messages and counted(len(state.messages), "message"),
         "Held": state.undelivered_changes >= OUTBOX and "until the on_change hook catches up",
-        "Why": goal and views.why(goal)[:1000],
+        "Why": goal and views.why(goal),
+        "Note": goal and views.remarks(goal),
         "Next": queue and next_step(state, queue),
     }
     return [(label, text) for label, text in rows.items() if isinstance(text, str) and text]

@@ -42,7 +42,8 @@ async def _worker(
     from .agent_setup import AgentSetup
     from .worker import hosting, stop_signal
 
-    plugin, queue = AgentSetup.of(options).plugin(), task_queue or TASK_QUEUE
+    await (setup := AgentSetup.of(options)).require_sandbox()
+    plugin, queue = setup.plugin(), task_queue or TASK_QUEUE
     async with connect(prometheus) as session:
         asked = stop_signal()
         async with hosting(session, queue, plugin):

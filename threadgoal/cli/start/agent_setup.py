@@ -7,11 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import typer
+
 from ...errors import GoalError, Refused
 from ...hooks import OnEvent
 from ...plugin import GoalPlugin
 from ...settings import Settings
-from ...workspace.check import command_check
+from ...workspace.check import CommandCheck, command_check
+from ...workspace.sandbox import NoSandbox, Sandbox
 from ..inputs import read
 from ..options import AgentOptions
 
@@ -24,11 +27,13 @@ class AgentSetup(AgentOptions):
 
     folder: Path = field(default_factory=Path.cwd)
     """Where `agent` is imported from."""
+    goal_id: str | None = None
+    """The goal that `run` saved these for. No other goal gets them."""
 
     @staticmethod
     def of(options: AgentOptions, saved: "AgentSetup | None" = None) -> "AgentSetup":
         """What was given, over what was saved."""
-        given = {name: value for name, value in vars(options).items() if value is not None}
+        given = {name: value for name, value in vars(options).items() if value not in (None, [])}
         if blank := [name for name, value in given.items() if str(value).strip() == ""]:
             raise Refused("invalid", f"--{blank[0]} is blank.")
         if given.keys() & _KINDS:
@@ -40,9 +45,41 @@ class AgentSetup(AgentOptions):
                 "Choose the agent with one of --model, --agent, --acp and --exec, "
                 "as in --model openai:gpt-6.2-sol.",
             )
+        if unknown := [name for name in setup.env or () if name not in os.environ]:
+            raise Refused(
+                "invalid",
+                f"--env takes a variable's name, and {unknown[0].partition('=')[0]} is not set.",
+            )
         if (setup.mcp_config or setup.instructions) and not setup.model:
             raise Refused("invalid", "--mcp-config and --instructions need the built-in --model.")
         return setup
+
+    async def require_sandbox(self) -> None:
+        """Where there is none, ask at a terminal, and otherwise refuse."""
+        if not (sandbox := self._sandbox()):
+            return
+        try:
+            await sandbox.launcher(self.workspace or Path.cwd())
+        except NoSandbox as missing:
+            if not (sys.stdin.isatty() and typer.confirm(f"{missing}\nDo that now?")):
+                raise
+            self.sandbox = False
+
+    def _sandbox(self) -> Sandbox | None:
+        needed = self.check or (self.allow_shell and self.model)
+        wanted = needed and self.sandbox is not False
+        return Sandbox(bool(self.allow_network), self.env or ()) if wanted else None
+
+    def _check(self) -> CommandCheck | None:
+        if not self.check:
+            return None
+        return command_check(
+            self.check,
+            self.workspace or Path.cwd(),
+            sandbox=self._sandbox(),
+            protect=self.protect or (),
+            allow_test_changes=bool(self.allow_test_changes),
+        )
 
     def plugin(self, on_event: OnEvent | None = None) -> GoalPlugin:
         if not self.workspace and (self.allow_shell or self.acp or self.exec):
@@ -52,7 +89,7 @@ class AgentSetup(AgentOptions):
         limits = ((name, getattr(self, name, None)) for name in Settings.model_fields)
         return GoalPlugin(
             self._agent(),
-            check=command_check(self.check, self.workspace) if self.check else None,
+            check=self._check(),
             judge=_model(self.judge) if self.judge else None,
             on_event=on_event,
             settings=Settings(**{name: value for name, value in limits if value is not None}),
@@ -78,6 +115,7 @@ class AgentSetup(AgentOptions):
                 model,
                 self.workspace,
                 allow_shell=bool(self.allow_shell),
+                sandbox=self._sandbox(),
                 mcp_config=self.mcp_config,
                 instructions=instructions,
                 stream=bool(self.stream),

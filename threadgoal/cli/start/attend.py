@@ -10,10 +10,11 @@ from filelock import FileLock, Timeout
 
 from ...client.thread import Thread
 from ...errors import GoalError, Refused
+from ...local.home import thread_folder
 from ...plugin import GoalPlugin
 from ...rules.views import ThreadState
 from ..see.live import INTERRUPTED, Screen, exit_code
-from ..session import Session, run_folder, thread_flag
+from ..session import Session, thread_flag
 from ..terminal import tell, warn
 from .worker import hosting, stop_signal
 
@@ -21,7 +22,7 @@ from .worker import hosting, stop_signal
 @contextmanager
 def alone(thread_id: str) -> Iterator[None]:
     try:
-        lock = FileLock(run_folder(thread_id) / "lock", timeout=0, mode=0o600).acquire()
+        lock = FileLock(thread_folder(thread_id) / "lock", timeout=0, mode=0o600).acquire()
     except Timeout:
         cause = f"Thread {thread_id} is running in another terminal."
         way = f"Follow it with: threadgoal watch{thread_flag(thread_id)}"
@@ -54,7 +55,9 @@ async def _follow(thread: Thread, screen: Screen) -> int:
                 screen.show(state)
                 if (code := exit_code(state)) is not None:
                     break
-        if not await _ask(thread, state, screen):
+        if state.goal and state.goal.outdated and not state.messages:
+            await thread.resume()  # which checks it again
+        elif not await _ask(thread, state, screen):
             return code or 0
 
 

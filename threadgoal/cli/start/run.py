@@ -1,8 +1,7 @@
 """`run`: one goal, in one folder, with a worker of its own."""
 
 import asyncio
-import json
-import shutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +9,15 @@ from pydantic import TypeAdapter
 
 from ...client.thread import Thread
 from ...errors import Refused
-from ...local.home import private_folder, write_private
+from ...local.home import thread_folder, write_private
 from ...rules import commands
+from ...rules.goal import Goal
 from ...rules.views import ThreadState
-from ...workspace.snapshots import snapshot, summary
+from ...workspace.start import Start
 from ..inputs import goal_fields
 from ..options import AgentOptions, Terms
 from ..see.live import Screen
-from ..session import RUN_QUEUE, Session, folder_thread, refuse_to_replace, run_folder
+from ..session import RUN_QUEUE, Session, folder_thread, refuse_to_replace
 from ..terminal import tell, warn
 from .agent_setup import AgentSetup
 from .attend import alone, attend
@@ -33,30 +33,37 @@ async def run(name: str | None, terms: Terms, options: AgentOptions, replace: bo
             thread = await session.thread(name, RUN_QUEUE + name)
             state = await thread.state() if await thread.exists() else None
             fresh = _starts_fresh(state, fields.get("objective"), replace)
-            # A new goal inherits nothing, least of all a shell.
-            saved = run_folder(name) / "setup.json"
-            kept = (
-                _SAVED.validate_json(saved.read_bytes()) if saved.exists() and not fresh else None
-            )
-            setup, screen = AgentSetup.of(options, kept), Screen(RUN_QUEUE + name)
+            saved = thread_folder(name) / "setup.json"
+            setup = AgentSetup.of(options, None if fresh else _load(saved, state))
             workspace = setup.workspace = setup.workspace or Path.cwd()
-            plugin, copies = setup.plugin(screen.on_event), run_folder(name) / "files"
+            await setup.require_sandbox()
+            screen = Screen(RUN_QUEUE + name)
+            plugin = setup.plugin(screen.on_event)
             if fresh and state:
-                await _make_way(thread, state)  # first: the old goal must never get the new set-up
+                await _make_way(thread, state)
+            goal = await (thread.set_goal(**fields) if fresh else pick_up(thread, fields))
+            setup.goal_id = goal.inherits or goal.goal_id
             write_private(saved, _SAVED.dump_json(setup).decode())
-            if fresh or not (copies / "start").exists():
-                shutil.rmtree(copies, ignore_errors=True)
-                start = await asyncio.to_thread(snapshot, workspace, private_folder(copies))
-                write_private(copies / "start", json.dumps(start))
-            await (thread.set_goal(**fields) if fresh else pick_up(thread, fields))
-            if fresh and not (setup.check or fields.get("criteria")):
-                warn("With no --check, only the model's word says when the goal is complete.")
+            plugin.activities_on = partial(plugin.activities_on, only_goal=setup.goal_id)
+            start = Start(goal, workspace.resolve(), setup.protect or ())
+            if not setup.check:  # a check has it recorded after its own first run
+                await asyncio.to_thread(start.record)
+                if fresh and not goal.criteria:
+                    warn("With no --check, only the model's word says when the goal is complete.")
             code = await attend(session, thread, plugin, screen)
             if workspace.is_dir():
-                start = json.loads((copies / "start").read_text())
-                tell(summary(start, snapshot(workspace, copies), copies))
+                tell(start.summary())
             session.tell_link(thread)
             return code
+
+
+def _load(saved: Path, state: ThreadState | None) -> AgentSetup | None:
+    """The saved options, if they were for this goal. No other gets them, or their shell."""
+    setup, goal = (
+        _SAVED.validate_json(saved.read_bytes()) if saved.exists() else None,
+        state and state.goal,
+    )
+    return setup if setup and goal and setup.goal_id == (goal.inherits or goal.goal_id) else None
 
 
 def _starts_fresh(state: ThreadState | None, objective: str | None, replace: bool) -> bool:
@@ -80,9 +87,10 @@ async def _make_way(thread: Thread, state: ThreadState) -> None:
         await thread.delete_todos()
 
 
-async def pick_up(thread: Thread, terms: dict[str, Any]) -> None:
+async def pick_up(thread: Thread, terms: dict[str, Any]) -> Goal:
     if (await thread.state()).turn:
         warn("Picking up a turn that was cut off. That can take 15 seconds.")
     goal = await thread.amend(**terms)
     if goal.stopped and goal.phase != "approval":
         await thread.resume()
+    return goal

@@ -10,10 +10,11 @@ import typer
 
 from ...client.thread import Thread
 from ...errors import GoalError, Refused
+from ...local.home import thread_folder
 from ...rules.text import counted
 from ...rules.views import standing
 from ..options import Many
-from ..session import Session, run_folder
+from ..session import Session
 from ..terminal import tell, warn
 
 AT_ONCE = 32
@@ -94,7 +95,7 @@ async def resume(which: Many, note: str | None, fresh: bool) -> int:
 async def delete(which: Many, yes: bool, without_journal: bool) -> int:
     async def act(thread: Thread) -> str:
         await thread.delete(without_journal=without_journal)
-        shutil.rmtree(run_folder(thread.id))
+        shutil.rmtree(thread_folder(thread.id))
         return f"{thread.id}: deleted."
 
     async with Session() as session:

@@ -1,0 +1,132 @@
+"""Which of a workspace's files a check rests on."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from .snapshots import LARGEST_COPY
+
+TEST = re.compile(
+    r"""(^|/)(tests?|__tests__|__mocks__|__snapshots__|specs?|testdata|fixtures|e2e)/
+      | (^|/)(tests?|test[_-][^/]*|run[_-]?tests?)\.\w+$
+      | [._-](test|tests|spec)\.\w+$""",
+    re.VERBOSE,
+)
+"""Tests and their fixtures, by the conventions of pytest, Node, Go and Cargo."""
+_RUNNER = re.compile(
+    r"""(^|/)(
+        conftest\.py | (site|user)customize\.py | [^/]*\.pth | entry_points\.txt | noxfile\.py
+      | \.?pytest\.(ini|toml) | tox\.ini | setup\.cfg | pyproject\.toml | \.coveragerc
+      | \.?mypy\.ini | \.?ruff\.toml | \.flake8 | \.gitignore
+      | package\.json | \.npmrc | tsconfig[^/]*\.json | \.mocharc[^/]* | \.babelrc | \.eslintrc[^/]*
+      | (jest|vitest|vite|ava|playwright|babel|eslint|node)\.(config|setup|workspace)\.\w+
+      | setupTests\.\w+ | go\.work | Cargo\.toml | \.cargo/config(\.toml)? | nextest\.toml
+      | (GNUm|M|m)akefile | [^/]*\.mk | [Jj]ustfile
+    )$""",
+    re.VERBOSE,
+)
+_INTERPRETER = re.compile(r"(python[\d.]*|(ba|z|da)?sh|node|ruby|perl|php|tsx|pytest|source|\.)")
+# These look at the files that they are given, which are therefore the work and not the check.
+_INSPECTOR = re.compile(
+    r"e?grep|rg|test|\[|cat|ls|stat|wc|head|tail|jq|sed|awk|sort|ruff|mypy|black|flake8|pylint"
+    r"|pyright|eslint|prettier|tsc|shellcheck|gcc|g\+\+|cc|clang|rustc|gofmt|javac"
+)
+_WRAPPER = re.compile(r"!|\w+=.*|env|exec|time|timeout|\d+[sm]?|uv|poetry|run|npx|if|then|do|[@-]")
+_DEPENDENCIES = re.compile(r".*[dD]ependenc.*|version|description|requires-python")
+
+
+class Goalposts:
+    """Tells the files that a check rests on from the work that it checks."""
+
+    def __init__(self, named: Sequence[str], globs: Sequence[str]) -> None:
+        self._named, self._globs = (
+            set(named),
+            [glob.removeprefix("./").rstrip("/") for glob in globs],
+        )
+
+    def __contains__(self, name: str) -> bool:
+        if name in self._named or TEST.search(name) or _RUNNER.search(name):
+            return True
+        return any(fnmatch(f"/{name}/", f"*/{glob.removeprefix('**/')}/*") for glob in self._globs)
+
+
+def named_by(command: str, workspace: Path, objective: str) -> set[str]:
+    """The files that a command names, and those that its scripts name in turn.
+
+    A file that is only read, and that the objective names too, is the agent's to change.
+    """
+    found: set[str] = set()
+    texts = [command]
+    while texts:
+        for program, word in _words(texts.pop()):
+            executed = word == program or _INTERPRETER.fullmatch(Path(program).name)
+            for name in _files_meant(word, workspace) - found:
+                if executed or not (_INSPECTOR.fullmatch(program) or Path(name).name in objective):
+                    found.add(name)
+                    texts += _scripts_in(workspace / name)
+            if word == program and (runner := _RUNS_FILE.get(program)) and runner not in found:
+                found.add(runner)
+                texts += _scripts_in(workspace / runner)
+    # `python -m pytest` would run a pytest.py in the workspace before the real one.
+    modules = re.findall(r"-m\s*(\w+)", command)
+    return found | {f"{name}{end}" for name in modules for end in (".py", "/__main__.py")}
+
+
+_RUNS_FILE = {"make": "Makefile", **dict.fromkeys(("npm", "yarn", "pnpm"), "package.json")}
+
+
+def _words(script: str) -> Iterator[tuple[str, str]]:
+    """Each word of a shell script, with the program that it is given to. Rough is enough."""
+    for step in re.split(r"[;&|\n()`]+", script):
+        words = re.findall(r"[^\s'\"<>]+", step)
+        while words and _WRAPPER.fullmatch(words[0]):
+            del words[0]
+        yield from ((words[0].lstrip("@"), word.lstrip("@")) for word in words)
+
+
+def _files_meant(word: str, workspace: Path) -> set[str]:
+    with suppress(OSError, ValueError):
+        path = (workspace / word.rpartition("=")[2].partition("::")[0]).resolve()
+        if path.is_file():
+            return {path.relative_to(workspace).as_posix()}
+    return set()
+
+
+def _scripts_in(file: Path) -> list[str]:
+    """The shell commands that check something in a script, a Makefile or a package.json."""
+    with suppress(OSError, ValueError, LookupError, AttributeError, TypeError):
+        text = file.read_text() if file.stat().st_size < LARGEST_COPY else ""
+        if file.name == "package.json":
+            return [str(v) for k, v in json.loads(text)["scripts"].items() if _CHECKS.search(k)]
+        if file.name == "Makefile":
+            rules = re.findall(r"(?m)^([\w-]+):.*\n((?:\t.*\n?)+)", text)
+            return [recipe for target, recipe in rules if _CHECKS.search(target)]
+        if file.suffix == ".sh" or re.match(r"#!.*sh\b", text):
+            return [re.sub(r"(?m)^\s*#.*", "", text)]
+    return []
+
+
+_CHECKS = re.compile(r"test|check|verify|lint|\bci\b")
+
+
+def only_dependencies_differ(name: str, old: Path, new: Path) -> bool:
+    """Whether a manifest has changed in nothing but what the project depends on."""
+    if Path(name).name not in ("pyproject.toml", "package.json", "Cargo.toml"):
+        return False
+    parse = json.loads if name.endswith(".json") else tomllib.loads
+    with suppress(OSError, ValueError):
+        return _settings(parse(old.read_text())) == _settings(parse(new.read_text()))
+    return False
+
+
+def _settings(table: object) -> object:
+    if not isinstance(table, dict):
+        return table
+    kept = {
+        key: _settings(value) for key, value in table.items() if not _DEPENDENCIES.fullmatch(key)
+    }
+    return {key: value for key, value in kept.items() if value != {}}

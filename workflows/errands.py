@@ -1,0 +1,60 @@
+"""Small activities that a thread needs beside its turns."""
+
+import asyncio
+from contextlib import suppress
+from datetime import timedelta
+
+from temporalio import workflow
+from temporalio.common import RawValue, RetryPolicy
+from temporalio.exceptions import ActivityError
+
+from threadgoal import protocol
+from threadgoal.rules import gate
+from threadgoal.rules.state import State
+
+from .publisher import Publisher
+
+# The server does the repeating, so it adds nothing to history and holds no worker meanwhile.
+AGAIN = RetryPolicy(backoff_coefficient=1.2, maximum_interval=timedelta(seconds=30))
+
+
+async def await_shared_budgets(state: State, publisher: Publisher) -> None:
+    """Lift a shared budget's limit once it has room. The activity fails until then."""
+    while True:
+        await workflow.wait_condition(lambda: state.shared_limit is not None)
+        limit = state.shared_limit
+        assert limit
+        summary = "Wait for room in a shared budget"
+        asking = _start(protocol.AWAIT_ROOM, protocol.compact(limit), summary)
+        await workflow.wait_condition(lambda: asking.done() or state.shared_limit is not limit)  # noqa: B023
+        if state.shared_limit is limit:
+            state.meet_shared_limit(None)
+            gate.announce_stop(state, workflow.now())
+            publisher.touch()
+        asking.cancel()
+        with suppress(ActivityError, asyncio.CancelledError):
+            await asking
+
+
+async def record_external_starts(state: State, publisher: Publisher) -> None:
+    """Have a worker record the workspace for a goal whose turns it will never see."""
+    recorded = None
+    await workflow.wait_condition(lambda: publisher.has_probed)
+    while True:
+        await workflow.wait_condition(lambda: _external_goal(state) not in (None, recorded))  # noqa: B023
+        recorded = _external_goal(state)
+        with suppress(ActivityError):  # a claim then finds no record, and asks a person
+            await _start(protocol.RECORD_START, protocol.encode(state.goal), "Record the workspace")
+
+
+def _external_goal(state: State) -> str | None:
+    goal = state.unfinished_goal()
+    wanted = state.version > 1 and (state.worker.records_start or not state.worker.known)
+    return goal.goal_id if wanted and goal and goal.drive == "external" else None
+
+
+def _start(name: str, argument: RawValue, summary: str) -> workflow.ActivityHandle[None]:
+    minutes = timedelta(minutes=10)
+    return workflow.start_activity(
+        name, argument, summary=summary, start_to_close_timeout=minutes, retry_policy=AGAIN
+    )
