@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict
 
@@ -25,6 +25,9 @@ from ..toolbox import ToolResult, call_tool
 from .allowance import SAFE_OUTPUT_CAP, Allowance, Request
 from .journal import Superseded, TurnJournal
 from .stopper import Stopper
+
+if TYPE_CHECKING:
+    from .gateway import Gateway
 
 MOST_APPROVALS = 20
 REPEATS_TO_WARN, REPEATS_TO_END = 3, 6
@@ -169,6 +172,12 @@ class Turn:
                 await self._journal.write(
                     kind="response", ref=ref, usage=usage, failed=failed, **kept
                 )
+
+    def gateway(self) -> AbstractAsyncContextManager["Gateway"]:
+        """Serve the providers' APIs on loopback, and send each request through `request`."""
+        from .gateway import serve
+
+        return serve(self)
 
     def affordable(self, price: Price | None = None) -> int:
         """The most input tokens that the next request could have."""
