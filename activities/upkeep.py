@@ -17,7 +17,7 @@ START_AFTER = 0.02
 HEARTBEAT_EVERY = 7  # each is a write to the server
 REPORT_EVERY = 4
 FEW_TURNS = 40
-REPORT_TIME_EVERY = 8  # rounds
+REPORT_TIME_EVERY = 75  # rounds, if nothing else has moved: each report is a row in the web UI
 
 
 class ReportThrottle:

@@ -7,14 +7,19 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 
-from . import interfaces, scale, turns
+from . import interfaces, scale, turns, workspaces
 from .rig import fresh_rig
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         *(turns.instant, turns.slow_model, turns.storage, turns.empty, interfaces.control),
-        *(interfaces.large_inputs, interfaces.commands, interfaces.cold_start),
+        *(
+            interfaces.large_inputs,
+            interfaces.commands,
+            interfaces.cold_start,
+            workspaces.workspace,
+        ),
         *(scale.long_goal, scale.idle_threads, scale.many_goals, scale.mass_pause),
     )
 }

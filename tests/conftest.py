@@ -44,7 +44,9 @@ def home(tmp_path_factory):
 async def server(home):
     embedded = new_server(home)
     try:
-        yield await embedded.ensure()
+        record = await embedded.ensure()
+        await embedded.ensure_standby()  # as the first command would
+        yield record
     finally:
         await embedded.stop()
 

@@ -4,6 +4,7 @@ None of it holds up a turn, so it runs beside the workflow's main loop.
 """
 
 import asyncio
+import logging
 from contextlib import suppress
 from datetime import timedelta
 
@@ -12,11 +13,13 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from threadgoal import protocol
-from threadgoal.rules import page
+from threadgoal.rules import page, words
 from threadgoal.rules.gate import OUTBOX
 from threadgoal.rules.row import Listing, is_stale, listing
 from threadgoal.rules.state import Change, State
+from threadgoal.rules.text import headline
 
+STOPS = logging.getLogger("threadgoal.stops")
 UNTIL_IT_WORKS = RetryPolicy(maximum_interval=timedelta(minutes=1))
 
 
@@ -44,6 +47,8 @@ class Publisher:
         """Finish publishing, and return the memo. Undelivered changes stay in the state."""
         self.touch()
         await workflow.wait_condition(lambda: not (self._touched or self._busy))
+        if self._phase and self._state.version > 1:  # or a filter would find this closed run too
+            workflow.upsert_search_attributes([protocol.PHASE.value_unset()])
         return {protocol.MEMO: protocol.compact(listing(self._state))}
 
     async def _publish(self) -> None:
@@ -55,6 +60,10 @@ class Publisher:
             untold = {change.kind for change in state.changes} == {"stop"}
             if current and state.changes and state.goal:
                 untold |= state.goal.drive == "external"
+            if current and any(change.kind == "stop" for change in state.changes):
+                # A timer is the cheapest thing that the web UI's timeline shows with a label.
+                marker = workflow.sleep(0.001, summary=page.stop_summary(state))
+                self._marking = asyncio.create_task(marker)
             if self._shown is None or (untold and not state.worker.notifies):
                 await self._probe()
             row = listing(state)
@@ -68,7 +77,7 @@ class Publisher:
             workflow.set_current_details(page.details(state))
             changes, state.changes = state.changes, []
             for change in changes:
-                _count(change)
+                _count(change, state)
             if state.worker.notifies or (current and not state.worker.known):
                 # No turn starts on a full outbox, but an app's own turns cannot be held back.
                 state.outbox = [*state.outbox, *changes][: 4 * OUTBOX]
@@ -105,9 +114,13 @@ class Publisher:
             del state.outbox[0]
 
 
-def _count(change: Change) -> None:
+def _count(change: Change, state: State) -> None:
     meter = workflow.metric_meter()
     if change.kind == "stop":
+        if not workflow.unsafe.is_replaying():
+            goal = state.find_goal(change.goal_id)
+            cause = words.why(goal) if goal and not goal.ended else ""
+            STOPS.info("%s: %s. %s", state.thread_id, change.reason, headline(cause, 200))
         stops = meter.create_counter("threadgoal_stops", "Goals that stopped")
         stops.add(1, {"reason": str(change.reason)})
         return

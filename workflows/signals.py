@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from threadgoal.rules.commands import COMMANDS
+from threadgoal.rules.commands import COMMANDS, Report
 from threadgoal.rules.refusal import Refused
 
 NOTHING = RawValue(Payload())
@@ -27,8 +27,10 @@ def read_payload(name: str, args: Sequence[RawValue]) -> object:
 def with_named_signals(cls: W) -> W:
     """Add a handler for each command, since the web UI offers only named signals."""
     for name, command in COMMANDS.items():
-        define = workflow.signal(name=name, description=command.__doc__)
-        setattr(cls, f"_signal_{name}", define(_handler(name)))
+        if command is not Report:  # it is for workers, and reaches the handler for all other names
+            described = f"{command.__doc__} Example: {command.example}"
+            define = workflow.signal(name=name, description=described)
+            setattr(cls, f"_signal_{name}", define(_handler(name)))
     return cls
 
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
-from temporalio.exceptions import ActivityError, CancelledError
+from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
 from threadgoal import protocol
 from threadgoal.rules import attempts, gate, page, views
@@ -159,7 +159,9 @@ class ThreadGoal:
     def _state(self) -> RawValue:
         return protocol.encode(views.thread_state(self.state))
 
-    @workflow.query(name="receipt", description="The outcome of the command with this id.")
+    @workflow.query(
+        name="receipt", description='What became of the signal with this id. Example: "a1"'
+    )
     def _receipt(self, command_id: str) -> RawValue:
         return protocol.encode(receipt(self.state, command_id))
 
@@ -167,8 +169,11 @@ class ThreadGoal:
     def _result(self, command_id: str, with_todos: bool = True) -> RawValue:
         return protocol.encode(views.result(self.state, command_id, with_todos))
 
-    @workflow.query(name="brief", description="For workers: what the running turn needs to know.")
-    def _brief(self) -> RawValue:
+    @workflow.query(dynamic=True)
+    def _brief(self, name: str, args: Sequence[RawValue]) -> RawValue:
+        """The workers' own query. As it has no name of its own, the web UI does not offer it."""
+        if name != "brief":
+            raise ValueError(f"There is no query {name!r}. Ask for goal, todos, state or receipt.")
         return protocol.encode(brief(self.state, workflow.info().get_current_history_length()))
 
 
@@ -189,5 +194,7 @@ def _outcome(ended: Running) -> Outcome:
     except ActivityError as error:
         if isinstance(error.cause, CancelledError):
             return Outcome(end="unstarted")  # an attempt that started returns, even when cut
+        if isinstance(error.cause, ApplicationError) and error.cause.type == protocol.SETBACK:
+            return Outcome.model_validate(error.cause.details[0])
         message = f"The worker was lost or failed: {error.cause}"
         return Outcome(end="crashed", failure=Failure(message=message, kind="transient"))

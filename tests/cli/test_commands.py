@@ -21,6 +21,7 @@ from threadgoal import Approval, NoServer, Permanent, Refused, TurnResult
 from threadgoal.cli import amounts, inputs
 from threadgoal.cli.app import app
 from threadgoal.cli.see import view
+from threadgoal.cli.session import Place
 from threadgoal.local.embedded import other_people
 from threadgoal.rules import commands
 from threadgoal.rules.todos import markdown
@@ -186,7 +187,7 @@ async def test_what_others_wrote_stays_text(thread, serve):
             shown.append(await cli(*args, *on))
         shown.append(await cli("list", "--prefix", thread.id))
         panel = Console(width=200, record=True)
-        panel.print(view.panel(await thread.state(), "queue"))
+        panel.print(view.panel(await thread.state(), Place("queue")))
     for out in (*(ran.out for ran in shown), panel.export_text()):
         assert "[bold red]x[/] :smile:" in out and not set(out) & set("\x1b\x07\x9b\u202e")
 

@@ -1,4 +1,4 @@
-"""Record a new folder: `python -m tests.recorded.record v2`."""
+"""Record a new folder: `python -m tests.recorded.record v3`."""
 
 import asyncio
 import gzip
@@ -47,8 +47,12 @@ async def paused(thread, model, handle):
 
 
 async def waiting(thread, model, handle):
-    model.script = in_order(call("deploy"), call("work"), call("goal_wait", seconds=86400), "zzz")
+    stumbles = [call("nope"), Say(), "Hm."]
+    wait = call("goal_wait", seconds=86400)
+    model.script = in_order(*stumbles, call("deploy"), call("work"), wait, "zzz")
     await thread.set_goal("Ship it")
+    await thread.wait()
+    await thread.resume(fresh=True)
     await thread.wait()
     await thread.approve((await thread.state()).approvals[0].call_id)
     await state_when(thread, lambda s: s.goal.phase == "waiting")

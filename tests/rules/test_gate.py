@@ -1,6 +1,6 @@
 import pytest
 
-from threadgoal.rules import gate, prompt, views
+from threadgoal.rules import gate, prompt, words
 from threadgoal.rules.brief import brief
 from threadgoal.rules.goal import Shortfall
 from threadgoal.rules.state import Approval, WorkerFacts
@@ -180,7 +180,7 @@ def test_tools_in_a_chat_put_the_verification_out_of_date_and_resume_checks_agai
     for tools, outdated in (({"goal_get": 1}, False), ({"edit_file": 1}, True)):
         sim.do("user_turn", message="simplify it")
         assert sim.turn(tools=tools).outdated == outdated
-    assert "out of date" in views.why(sim.goal)
+    assert "out of date" in words.why(sim.goal)
     sim.do("resume")
     assert sim.begin() and sim.checked(False).phase == "working"
 

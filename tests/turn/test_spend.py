@@ -13,7 +13,7 @@ from threadgoal.agents.outside.command import CommandAgent
 from threadgoal.agents.pydantic import PydanticAgent
 from threadgoal.agents.pydantic.builtin import builtin_agent
 from threadgoal.agents.pydantic.estimates import price
-from threadgoal.rules import views
+from threadgoal.rules import words
 
 pytestmark = pytest.mark.in_memory
 
@@ -72,7 +72,7 @@ async def test_a_budget_that_dropped_connections_used_up_says_so(thread, serve, 
     async with serve(Agent(scripted(Drop()).anthropic())):
         await thread.set_goal("Ship it", cost_budget=0.1)
         goal = await thread.wait()
-    assert f"{goal.tokens_used:,} tokens are estimates, as the network failed" in views.why(goal)
+    assert f"{goal.tokens_used:,} tokens are estimates, as the network failed" in words.why(goal)
 
 
 @pytest.mark.parametrize("exec_", [False, True])

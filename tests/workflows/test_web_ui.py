@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.harness import state_when
+from tests.support.harness import cli, state_when
 from threadgoal import CheckResult, TurnResult
 
 SCREENSHOTS = os.environ.get("SCREENSHOTS")
@@ -32,33 +32,63 @@ async def agent(turn):
     return TurnResult(reply="Bumped the version.", tokens=1200)
 
 
-@pytest.mark.slow
-async def test_a_goal_is_found_by_phase_read_and_paused(goals, serve, server):
-    from playwright.async_api import async_playwright, expect
+@pytest.fixture
+async def page():
+    from playwright.async_api import async_playwright
 
-    thread, other = goals.thread("ui-release"), goals.thread("ui-other")
-    check = lambda goal: CheckResult(False, "There is no changelog.")  # noqa: E731
-    async with serve(agent, check=check), async_playwright() as playwright:
-        await other.set_goal("Something else", drive="external")
-        await other.pause()
-        await thread.set_goal("Ship the v2 release", token_budget=2_000_000)
-        await state_when(thread, lambda s: s.turn and s.turn.number == 3)
+    async with async_playwright() as playwright:
         chromium = shutil.which("chromium") or shutil.which("google-chrome")
         browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
         page = await browser.new_page(viewport={"width": 1300, "height": 1100})
         page.set_default_timeout(20_000)
-        expect.set_options(timeout=20_000)
+        yield page
+        await browser.close()
 
-        async def shot(name):
-            if SCREENSHOTS:
-                await page.screenshot(path=Path(SCREENSHOTS) / f"{name}.png")
 
+def expect(locator):
+    from playwright.async_api import expect  # only in the slow extra
+
+    expect.set_options(timeout=20_000)
+    return expect(locator)
+
+
+async def shot(page, name):
+    if SCREENSHOTS:
+        await page.screenshot(path=Path(SCREENSHOTS) / f"{name}.png")
+
+
+async def details(page):
+    await page.get_by_role("tab", name="User Metadata").click()
+    return page.frame_locator("iframe").last.locator("body")
+
+
+async def send(page, signal, payload=None):
+    await page.get_by_role("button", name="More Actions").click()
+    await page.get_by_text("Send a Signal").locator("visible=true").first.click()
+    await page.locator("dialog[open] #signal-select").click(force=True)
+    await expect(
+        page.get_by_role("option").filter(has_text=re.compile(r"^\s*report"))
+    ).to_have_count(0)
+    await shot(page, "signal")
+    await page.get_by_role("option").filter(has_text=re.compile(rf"^\s*{signal}")).click()
+    if payload:
+        await page.locator("dialog[open] .cm-content").fill(payload)
+    await page.get_by_role("button", name="Submit").click()
+
+
+@pytest.mark.slow
+async def test_a_goal_is_found_by_phase_read_and_paused(goals, serve, server, page):
+    thread, other = goals.thread("ui-release"), goals.thread("ui-other")
+    async with serve(agent, check=lambda goal: CheckResult(False, "There is no changelog.")):
+        await other.set_goal("Something else", drive="external")
+        await other.pause()
+        await thread.set_goal("Ship the v2 release", token_budget=2_000_000)
+        await state_when(thread, lambda s: s.turn and s.turn.number == 3)
         query = quote('GoalPhase="working"')
         await page.goto(f"{server.ui}/namespaces/default/workflows?query={query}")
         link = page.get_by_role("link", name="thread:ui-release")
         await expect(link).to_be_visible()
         await expect(page.get_by_role("link", name="thread:ui-other")).to_have_count(0)
-        await shot("list")
         await link.click()
         for summary in (
             "Turn 1: work on “Ship the v2 release”",
@@ -67,19 +97,58 @@ async def test_a_goal_is_found_by_phase_read_and_paused(goals, serve, server):
             "Wait for “the build”",
         ):
             await expect(page.get_by_text(summary)).to_be_visible()
-        await shot("timeline")
-        await page.get_by_role("tab", name="User Metadata").click()
-        details = page.frame_locator("iframe").last.locator("body")
+        await shot(page, "timeline")
+        shown = await details(page)
         for words in ("2,400 of 2,000,000", "☑ Bump the version", "▶ Write the changelog", HOSTILE):
-            await expect(details).to_contain_text(words)
-        await expect(details.locator("img, a, b")).to_have_count(0)
-        await shot("details")
+            await expect(shown).to_contain_text(words)
+        await expect(shown.locator("img, a, b")).to_have_count(0)
         for signal, phase in (("pause", "paused"), ("resume", "working")):
-            await page.get_by_role("button", name="More Actions").click()
-            await page.get_by_text("Send a Signal").locator("visible=true").first.click()
-            await page.locator("dialog[open] #signal-select").click(force=True)
-            await page.get_by_role("option").filter(has_text=re.compile(rf"^\s*{signal}")).click()
-            await shot("signal")
-            await page.get_by_role("button", name="Submit").click()
+            await send(page, signal)
             await state_when(thread, lambda s, phase=phase: s.goal.phase == phase)
-        await browser.close()
+
+
+@pytest.mark.slow
+async def test_the_demos_link_tells_the_story_after_the_command_has_exited(server, page):
+    link = (await cli("demo")).out.rpartition("History: ")[2].strip()
+    await page.goto(link)
+    for label in ("Turn 4: fix what the check found", "Complete. Verified by check."):
+        await expect(page.get_by_text(label).first).to_be_visible()
+    await shot(page, "demo-timeline")
+    shown = await details(page)
+    why = "CHANGELOG.md does not name version 2.0.0."
+    for words in ("Phase complete", "Verified by check.", "Turn 3: claim failed", why):
+        await expect(shown).to_contain_text(words)
+    await shot(page, "demo-details")
+
+
+@pytest.mark.slow
+async def test_a_blocked_goal_is_read_and_answered_from_the_page(goals, serve, server, page):
+    async def asks(turn):
+        tool = (
+            ("goal_complete", {"evidence": "x"})
+            if turn.messages
+            else ("goal_blocked", {"reason": "Which region?"})
+        )
+        await turn.call(*tool)
+        return TurnResult(tokens=100, cost=1.25)
+
+    thread, objective = goals.thread("ui-blocked"), "Keep p99 < 200ms, fix __init__.py for $2 or $3"
+    async with serve(asks):
+        await thread.set_goal(objective, cost_budget=5)
+        await thread.wait()
+    await page.goto(f"{server.ui}/namespaces/default/workflows/thread:ui-blocked")
+    await expect(
+        page.get_by_text("work on “Keep p99 < 200ms, fix __init__.py").first
+    ).to_be_visible()
+    await expect(page.get_by_text("Stopped: blocked “Which region?”").first).to_be_visible()
+    await send(page, "amend", '{"cost_budgt": 9}')
+    await state_when(thread, lambda s: s.refusals)
+    await page.reload()
+    shown = await details(page)
+    for words in (objective, "$1.25 of $5.00", "did you mean cost_budget?", "signal user_turn"):
+        await expect(shown).to_contain_text(words)
+    await shot(page, "blocked")
+    await send(page, "user_turn", '"eu"')
+    await state_when(thread, lambda s: s.messages)
+    async with serve(asks):
+        assert (await thread.wait()).status == "complete"

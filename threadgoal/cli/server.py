@@ -27,7 +27,10 @@ async def _server(
         return 0
     if shared:
         embedded.save(embedded.record().model_copy(update={"shared": True}))
-    record = await embedded.ensure() if action == "start" else embedded.record()
+    if action == "start":
+        await embedded.ensure()
+        await embedded.ensure_standby()
+    record = embedded.record()
     running = record.process() is not None
     where = {"address": record.address, "ui": record.ui, "pid": record.pid} if running else {}
     if json:

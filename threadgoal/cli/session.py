@@ -1,11 +1,11 @@
 """A command's connection to the server and its threads."""
 
-import asyncio
 import os
 import re
 import shlex
 import time
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
@@ -20,8 +20,9 @@ from ..client.history import last_polls
 from ..client.rpc import SERVED_HERE
 from ..client.thread import Thread
 from ..errors import NoThread, Refused
+from ..local.queues import Queue
 from ..local.server import connect
-from ..rules import views
+from ..rules import words
 from ..rules.goal import Goal
 from ..rules.row import Listing
 from ..rules.text import digest, headline
@@ -37,8 +38,18 @@ def folder_thread() -> str:
     return f"{name}-{digest(str(folder), 6)}"
 
 
+@dataclass(frozen=True)
+class Place:
+    """What the server knows of a thread, beside the state that the thread itself holds."""
+
+    queue: str
+    closed: str | None = None
+    """How its workflow was ended, if it was."""
+    has_worker: bool = True
+
+
 class Session:
-    """The server, and the workers that a command keeps up so that its threads answer."""
+    """A command's connection to the server."""
 
     def __init__(self, prometheus: str | None = None) -> None:
         if os.environ.get(TURN):
@@ -52,7 +63,7 @@ class Session:
         except (ValueError, RuntimeError) as error:
             raise Refused("invalid", f"Cannot serve metrics at {prometheus}: {error}") from None
         Runtime.set_default(runtime, error_if_already_set=False)
-        self._standbys: dict[str, asyncio.Task[None]] = {}
+        self._own_standby = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         self.server = await connect()
@@ -87,55 +98,55 @@ class Session:
     async def steer(self, thread: Thread, name: str, **fields: Any) -> None:
         """Send a command, and say where that leaves the goal."""
         goal = (await thread.send(name, **fields)).goal
-        tell(views.standing(thread.id, goal))
+        tell(words.standing(thread.id, goal))
         if awaits_worker(goal):
             await self.remark_if_idle(thread)
 
     async def stand_by(self, queue: str, *, anywhere: bool = False) -> None:
-        """Serve the queue's workflows, but none of its turns, while this command needs that."""
-        if queue in self._standbys:
+        """See to it that the queue's threads answer, whether or not it has a worker."""
+        if queue in SERVED_HERE:
             return
         if not queue.startswith(RUN_QUEUE):  # its newest thread shows what its workers use now
             async for row in listing.threads(self.client, task_queue=queue, page_size=5):
                 _readable(row)
                 break
-        if self.server.embedded or anywhere:
-            self._standbys[queue] = asyncio.create_task(self._serve(queue))
+        if self.server.embedded:
+            if not (files := Queue(self.server.embedded, queue)).claim.exists():
+                files.mention()
+                SERVED_HERE.add(queue)
+        elif anywhere:  # another server has no standby, so `run` is its own until it has a worker
+            from temporalio.worker import Worker
 
-    async def _serve(self, queue: str) -> None:
-        from temporalio.worker import Worker
+            from ..plugin import WorkflowPlugin
 
-        from ..local import queues
-        from ..plugin import WorkflowPlugin
-
-        with queues.locked(claim := queues.claim_file(self.client, queue)):
-            if claim.exists():
-                return
-            SERVED_HERE.add(queue)
             plugins = [WorkflowPlugin()]
-            async with Worker(
-                self.client, task_queue=queue, plugins=plugins, no_remote_activities=True
-            ):
-                while not claim.exists():
-                    await asyncio.sleep(0.2)
-            SERVED_HERE.discard(queue)
+            own = Worker(self.client, task_queue=queue, plugins=plugins, no_remote_activities=True)
+            await self._own_standby.enter_async_context(own)
+            SERVED_HERE.add(queue)
 
     async def stand_down(self) -> None:
-        for task in self._standbys.values():
-            task.cancel()
-        await asyncio.gather(*self._standbys.values(), return_exceptions=True)
-        self._standbys.clear()
+        await self._own_standby.aclose()
+
+    async def has_worker(self, queue: str) -> bool:
+        """Whether anything takes the queue's turns."""
+        if self.server.embedded and (files := Queue(self.server.embedded, queue)).had_worker:
+            return files.is_locked("worker")
+        # A worker asks for tasks at least once a minute, and the server remembers it for longer.
+        polls = await last_polls(self.client, queue, turns=True)
+        return time.time() - max(polls, default=0) / 1e9 < 70
+
+    async def place(self, thread: Thread) -> Place:
+        run = await self.client.get_workflow_handle(protocol.PREFIX + thread.id).describe()
+        status = run.status.name.lower() if run.status else "running"
+        closed = None if status in ("running", "continued_as_new") else status
+        pending = run.raw_description.pending_activities
+        busy = not self.server.embedded and any(t.HasField("last_started_time") for t in pending)
+        return Place(run.task_queue, closed, busy or await self.has_worker(run.task_queue))
 
     async def remark_if_idle(self, thread: Thread) -> bool:
         """Say so if no worker takes the thread's turns."""
-        run = await self.client.get_workflow_handle(protocol.PREFIX + thread.id).describe()
-        pollers = await last_polls(self.client, run.task_queue, turns=True)
-        # The server remembers a worker for minutes after it left, so a waiting turn counts too.
-        pending = run.raw_description.pending_activities
-        waited = (time.time() - task.scheduled_time.seconds > 4 for task in pending)
-        started = any(task.HasField("last_started_time") for task in pending)
-        if idle := not started and (not pollers or any(waited)):
-            warn(f"No worker is running this thread. Start one: {serve_command(run.task_queue)}")
+        if idle := not (place := await self.place(thread)).has_worker:
+            warn(f"No worker is running this thread. Start one: {serve_command(place.queue)}")
         return idle
 
     def tell_link(self, thread: Thread) -> None:

@@ -40,7 +40,7 @@ _UNANSWERED = (*_TIMEOUTS, RPCStatusCode.FAILED_PRECONDITION, RPCStatusCode.RESO
 
 
 SERVED_HERE: set[str] = set()
-"""Task queues that this process itself stands by on, so that a query is sure of an answer."""
+"""Task queues that have a standby on this machine, so that a query is sure of an answer."""
 
 
 class ThreadRpc:

@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from .. import protocol
 from ..errors import NoServer, NoThread, NoWorker, Refused, Unanswered
-from ..rules import prompt, tools, views
+from ..rules import prompt, tools, words
 from ..rules.apply import Receipt
 from ..rules.goal import Drive, Goal
 from ..rules.row import Listing
@@ -237,7 +237,7 @@ class Thread:
                         return (await self.messages(after=at - 1))[0].text if at else turn.reply
                 if not any(waiting.id == message_id for waiting in state.messages):
                     return await self._reply_to(message_id)
-                if cause := views.why_unanswered(state):
+                if cause := words.why_unanswered(state):
                     raise Unanswered(f"The message is queued, but {cause}")
         raise AssertionError("watch() ends only by raising")
 
@@ -263,6 +263,9 @@ class Thread:
         """Erase every run and the journal. `without_journal` goes ahead if the journal is lost."""
         journal, journal_id = await self._journal(required=not without_journal)
         await erase(self._rpc, lambda: journal.erase(journal_id))
+        from ..local.home import erase_thread_folder
+
+        erase_thread_folder(self.id)
 
     async def _journal(self, *, required: bool = True) -> "tuple[Journal, str]":
         journal = self._open_journal()

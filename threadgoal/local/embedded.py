@@ -4,12 +4,14 @@ import asyncio
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from datetime import timedelta
+from importlib import metadata
 from pathlib import Path
 
 import psutil
@@ -21,6 +23,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from ..errors import NoServer, require_posix
+from ..rules.text import digest
 from . import conda
 from .home import home, private_folder, write_private
 
@@ -42,14 +45,35 @@ TUNING = {
 }
 
 
-class Record(BaseModel):
-    """What outlives the command that started the server."""
+class Started(BaseModel):
+    """A process that outlives the command that started it."""
+
+    pid: int | None = None
+    born: float = 0
+
+    def process(self) -> psutil.Process | None:
+        """Known by its start time too, since a process id gets used again."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid) if self.pid else None
+            same = process and abs(_born(process) - self.born) < 1
+            if process and same and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
+
+
+class Standby(Started):
+    """The process that answers for task queues with no worker."""
+
+    stamp: str = ""
+    """Its code and its server's address. When either changes, it is replaced."""
+
+
+class Record(Started):
+    """The server, and what its database needs."""
 
     ports: tuple[int, int] = USUAL_PORTS
     version: str | None = None
     """The server that made the database. The dev server never migrates it."""
-    pid: int | None = None
-    born: float = 0
     ready: bool = False
     shared: bool = False
     """The user has accepted that other people on this machine can reach it."""
@@ -61,15 +85,6 @@ class Record(BaseModel):
     @property
     def ui(self) -> str:
         return f"http://127.0.0.1:{self.ports[1]}"
-
-    def process(self) -> psutil.Process | None:
-        """Known by its start time too, since a process id gets used again."""
-        with suppress(psutil.Error):
-            process = psutil.Process(self.pid) if self.pid else None
-            same = process and abs(_born(process) - self.born) < 1
-            if process and same and process.status() != psutil.STATUS_ZOMBIE:
-                return process
-        return None
 
 
 class EmbeddedServer:
@@ -119,8 +134,37 @@ class EmbeddedServer:
             tail = self.log.read_text(errors="replace").strip()[-500:]
             raise NoServer(f"The embedded server did not start. {self.log} ends with:\n{tail}")
 
+    def standby(self) -> Standby:
+        file = self.folder / "standby.json"
+        return Standby.model_validate_json(file.read_bytes()) if file.exists() else Standby()
+
+    async def ensure_standby(self) -> None:
+        stamp = f"{self.record().address} {_code_stamp()}"
+        if self.standby().stamp == stamp and self.standby().process():
+            return
+        async with self._lock():
+            if self.standby().stamp != stamp or not self.standby().process():
+                self._end_standby()
+                module = [sys.executable, "-P", "-m", "threadgoal.cli.standby"]
+                env = {"THREADGOAL_HOME": str(self.root), "PYTHONPATH": os.getenv("PYTHONPATH", "")}
+                process = self._detach(module, env, self.folder / "standby.log")
+                started = Standby(pid=process.pid, born=_born(process), stamp=stamp)
+                write_private(self.folder / "standby.json", started.model_dump_json())
+
+    def nudge_standby(self) -> None:
+        """The signal is one that a process ignores until it is ready for it."""
+        with suppress(psutil.Error):
+            if process := self.standby().process():
+                process.send_signal(signal.SIGURG)
+
+    def _end_standby(self) -> None:
+        with suppress(psutil.Error):
+            if process := self.standby().process():
+                process.kill()  # it holds nothing that the server does not
+
     async def stop(self) -> bool:
         async with self._lock():
+            self._end_standby()
             record = self.record()
             process = record.process()
             self.save(record.model_copy(update={"pid": None, "ready": False}))
@@ -155,20 +199,23 @@ class EmbeddedServer:
             command += ["--sqlite-pragma", pragma]
         for name, value in TUNING.items():
             command += ["--dynamic-config-value", f"{name}={value}"]
-        self.log.touch(mode=0o600)
-        with self.log.open("wb") as log:
-            process = psutil.Popen(
+        process = self._detach(command, {"TEMPORAL_NOTIFY_ON_NEW_VERSION": "false"}, self.log)
+        record.pid, record.born, record.ready = process.pid, _born(process), False
+        self.save(record)
+
+    def _detach(self, command: list[str], env: dict[str, str], log: Path) -> psutil.Popen:
+        log.touch(mode=0o600)
+        with log.open("wb") as output:
+            return psutil.Popen(
                 command,
                 cwd=self.folder,
-                env={"HOME": str(self.folder), "TEMPORAL_NOTIFY_ON_NEW_VERSION": "false"},
+                env={"HOME": str(self.folder), **env},
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=output,
+                stderr=output,
                 start_new_session=True,
                 umask=0o077,
             )
-        record.pid, record.born, record.ready = process.pid, _born(process), False
-        self.save(record)
 
     async def _await_ready(self, record: Record) -> bool:
         give_up = time.monotonic() + START_WITHIN
@@ -191,6 +238,14 @@ async def _keep_history(client: Client) -> None:
     config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
     request = UpdateNamespaceRequest(namespace=client.namespace, config=config)
     await client.workflow_service.update_namespace(request)
+
+
+def _code_stamp() -> str:
+    """Changes with the rules, and so with any upgrade that the standby must follow."""
+    rules = sorted(Path(__file__).parents[1].glob("rules/*.py"))
+    return digest(
+        metadata.version("threadgoal") + "".join(file.read_text("utf-8") for file in rules)
+    )
 
 
 def other_people() -> list[str]:

@@ -1,6 +1,7 @@
 """Where threadgoal keeps its data."""
 
 import os
+import shutil
 from pathlib import Path
 
 from platformdirs import user_data_path
@@ -16,6 +17,10 @@ def home() -> Path:
 def thread_folder(thread_id: str) -> Path:
     """What this machine keeps for a thread beside its journal."""
     return private_folder(home() / "runs" / digest(thread_id))
+
+
+def erase_thread_folder(thread_id: str) -> None:
+    shutil.rmtree(home() / "runs" / digest(thread_id), ignore_errors=True)
 
 
 def private_folder(path: Path) -> Path:

@@ -1,42 +1,78 @@
-"""Keeping commands off an app's task queue.
+"""Who serves a task queue on the embedded server: its own workers, or else the standby worker.
 
-On the embedded server, a command serves a queue's workflows itself, so that it needs no worker. It
-would fail the tasks of an app's own workflows, and could not read those of a codec. So a worker
-that has either leaves a claim on its queue in the data folder.
+Each queue has a few files in the data folder. A worker holds a lock on one for as long as it lives,
+and the standby holds another while it serves. A worker that has workflows of its own, or a codec,
+also leaves a claim, and the standby then keeps off that queue for good.
 """
 
 import asyncio
 import fcntl
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 from temporalio.client import Client
 
 from ..rules.text import digest
-from .home import home, private_folder, write_private
+from .embedded import EmbeddedServer
+from .home import private_folder, write_private
 
 
-def claim_file(client: Client, queue: str) -> Path:
+class Queue:
+    """One task queue's files."""
+
+    def __init__(self, server: EmbeddedServer, name: str) -> None:
+        self.name, self._server = name, server
+        self._file = private_folder(server.folder / "queues") / f"{digest(name)}.name"
+        self.claim = self._file.with_suffix(".claim")
+
+    @classmethod
+    def recent(cls, server: EmbeddedServer, most: int) -> "list[Queue]":
+        files = sorted(server.folder.glob("queues/*.name"), key=lambda file: -file.stat().st_mtime)
+        return [cls(server, file.read_text("utf-8")) for file in files[:most]]
+
+    @property
+    def is_known(self) -> bool:
+        return self._file.exists()
+
+    def mention(self) -> None:
+        """Make this the most recent queue, and have the standby look at its queues again."""
+        write_private(self._file, self.name)
+        self._server.nudge_standby()
+
+    @contextmanager
+    def locked(self, which: str, how: int = fcntl.LOCK_SH) -> Iterator[None]:
+        with self._file.with_suffix(f".{which}").open("a") as lock:
+            fcntl.flock(lock, how)
+            yield
+
+    def is_locked(self, which: str) -> bool:
+        with suppress(BlockingIOError), self.locked(which, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            return False
+        return True
+
+    @property
+    def had_worker(self) -> bool:
+        return self._file.with_suffix(".worked").exists()
+
+    def note_worker(self) -> None:
+        self._file.with_suffix(".worked").touch()
+
+
+@asynccontextmanager
+async def working_on(client: Client, name: str, *, claim: bool) -> AsyncIterator[None]:
+    """Take a queue over from the standby, if the client is the embedded server's."""
+    server = EmbeddedServer()
     port = client.service_client.config.target_host.rpartition(":")[2]
-    return home() / "queues" / f"claim-{digest(f'{port} {client.namespace} {queue}')}"
-
-
-@contextmanager
-def locked(file: Path, how: int = fcntl.LOCK_SH) -> Iterator[None]:
-    """A command holds this lock, shared with other commands, while it serves the queue."""
-    with (private_folder(file.parent) / f"{file.name}.lock").open("a") as lock:
-        fcntl.flock(lock, how)
+    with ExitStack() as held:
+        if (record := server.record()).pid and port == str(record.ports[0]):
+            queue = Queue(server, name)
+            held.enter_context(queue.locked("worker"))
+            queue.note_worker()
+            if claim:
+                queue.claim.touch()
+            queue.mention()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(10):
+                    while queue.is_locked("standby"):
+                        await asyncio.sleep(0.01)
         yield
-
-
-async def claim(client: Client, queue: str) -> None:
-    """Claim the queue, and give the commands that serve it up to ten seconds to let go."""
-    file = claim_file(client, queue)
-    if not (home() / "server").exists():
-        return
-    write_private(file, queue)
-    for _ in range(200):
-        with suppress(BlockingIOError), locked(file, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            return
-        await asyncio.sleep(0.05)

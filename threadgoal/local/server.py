@@ -10,6 +10,7 @@ from temporalio.envconfig import ClientConfig
 
 from .. import protocol
 from ..errors import NoServer
+from ..rules.goal import NEEDING_A_PERSON
 from .embedded import EmbeddedServer
 
 CONNECT_WITHIN = 5
@@ -36,6 +37,14 @@ class Server:
         page = quote(protocol.PREFIX + thread_id, safe=":")
         return f"{self.embedded.record().ui}/namespaces/default/workflows/{page}"
 
+    def link_to_stopped(self) -> str | None:
+        """The web UI's list of the threads that need a person."""
+        if not self.embedded:
+            return None
+        phases = " OR ".join(f'{protocol.PHASE.name}="{phase}"' for phase in NEEDING_A_PERSON)
+        query = quote(f'ExecutionStatus="Running" AND ({phases})')
+        return f"{self.embedded.record().ui}/namespaces/default/workflows?query={query}"
+
 
 def configured_address() -> str | None:
     try:
@@ -51,6 +60,7 @@ async def connect() -> Server:
     else:
         embedded = EmbeddedServer()
         address = (await embedded.ensure()).address
+        await embedded.ensure_standby()
         config = {"target_host": address}
     try:
         return Server(await asyncio.wait_for(Client.connect(**config), CONNECT_WITHIN), embedded)

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from .goal import Baseline, Goal, SharedLimit, Shortfall, Verifier
 from .state import Approval, JournalRef, Message, Note, RunningTurn, State, WorkerFacts
+from .text import headline
 from .todos import Todo
 from .usage import Usage
 
@@ -68,6 +69,8 @@ class Checked(BaseModel):
 class Outcome(BaseModel):
     """How an attempt ended, with the turn's totals so far."""
 
+    summary: str = ""
+    """One line for a person who reads the history. The rules do not use it."""
     end: Literal[
         "done",
         "interrupted",
@@ -106,6 +109,33 @@ class Outcome(BaseModel):
     position: int = 0
     last_message: int = 0
     worker: WorkerFacts | None = None
+
+
+def summarize(outcome: Outcome) -> tuple[str, str]:
+    """What kind of setback an outcome is, if it is one, and its line."""
+    if outcome.failure:
+        return "The attempt failed.", headline(outcome.failure.message, 300)
+    if outcome.checked and not outcome.checked.passed:
+        return "The claim failed.", headline(outcome.checked.output[-300:], 300)
+    if outcome.checked:
+        return "", f"The claim is verified by {outcome.checked.verified_by or 'nothing'}."
+    if outcome.baseline:
+        ran = {None: "", True: " The check passes already.", False: " The check fails."}
+        return "", f"Looked at the workspace before any work.{ran[outcome.baseline.passed]}"
+    if outcome.unusable:
+        return "The model's response could not be used.", outcome.unusable
+    return "", _ENDS.get(
+        outcome.end
+    ) or f"The agent is done. {headline(outcome.reply, 100)}".strip()
+
+
+_ENDS = {
+    "interrupted": "The host cut the turn short.",
+    "yielded": "The turn goes on in another attempt.",
+    "budget": "The budget allows no more.",
+    "spend_limit": "The spend limit allows no more.",
+    "approval": "The turn needs an approval.",
+}
 
 
 def brief(state: State, history_length: int = 0) -> Brief | None:

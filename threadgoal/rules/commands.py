@@ -59,6 +59,8 @@ class Command(BaseModel):
     name: ClassVar[str]
     first: ClassVar[str | None] = None
     """The field that a bare string stands for."""
+    example: ClassVar[str] = "{}"
+    """A payload, for the web UI to show."""
 
     id: Id | None = Field(None, description="A repeat of this id has no second effect.")
 
@@ -88,6 +90,7 @@ class SetGoal(Terms):
     """Set the objective and its limits. A new objective replaces the goal."""
 
     name = "set_goal"
+    example = '{"objective": "Ship v2", "cost_budget": 5}'
     objective: Objective
     if_absent: bool = False
 
@@ -96,6 +99,7 @@ class Amend(Terms):
     """Change the wording, criteria or limits. The goal keeps its id and counters."""
 
     name = "amend"
+    example = '{"cost_budget": 10}'
     objective: Objective | None = None
 
 
@@ -103,6 +107,7 @@ class Pause(GoalCommand):
     """Stop the running turn and start no more. With hold, a message does not resume."""
 
     name, first = "pause", "reason"
+    example = '"lunch"'
     reason: Reason | None = None
     hold: bool = False
 
@@ -111,6 +116,7 @@ class Resume(GoalCommand):
     """Lift a pause, a halt or a wait. The model reads the note."""
 
     name, first = "resume", "note"
+    example = '{"note": "The key is fixed."}'
     note: Reason | None = None
     fresh: bool = Field(False, description="Go on with an empty conversation.")
 
@@ -119,6 +125,7 @@ class Complete(GoalCommand):
     """Mark the goal complete at once, without a check."""
 
     name, first = "complete", "evidence"
+    example = '"v2 is live"'
     evidence: Evidence | None = None
 
 
@@ -132,6 +139,7 @@ class UserTurn(GoalCommand):
     """Send the agent a message. Lifts a halt, a wait, or a pause without hold."""
 
     name, first = "user_turn", "message"
+    example = '"Use the eu region"'
     message: Annotated[Trimmed, at_most(100)] | None = None
 
 
@@ -139,6 +147,7 @@ class Approve(GoalCommand):
     """Allow or deny a tool call that waits for approval."""
 
     name, first = "approve", "call_id"
+    example = '{"call_id": "3f9a12bc", "allow": true}'
     call_id: Annotated[Filled, at_most(1)]
     allow: bool = True
 
@@ -147,6 +156,7 @@ class AccountUsage(Command):
     """Report work done elsewhere. For an external goal, each report is one turn."""
 
     name, first = "account_usage", "goal_id"
+    example = '{"tokens": 1200, "made_progress": true}'
     goal_id: Id | None = Field(None, description="The goal it was spent on. Default: the current.")
     tokens: Annotated[int, Field(ge=0, le=10**15), Number] = 0
     seconds: Spent = 0
@@ -164,6 +174,7 @@ class SetTodos(Command):
     """Replace the whole checklist."""
 
     name = "set_todos"
+    example = '["Tag it", "Announce it"]'
     todos: Checklist
 
 
@@ -183,6 +194,7 @@ class ModelCall(GoalCommand):
     """Call one of the model's tools, with the model's rights."""
 
     name, first = "model_call", "tool"
+    example = '{"tool": "goal_wait", "args": {"seconds": 60}}'
     tool: Id
     args: dict[str, JsonValue] = {}
     turn: Id | None = None

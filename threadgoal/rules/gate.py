@@ -168,6 +168,8 @@ def _gate(
     # 3. If messages wait, answer them.
     if state.messages:
         return
+    if state.version == 1:
+        state.verdict = None  # it dropped a claim that an app made while a turn was being cut
     # 4. Halt if the model is blocked, or at the turn limit or the spend limit.
     if verdict and verdict.kind == "blocked":
         state.halt("blocked", verdict.text)

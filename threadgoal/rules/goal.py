@@ -15,6 +15,7 @@ Budget = Literal["token_budget", "cost_budget", "time_budget_seconds"]
 Verifier = Literal["host", "check", "criteria", "check+criteria"]
 
 PHASES: tuple[Phase, ...] = get_args(Phase)
+NEEDING_A_PERSON = (*get_args(HaltReason), "budget_limited")
 MAX_TURNS = 64
 SPEND_LIMIT = 10_000_000
 

@@ -1,60 +1,132 @@
-"""A thread's page in the Temporal web UI."""
+"""What the Temporal web UI shows of a thread: its page, and the labels on its timeline."""
 
+import json
 import re
 
+from . import words
 from .state import State
-from .text import headline
-from .views import remarks, spend, why
+from .text import clip, headline
+from .views import thread_state
+
+SHOWN_TURNS, SHOWN_TODOS, SHOWN_MESSAGES = 10, 50, 5
+_BOXES = {"in_progress": "▶", "pending": "☐", "completed": "☑"}
+
+
+def _fence(text: str, shortest: int) -> str:
+    return "`" * max(shortest, 1 + max(map(len, re.findall("`+", text)), default=0))
 
 
 def _literal(text: str, width: int) -> str:
     """`text` as a Markdown code span, the one form in which no renderer finds links or markup."""
     line = headline(text, width)
-    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
-    return f"{fence} {line} {fence}"
+    return f"{_fence(line, 1)} {line} {_fence(line, 1)}"
+
+
+def _block(text: str, limit: int) -> str:
+    shown = clip(text.strip(), limit)
+    return f"\n\n{_fence(shown, 3)}\n{shown}\n{_fence(shown, 3)}"
 
 
 def details(state: State) -> str:
-    """The workflow's page in the web UI, as Markdown."""
-    lines = ["No goal."]
-    if goal := state.goal:
-        used = " · ".join(f"**{label}** {words}" for label, words, _ in spend(goal))
-        reason = f" {_literal(why(goal), 400)}" if why(goal) else ""
-        lines = [
+    """The workflow's page, as Markdown."""
+    goal, facts = state.goal, words.facts(thread_state(state))
+    parts = ["No goal."]
+    if goal:
+        used = [f"**{label}** {_literal(text, 80)}" for label, text, _ in words.spend(goal)]
+        parts = [
             f"**Objective** {_literal(goal.objective, 1000)}",
-            f"**Phase** {goal.phase}{reason}",
-            f"{used} · **Turns** {goal.turns_used}",
+            f"**Phase** {goal.phase}",
+            " · ".join([*used, f"**Turns** {goal.turns_used}"]),
         ]
-        if said := remarks(goal):
-            lines.append(f"**Note** {_literal(said, 1000)}")
-    if items := state.todos:
-        boxes = {"pending": "☐", "in_progress": "▶", "completed": "☑"}
-        rows = [f"- {boxes[i.status]} {_literal(i.content, 120)}" for i in items[:50]]
-        lines.append("\n".join(rows + ([f"- and {len(items) - 50} more"] if items[50:] else [])))
-    return "\n\n".join(lines)
+        parts[2:2] = [f"**Why** {_literal(facts.pop('Why'), 1000)}"] if "Why" in facts else []
+    if way_out := _way_out(state):
+        parts.append(f"**Next** {way_out}")
+    parts += [f"**{label}** {_literal(text, 1000)}" for label, text in facts.items()]
+    lists = {
+        "Waiting for approval": [
+            f"{_literal(call.call_id, 80)} {_literal(f'{call.tool} {call.args}', 400)}"
+            for call in state.unanswered_approvals()
+        ],
+        "Waiting messages": [_literal(m.text, 200) for m in state.messages[:SHOWN_MESSAGES]],
+        "Criteria": [_literal(text, 400) for text in (goal.criteria if goal else [])],
+        "Todos": _todos(state),
+        "Recent turns": [
+            f"{_literal(words.turn_line(turn), 200)}"
+            + (f" because {_literal(cause, 300)}" if (cause := words.trouble(turn)) else "")
+            for turn in state.turns[-SHOWN_TURNS:]
+        ],
+    }
+    parts += [f"**{title}**\n\n- " + "\n- ".join(rows) for title, rows in lists.items() if rows]
+    checked = [t for t in state.turns if t.check_output and goal and t.goal_id == goal.goal_id]
+    for turn in checked[-1:]:
+        parts.append(
+            f"**Last check**, in turn {turn.number}{_block(turn.check_output or '', 1100)}"
+        )
+    for refusal in state.refusals[-1:]:
+        when = f"{_literal(refusal.command, 40)} at {refusal.at:%Y-%m-%d %H:%M:%S} UTC"
+        parts.append(f"**Last refused signal** {when}: {_literal(refusal.message, 500)}")
+    return "\n\n".join(parts)
 
 
-def _named(text: str) -> str:
-    """For a summary, which one view shows as it is and another may read as Markdown."""
-    return f"“{headline(re.sub(r'[][<>`*_~]|://', ' ', text[:200]), 44)}”"
+def _todos(state: State) -> list[str]:
+    """The open ones come first, so that a long list hides only what is done."""
+    items = sorted(state.todos or [], key=lambda item: list(_BOXES).index(item.status))
+    rows = [f"{_BOXES[item.status]} {_literal(item.content, 120)}" for item in items[:SHOWN_TODOS]]
+    if rest := items[SHOWN_TODOS:]:
+        done = sum(item.status == "completed" for item in rest)
+        rows.append(f"and {len(rest)} more, of which {done} are completed")
+    return rows
+
+
+def _way_out(state: State) -> str | None:
+    """The signal that sets a stopped thread going again."""
+    goal = state.goal
+    payload: object
+    if calls := state.unanswered_approvals():
+        signal, payload = "approve", {"call_id": calls[0].call_id, "allow": True}
+    elif goal and (budget := goal.spent()) and (goal.status != "complete" or state.messages):
+        signal, payload = "amend", {budget: 2 * getattr(goal, budget)}
+    elif state.shared_limit:
+        return "Raise the shared budget, or wait for its period to turn."
+    elif goal and goal.phase == "blocked" and goal.drive != "external":
+        signal, payload = "user_turn", "your answer"
+    elif goal and goal.stopped and (goal.status != "complete" or goal.outdated):
+        return "Under More Actions, send the signal `resume`."
+    else:
+        return None
+    return (
+        f"Under More Actions, send the signal `{signal}` with {_literal(json.dumps(payload), 200)}"
+    )
+
+
+def _named(text: str, width: int = 44) -> str:
+    """Someone's words in a label. One view reads labels as Markdown, so a link is broken up."""
+    line = re.sub(r"(?<=\])(?=[(\[])|(?<=:)(?=//)|(?<=<)(?=\S)", " ", headline(text, width))
+    return f"“{line}”"
 
 
 def summary(state: State) -> str:
-    """The line beside an attempt in the web UI's timeline."""
-    turn = state.turn
+    """The label of an attempt."""
+    turn, goal = state.turn, state.turn_goal()
     assert turn
     if turn.closing:
         return f"Turn {turn.number}: count what the lost attempt spent"
     again = ", again" if turn.error else ""
     if turn.stage == "check":
         return f"Turn {turn.number}: check the claim of completion{again}"
-    doing = (i.content for i in state.todos or [] if i.status != "completed")
-    if state.messages:
+    last = state.turns[-1] if state.turns else None
+    ours = goal and state.todos_goal_id in (None, goal.goal_id)
+    todos = sorted(state.todos or [] if ours else [], key=lambda i: list(_BOXES).index(i.status))
+    if turn.reminders:
+        subject = "go on, after a reminder"
+    elif state.messages:
         subject = f"answer {_named(state.messages[0].text)}"
-    elif state.turns and state.turns[-1].ending == "rejected":
+    elif last and last.ending == "rejected" and last.goal_id == turn.goal_id:
         subject = "fix what the check found"
+    elif todos and todos[0].status != "completed":
+        subject = f"work on {_named(todos[0].content)}"
     else:
-        subject = f"work on {_named(next(doing, state.goal.objective if state.goal else ''))}"
+        subject = f"work on {_named(goal.objective)}" if goal else "go on with an approved call"
     return f"Turn {turn.number}{again}: {subject}"
 
 
@@ -62,3 +134,13 @@ def timer_summary(state: State) -> str:
     if state.turn:
         return f"Back off after {_named(state.turn.error or '')}"
     return f"Wait for {_named((state.goal and state.goal.wait_reason) or '')}"
+
+
+def stop_summary(state: State) -> str:
+    """The label of the marker that each stop leaves."""
+    stop = next(change for change in reversed(state.changes) if change.kind == "stop")
+    goal = state.find_goal(stop.goal_id)
+    cause = goal and not goal.ended and words.why(goal)
+    if stop.reason == "complete":
+        return f"Complete. {cause or ''}".strip()
+    return f"Stopped: {stop.reason}" + (f" {_named(cause, 60)}" if cause else "")

@@ -32,6 +32,7 @@ REPEATING = (
     "You keep repeating calls that tell you nothing new, and the turn will be ended if you go on. "
     "Try something else. To wait for a change, call goal_wait. If you are stuck, call goal_blocked."
 )
+ANSWER_FIRST = "The user is waiting. Answer in a few words first, then go on with the work."
 NOT_USED = "Your last response was not used."
 NOT_RUN = "This call was not run."
 
@@ -129,7 +130,8 @@ def for_app(goal: Goal | None, todos: list[Todo], notes: list[str]) -> str:
 def news(brief: Brief, after: int) -> str:
     """What happened during a turn, or nothing."""
     changed = brief.goal and any(note.seq > after for note in brief.notes)
-    return "\n\n".join([*([_standing(brief)] if changed else []), *_news(brief, after)])
+    answer = [ANSWER_FIRST] if brief.goal and _messages(brief, after) else []
+    return "\n\n".join([*([_standing(brief)] if changed else []), *_news(brief, after), *answer])
 
 
 def _standing(brief: Brief) -> str:

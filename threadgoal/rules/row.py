@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from .goal import Drive, Goal, Phase
 from .state import State
 from .text import headline
-from .views import remarks, why
+from .words import remarks, why
 
 
 class Listing(BaseModel):

@@ -51,7 +51,8 @@ def clip_lines(text: str, limit: int) -> str:
 
 def headline(text: str, width: int = 80) -> str:
     """The start of `text` on one line."""
-    line = " ".join(encodable(text[: width * 4]).split())
+    start = text.split(maxsplit=width)[:width]  # so that a long text is not read to its end
+    line = encodable(" ".join(word[: width + 1] for word in start))
     return line if len(line) <= width else line[: width - 1] + "…"
 
 

@@ -90,8 +90,9 @@ class Sandbox:
                 yield "--bind", source, source
         ours = [Path(sys.prefix).resolve(), Path(__file__).resolve().parents[1]]
         fixed = [path for path in ours if path.is_relative_to(workspace) and path != workspace]
-        yield from (("--ro-bind-try", path, path) for path in (workspace / ".git", *fixed))
         secrets = files.secrets(workspace if user.is_relative_to(root) else root)
+        fixed += [path.parent for path in secrets if path.parent.name == ".git"]  # nested ones too
+        yield from (("--ro-bind-try", path, path) for path in {workspace / ".git", *fixed})
         for path in (*map(Path, _SYSTEM_SECRETS), *secrets, home()):
             if path.is_dir():
                 yield "--tmpfs", path

@@ -24,7 +24,8 @@ _VARIABLES = ("PYTHONPATH", "NODE_PATH", "GOROOT", "GOMODCACHE", "JAVA_HOME", "R
 def find(workspace: Path, command: str) -> set[Path]:
     """What the environment and the user's command name, and the Pythons behind those."""
     typed = (
-        Path(os.path.expanduser(word)) for word in re.findall(r"[~/][^\s;&|()<>'\"]+", command)
+        Path(os.path.expanduser(word))
+        for word in re.findall(r"(?<![\w.])[~/][^\s;&|()<>'\"]+", command)
     )
     named = [path for path in typed if len(path.parts) > 2 and os.path.exists(path)]
     on_path = [Path(folder) for folder in os.get_exec_path()]

@@ -12,11 +12,9 @@ from ..terminal import tell, tell_json, warn
 @command(SEE, "status release --json")
 async def _status(which: o.One, json: o.Json = False) -> None:
     """Show a goal, its spend and its todos."""
-    from ..session import awaits_worker
-
     async with connect() as session:
         thread = await session.thread(which.id)
-        state, queue = await thread.state(), await thread.task_queue()
+        state, place = await thread.state(), await session.place(thread)
         if json:
             return tell_json(state)
         from rich.console import Console
@@ -24,18 +22,16 @@ async def _status(which: o.One, json: o.Json = False) -> None:
         from . import view
 
         if sys.stdout.isatty():
-            Console().print(view.panel(state, queue))
+            Console().print(view.panel(state, place))
         else:
-            tell(view.lines(state, queue))
-        session.tell_link(thread)
-        if awaits_worker(state.goal):
-            await session.remark_if_idle(thread)
-        return None
+            tell(view.lines(state, place))
+        return session.tell_link(thread)
 
 
 @command(SEE, "list --phase blocked")
 async def _list(phase: o.Phase = None, prefix: o.Prefix = None, json: o.Json = False) -> None:
     """List the threads."""
+    from ...rules.goal import NEEDING_A_PERSON
     from ...rules.text import counted
     from .table import table
 
@@ -43,11 +39,16 @@ async def _list(phase: o.Phase = None, prefix: o.Prefix = None, json: o.Json = F
     async with connect() as session:
         found = session.goals.threads(phase=wanted, prefix=prefix or "")
         rows = sorted([row async for row in found], key=lambda row: row.thread_id)
+        active = {row.task_queue for row in rows if row.phase in ("working", "waiting")}
+        unserved = {queue for queue in active if not (json or await session.has_worker(queue))}
     if json:
         tell_json(rows)
     elif rows:
-        tell(table(rows))
+        tell(table(rows, unserved))
         warn(counted(len(rows), "thread"))
+        link = session.server.link_to_stopped()
+        if link and any(row.phase in NEEDING_A_PERSON for row in rows):
+            warn(f"Those that need a person: {link}")
     else:
         warn("No thread matches." if phase or prefix else "No threads yet.")
 
@@ -55,13 +56,14 @@ async def _list(phase: o.Phase = None, prefix: o.Prefix = None, json: o.Json = F
 @command(SEE, "watch release")
 async def _watch(which: o.One, json: o.Json = False) -> int | None:
     """Follow a goal until it stops. Exit codes are those of run."""
+    from ..session import Place
     from .live import Screen, exit_code
 
     async with connect() as session:
         thread = await session.thread(which.id)
         if (first := await thread.state()).turn or first.messages:
             await session.remark_if_idle(thread)
-        with closing(Screen(await thread.task_queue())) as screen:
+        with closing(Screen(Place(await thread.task_queue()))) as screen:
             async with aclosing(thread.watch()) as states:
                 async for state in states:
                     if json:

@@ -7,10 +7,11 @@ from rich.console import Console
 from rich.live import Live
 
 from ...hooks import Event
-from ...rules import views
+from ...rules import words
 from ...rules.text import headline
 from ...rules.todos import markdown
 from ...rules.views import ThreadState
+from ..session import Place
 from ..terminal import tell
 from . import view
 
@@ -21,7 +22,7 @@ HALTED, INTERRUPTED = 4, 130
 def exit_code(state: ThreadState) -> int | None:
     """None while there is more to wait for. A pause may be lifted from elsewhere."""
     goal = state.goal
-    answering = state.messages and not views.why_unanswered(state)
+    answering = state.messages and not words.why_unanswered(state)
     if state.turn or answering or (goal and (not goal.stopped or goal.status == "paused")):
         return None
     return EXIT_CODES.get(goal.status, HALTED) if goal else 1
@@ -30,8 +31,8 @@ def exit_code(state: ThreadState) -> int | None:
 class Screen:
     """Prints what happens as it happens, with the state in a panel below."""
 
-    def __init__(self, queue: str) -> None:
-        self.queue, self.step = queue, ""
+    def __init__(self, place: Place) -> None:
+        self.place, self.step = place, ""
         self.state: ThreadState | None = None
         self.console = Console(highlight=False, markup=False, emoji=False)
         self._live: Live | None = None
@@ -48,7 +49,7 @@ class Screen:
         if before:
             self._narrate(before, state)
         elif not self.console.is_terminal:
-            tell(view.lines(state, self.queue))
+            tell(view.lines(state, self.place))
         self._draw()
 
     def _narrate(self, before: ThreadState, state: ThreadState) -> None:
@@ -63,10 +64,10 @@ class Screen:
             if turn.ending == "rejected":
                 for text in (turn.check_output or "").splitlines()[-6:]:
                     self.line(f"  | {text}", "yellow")
-            self.line(view.turn_line(turn), "bold")
+            self.line(words.turn_line(turn), "bold")
         goal, was = state.goal, before.goal
         if goal and goal.phase in ("waiting", "paused") and not (was and was.phase == goal.phase):
-            self.line(f"{goal.phase.capitalize()}. {views.why(goal)}", view.colour(goal.phase))
+            self.line(f"{goal.phase.capitalize()}. {words.why(goal)}", view.colour(goal.phase))
 
     async def on_event(self, event: Event) -> None:
         if event.kind == "tool":
@@ -86,7 +87,7 @@ class Screen:
             self._live = self._live or Live(
                 console=self.console, transient=True, auto_refresh=False
             )
-            self._live.update(view.panel(self.state, self.queue, self.step), refresh=True)
+            self._live.update(view.panel(self.state, self.place, self.step), refresh=True)
             self._live.start(refresh=True)
 
     def close(self, *, next_step: bool = True) -> None:
@@ -95,9 +96,9 @@ class Screen:
             self._live.stop()
         state, self._live, self._open = self.state if self._open else None, None, False
         if state and self.console.is_terminal:
-            self.console.print(view.panel(state, self.queue if next_step else None))
+            self.console.print(view.panel(state, self.place, way_out=next_step))
         elif state:
-            tell(f"\n{view.lines(state, self.queue)}")
+            tell(f"\n{view.lines(state, self.place)}")
 
 
 def _arguments(event: Event) -> str:

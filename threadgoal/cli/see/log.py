@@ -7,10 +7,10 @@ from textwrap import indent
 from ...client.thread import Thread
 from ...journal import Entry
 from ...journal.tally import Tally
+from ...rules import words
 from ...rules.state import Ending, TurnRecord
 from ...rules.text import headline
 from ..terminal import tell, tell_json, warn
-from . import view
 
 _BREAKS = {"summary": "was compacted", "fresh": "began afresh"}
 _SPEAKERS = {"message": "user", "response": "model", "baseline": "check, before any work"}
@@ -21,9 +21,8 @@ async def tell_turns(thread: Thread, json: bool) -> None:
     if json:
         return tell_json(turns)
     for turn in turns:
-        tell(f"{_when(turn.started_at)}  {view.turn_line(turn)}")
-        failed = turn.check_output if turn.ending == "rejected" else None
-        for label, text in (("reply", turn.reply), ("check", failed), ("error", turn.error)):
+        tell(f"{_when(turn.started_at)}  {words.turn_line(turn)}")
+        for label, text in {"reply": turn.reply, "because": words.trouble(turn)}.items():
             if text:
                 tell(f"  {label}: {headline(text, 300)}")
     return None if turns else warn("No turns yet.")

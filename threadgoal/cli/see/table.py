@@ -7,10 +7,16 @@ from ...rules.row import Listing
 from ...rules.text import headline
 
 
-def table(rows: list[Listing]) -> str:
+def table(rows: list[Listing], unserved: set[str]) -> str:
     cells = [("THREAD", "PHASE", "TURNS", "TOKENS", "COST")]
     for row in rows:
-        phase = row.phase or ("encoded" if row.encoded else "no goal")
+        phase: str = row.phase or ("encoded" if row.encoded else "no goal")
+        if (
+            phase in ("working", "waiting")
+            and row.task_queue in unserved
+            and row.drive != "external"
+        ):
+            phase = "no worker"
         cost = f"${row.cost_used:,.2f}" if row.cost_used else "-"
         cells.append((row.thread_id, phase, str(row.turns_used), f"{row.tokens_used:,}", cost))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

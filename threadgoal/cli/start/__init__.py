@@ -40,12 +40,13 @@ async def _worker(
     """Run the turns of every goal on a task queue."""
     from ...protocol import TASK_QUEUE
     from .agent_setup import AgentSetup
-    from .worker import hosting, stop_signal
+    from .worker import hosting, print_stops, stop_signal
 
     await (setup := AgentSetup.of(options)).require_sandbox()
     plugin, queue = setup.plugin(), task_queue or TASK_QUEUE
     async with connect(prometheus) as session:
         asked = stop_signal()
+        print_stops()
         async with hosting(session, queue, plugin):
             warn(f"Running the goals of task queue {queue}. Ctrl-C hands them back.")
             await asked

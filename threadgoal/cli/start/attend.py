@@ -34,7 +34,7 @@ def alone(thread_id: str) -> Iterator[None]:
 async def attend(session: Session, thread: Thread, plugin: GoalPlugin, screen: Screen) -> int:
     asked = stop_signal()
     try:
-        async with hosting(session, screen.queue, plugin):
+        async with hosting(session, screen.place.queue, plugin):
             following = asyncio.create_task(_follow(thread, screen))
             await asyncio.wait([following, asked], return_when=asyncio.FIRST_COMPLETED)
             if following.done():

@@ -11,7 +11,7 @@ from ...rules.budget import estimate_tokens
 from ...rules.goal import Goal
 from ...turn.turn import Turn, TurnResult
 from ..see.live import Screen
-from ..session import DEMO, RUN_QUEUE, Session
+from ..session import DEMO, RUN_QUEUE, Place, Session
 from ..terminal import tell
 from .attend import alone, attend
 from .run import pick_up
@@ -90,7 +90,7 @@ async def demo(slow: bool) -> int:
             if slow:
                 tell("Kill this at any point, even with kill -9, and start it again.")
             agent = ScriptedAgent(private_folder(folder), 1.5 if slow else 0.15)
-            screen = Screen(RUN_QUEUE + DEMO)
+            screen = Screen(Place(RUN_QUEUE + DEMO))
             plugin = GoalPlugin(agent, check=agent.check, on_event=screen.on_event)
             code = await attend(session, thread, plugin, screen)
             session.tell_link(thread)

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ...client.thread import Thread
-from ...errors import Refused
+from ...errors import Permanent, Refused
 from ...local.home import thread_folder, write_private
 from ...rules import commands
 from ...rules.goal import Goal
@@ -17,7 +17,7 @@ from ...workspace.start import Start
 from ..inputs import goal_fields
 from ..options import AgentOptions, Terms
 from ..see.live import Screen
-from ..session import RUN_QUEUE, Session, folder_thread, refuse_to_replace
+from ..session import RUN_QUEUE, Place, Session, folder_thread, refuse_to_replace
 from ..terminal import tell, warn
 from .agent_setup import AgentSetup
 from .attend import alone, attend
@@ -37,7 +37,7 @@ async def run(name: str | None, terms: Terms, options: AgentOptions, replace: bo
             setup = AgentSetup.of(options, None if fresh else _load(saved, state))
             workspace = setup.workspace = setup.workspace or Path.cwd()
             await setup.require_sandbox()
-            screen = Screen(RUN_QUEUE + name)
+            screen = Screen(Place(RUN_QUEUE + name))
             plugin = setup.plugin(screen.on_event)
             if fresh and state:
                 await _make_way(thread, state)
@@ -47,7 +47,10 @@ async def run(name: str | None, terms: Terms, options: AgentOptions, replace: bo
             plugin.activities_on = partial(plugin.activities_on, only_goal=setup.goal_id)
             start = Start(goal, workspace.resolve(), setup.protect or ())
             if not setup.check:  # a check has it recorded after its own first run
-                await asyncio.to_thread(start.record)
+                try:
+                    await asyncio.to_thread(start.record)
+                except Permanent as error:  # with no check, only the closing summary needs it
+                    warn(str(error))
                 if fresh and not goal.criteria:
                     warn("With no --check, only the model's word says when the goal is complete.")
             code = await attend(session, thread, plugin, screen)

@@ -1,17 +1,20 @@
 """Running a worker inside a command."""
 
 import asyncio
+import logging
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 
 from temporalio.worker import Worker
 
 from ...errors import GoalError
 from ...local.embedded import EmbeddedServer
-from ...local.queues import claim_file
+from ...local.queues import Queue
 from ...plugin import GoalPlugin
 from ..session import Session
+from ..terminal import tell
 
 TURNS_AT_ONCE = 500  # a turn mostly waits for its model
 
@@ -19,7 +22,8 @@ TURNS_AT_ONCE = 500  # a turn mostly waits for its model
 @asynccontextmanager
 async def hosting(session: Session, queue: str, plugin: GoalPlugin) -> AsyncIterator[None]:
     await session.stand_down()
-    claim_file(session.client, queue).unlink(missing_ok=True)  # the queue is ours now
+    if session.server.embedded:  # an app that had the queue has it no more
+        Queue(session.server.embedded, queue).claim.unlink(missing_ok=True)
     try:
         worker = Worker(
             session.client,
@@ -44,6 +48,7 @@ async def _keep_up(server: EmbeddedServer | None) -> None:
         if server.record().pid:
             with suppress(GoalError):
                 await server.ensure()
+                await server.ensure_standby()
 
 
 def stop_signal() -> "asyncio.Future[int]":
@@ -62,3 +67,16 @@ def stop_signal() -> "asyncio.Future[int]":
     for number in numbers:
         loop.add_signal_handler(number, heard, number)
     return asked
+
+
+class _Printer(logging.Handler):
+    """Prints each record as a line with the time."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"{datetime.now():%H:%M:%S}  {record.getMessage().strip()}")
+
+
+def print_stops() -> None:
+    stops = logging.getLogger("threadgoal.stops")
+    stops.setLevel(logging.INFO)
+    stops.addHandler(_Printer())

@@ -23,31 +23,9 @@ async def _say(
     new: Annotated[bool, o.flag("new", "Start the thread if there is none.")] = False,
 ) -> int:
     """Send the agent a message and print its reply."""
-    import asyncio
-    import uuid
+    from .say import say
 
-    from ...errors import NoThread, Refused, Unanswered
-    from ..inputs import read
-
-    if not (message := read("-") if message == "-" else message).strip():
-        raise Refused("invalid", "The message is blank.")
-    async with connect() as session:
-        chosen, message_id = await session.thread(thread, task_queue), uuid.uuid4().hex
-        if not (new or await chosen.exists()):  # a misspelt name would start a chat with no budget
-            raise NoThread(chosen.id, "To start a chat on it, add --new.")
-        await chosen.user_turn(message, id=message_id)
-        reply = asyncio.create_task(chosen.say(message, id=message_id))
-        while not (await asyncio.wait([reply], timeout=1))[0]:
-            if await session.remark_if_idle(chosen):
-                reply.cancel()
-                warn("The message is queued.")
-                return 5
-        try:
-            tell(reply.result())
-        except Unanswered as cause:
-            warn(str(cause))
-            return 4
-    return 0
+    return await say(message, thread, task_queue, new)
 
 
 @command(STEER, "amend --thread release --token-budget 4M")

@@ -1,7 +1,6 @@
 """The commands that take one thread, or every thread that matches a filter."""
 
 import asyncio
-import shutil
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -10,9 +9,8 @@ import typer
 
 from ...client.thread import Thread
 from ...errors import GoalError, Refused
-from ...local.home import thread_folder
 from ...rules.text import counted
-from ...rules.views import standing
+from ...rules.words import standing
 from ..options import Many
 from ..session import Session
 from ..terminal import tell, warn
@@ -95,7 +93,6 @@ async def resume(which: Many, note: str | None, fresh: bool) -> int:
 async def delete(which: Many, yes: bool, without_journal: bool) -> int:
     async def act(thread: Thread) -> str:
         await thread.delete(without_journal=without_journal)
-        shutil.rmtree(thread_folder(thread.id))
         return f"{thread.id}: deleted."
 
     async with Session() as session:

@@ -1,0 +1,137 @@
+"""A thread in words. The terminal and the web UI both show these."""
+
+from .gate import OUTBOX
+from .goal import BUDGETS, Goal
+from .state import TurnRecord
+from .text import counted, headline
+from .usage import Usage
+from .views import ThreadState
+
+_ENDINGS = {
+    "verified": "claim accepted",
+    "rejected": "claim failed",
+    "error": "failed",
+    "budget": "out of budget",
+    "spend_limit": "at the spend limit",
+    "approval": "needs approval",
+}
+
+
+def why(goal: Goal) -> str:
+    """The reason behind the goal's phase, or nothing while it works."""
+    if goal.status == "complete":
+        verifier = goal.verified_by
+        if verifier and goal.outdated:
+            return f"The verification by {verifier} is out of date: the agent has worked since."
+        return f"Verified by {verifier}." if verifier else "Not verified: only the model says so."
+    if goal.status == "paused":
+        return goal.pause_reason or ""
+    if goal.spent() or goal.shared_limit:
+        return _why_limited(goal)
+    if goal.wake_at:
+        return f"Until {goal.wake_at:%Y-%m-%d %H:%M:%S} UTC. {goal.wait_reason}"
+    return goal.halt.detail if goal.halt else ""
+
+
+def _why_limited(goal: Goal) -> str:
+    if not (budget := goal.spent()):
+        return goal.shared_limit.detail if goal.shared_limit else ""
+    name = budget.removesuffix("_seconds").replace("_", " ")
+    over = goal.left()[budget] <= 0
+    cause = f"The {name} {'is spent' if over else 'has too little left for another request'}."
+    if (estimated := goal.usage.estimated_tokens) > goal.usage.tokens / 4:
+        cause += (
+            f" {estimated:,} of its {goal.usage.tokens:,} tokens are estimates, as the network "
+            "failed, a request timed out, or the provider gave no count. Your bill may be lower."
+        )
+    return cause
+
+
+def remarks(goal: Goal) -> str:
+    """What a person should know before trusting the goal's verification or its spend."""
+    said, since = [], goal.since_completion
+    if goal.baseline and goal.baseline.passed:
+        said.append("The check passed before the work began.")
+    if goal.changed_tests:
+        said.append(f"Test files changed, so review them: {', '.join(goal.changed_tests)}.")
+    if since.tokens or since.cost:
+        cost = f" and ${since.cost:,.4f}" if since.cost else ""
+        said.append(f"Chat has spent {since.tokens:,} tokens{cost} since completion.")
+    return " ".join(said)
+
+
+def standing(thread_id: str, goal: Goal | None) -> str:
+    return f"{thread_id}: {f'{goal.phase}. {why(goal)}' if goal else 'no goal.'}".strip()
+
+
+def why_unanswered(state: ThreadState) -> str | None:
+    """What keeps waiting messages from an answer until the host acts, if anything does."""
+    goal = state.goal
+    if state.turn:
+        return None
+    if waiting := [call.call_id for call in state.approvals if call.allow is None]:
+        return f"a tool call waits for approval: {', '.join(waiting)}."
+    if goal and goal.stopped and goal.status != "complete":
+        return f"the goal's phase is {goal.phase}. {why(goal)}".strip()
+    if state.shared_limit:
+        return f"a shared budget holds it. {state.shared_limit.detail}"
+    if goal and goal.spent():
+        return f"chat is paid for by the goal. {_why_limited(goal)} Raise it with amend, or clear."
+    if goal and goal.drive == "external" and goal.status != "complete":
+        return "the app runs this goal's turns."
+    if state.parked:
+        last = state.turns[-1] if state.turns else None
+        return f"the last turn stopped: {last.error or last.ending}" if last else "it is paused."
+    return None
+
+
+def spend(goal: Goal) -> list[tuple[str, str, float | None]]:
+    """For each budget: its name, its use in words, and the share used if it is set."""
+    forms = zip(("Tokens", "Cost", "Time"), ("{:,.0f}", "${:,.2f}", "{:,.0f} s"), strict=True)
+    rows = []
+    for (label, form), (budget, field) in zip(forms, BUDGETS.items(), strict=True):
+        used, amount = getattr(goal.usage, field), getattr(goal, budget)
+        if field == "cost" and 0 < min(used or 1, amount or 1) < 0.1:
+            form = "${:.4f}"
+        words = form.format(used) + (f" of {form.format(amount)}" if amount else "")
+        rows.append((label, words, used / amount if amount else None))
+    return rows
+
+
+def _spent(usage: Usage) -> str:
+    estimated = f" ({usage.estimated_tokens:,} estimated)" if usage.estimated_tokens else ""
+    cost = f", ${usage.cost:,.{2 if usage.cost >= 0.1 else 4}f}" if usage.cost else ""
+    return f"{usage.tokens:,} tokens{estimated}{cost}, {usage.seconds:,.1f} s"
+
+
+def ending(turn: TurnRecord) -> str:
+    return f"Turn {turn.number}: {_ENDINGS.get(turn.ending or '', turn.ending or 'running')}."
+
+
+def turn_line(turn: TurnRecord) -> str:
+    tools = ", ".join(f"{name} ×{n}" if n > 1 else name for name, n in turn.tools.items())
+    return f"{ending(turn)} {_spent(turn.usage)}" + (f". {tools}" if tools else "")
+
+
+def trouble(turn: TurnRecord) -> str:
+    """Why a turn or its claim failed, or nothing."""
+    return (turn.check_output if turn.ending == "rejected" else turn.error) or ""
+
+
+def facts(state: ThreadState, step: str = "") -> dict[str, str]:
+    """What there is to say beside the objective, the spend and the todos, by its label."""
+    goal, turn = state.goal, state.turn
+    replies = [t.reply for t in (*state.turns, *([turn] if turn else [])) if t.reply]
+    doing = turn and ("checking the claim" if turn.stage == "check" else step or turn.step)
+    held = state.messages and why_unanswered(state)
+    rows = {
+        "Now": turn and f"turn {turn.number}" + (f": {headline(doing, 140)}" if doing else ""),
+        "Reply": replies and headline(replies[-1], 280),
+        "Queued": state.messages and counted(len(state.messages), "message"),
+        "Held": state.undelivered_changes >= OUTBOX and "until the on_change hook catches up",
+        "Why": goal and why(goal),
+        "Note": goal and remarks(goal),
+    }
+    if held and not (goal and goal.status != "complete"):  # otherwise the goal's phase says why
+        rows["Queued"] = f"{rows['Queued']}, as {held}"
+    return {label: text for label, text in rows.items() if isinstance(text, str) and text}
