@@ -101,7 +101,7 @@ class Attempt:
             outcome.began_afresh = "fresh" in journal.latest
         except (Exception, asyncio.CancelledError) as unsaved:
             outcome = Outcome(end="error", failure=self._failure(unsaved), unsettled=True)
-        outcome.usage, outcome.position = self.allowance.spent(), journal.saved
+        outcome.usage, outcome.position = self.allowance.billed(), journal.saved
         if self.feed.brief.turn.stage == "agent":
             outcome.tools = dict(journal.tools)
             outcome.marks = list(dict.fromkeys(journal.marks))[-200:]

@@ -5,19 +5,21 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from temporalio import activity
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from threadgoal import protocol
 from threadgoal.client.listing import tick_pass
-from threadgoal.errors import Permanent
+from threadgoal.errors import Permanent, Refused
 from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, OpenCheck, call_hook
 from threadgoal.journal import Journal
 from threadgoal.rules.brief import Brief, Outcome
-from threadgoal.rules.goal import Goal
+from threadgoal.rules.goal import Goal, SharedLimit
 from threadgoal.rules.state import Change, WorkerFacts
 from threadgoal.settings import Settings
 from threadgoal.turn.stopper import Feed
@@ -47,7 +49,8 @@ class Activities:
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
     def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
-        return [self.turn, self.claim, self.record_start, self.notify, self.tick]
+        errands = (self.record_start, self.await_room, self.notify)
+        return [self.turn, self.claim, *errands, self.tick, self.budgets]
 
     def facts(self) -> WorkerFacts:
         return WorkerFacts(
@@ -93,6 +96,14 @@ class Activities:
         if isinstance(self.check, OpenCheck):
             await self.check.record_start(protocol.decode(Goal, goal))
 
+    @activity.defn(name=protocol.AWAIT_ROOM)
+    async def await_room(self, met: RawValue) -> None:
+        """Fails until the shared budgets have room, so that the server does the waiting."""
+        limit = protocol.decode(SharedLimit, met)
+        if not await self.journal.ledger.has_room(limit, datetime.now(UTC)):
+            benign = ApplicationErrorCategory.BENIGN
+            raise ApplicationError(limit.detail, type="no_room", category=benign)
+
     @activity.defn(name=protocol.NOTIFY)
     async def notify(self, change: RawValue) -> None:
         if self.on_change:
@@ -102,6 +113,20 @@ class Activities:
     async def tick(self, request: RawValue) -> RawValue:
         wanted = protocol.decode(protocol.TickPass, request)
         return protocol.encode(await tick_pass(activity.client(), wanted))
+
+    @activity.defn(name=protocol.BUDGETS)
+    async def budgets(self, request: RawValue) -> RawValue:
+        change, now = protocol.decode(protocol.BudgetChange, request), datetime.now(UTC)
+        try:
+            if change.terms():
+                await self.journal.ledger.change(change, now)
+            return protocol.encode(await self.journal.ledger.under(change.prefix, now))
+        except (Refused, Permanent) as error:
+            code = error.code if isinstance(error, Refused) else "not_allowed"
+            benign = ApplicationErrorCategory.BENIGN
+            raise ApplicationError(
+                str(error), type=code, non_retryable=True, category=benign
+            ) from None
 
     def _emit(self, event: Event) -> None:
         # A slow listener loses events, and never holds up a turn.

@@ -16,6 +16,7 @@ from .hooks import CheckResult as CheckResult
 from .hooks import Event as Event
 from .hooks import Ruling as Ruling
 from .journal import Entry as Entry
+from .journal import SharedBudget as SharedBudget
 from .plugin import GoalPlugin as GoalPlugin
 from .rules.budget import Price as Price
 from .rules.budget import estimate_tokens as estimate_tokens

@@ -10,7 +10,6 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import urlsplit
 
 from temporalio import activity
 from temporalio.api.enums.v1 import IndexedValueType
@@ -26,10 +25,10 @@ from .activities import Activities
 from .client.listing import is_indexed
 from .hooks import Check, Judge, OnChange, OnEvent, OpenCheck
 from .journal import Journal
-from .journal.store import default_location
+from .journal.store import default_location, require_named
 from .settings import Settings
 from .turn.turn import Agent
-from .workflows import VERSIONED, GoalTick, ThreadGoal
+from .workflows import VERSIONED
 
 if TYPE_CHECKING:
     from pydantic_ai.agent import AbstractAgent
@@ -50,7 +49,7 @@ class WorkflowPlugin(SimplePlugin):
     """Only the workflows: takes commands and answers queries, but runs no turn or check."""
 
     def __init__(self) -> None:
-        super().__init__("threadgoal", workflows=[ThreadGoal, GoalTick])
+        super().__init__("threadgoal", workflows=list(VERSIONED))
         self._notifies: bool | None = None
         self._records_start = False
         self._indexed: bool | None = None
@@ -119,14 +118,7 @@ class GoalPlugin(WorkflowPlugin):
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         client = config["client"]
-        address = client.service_client.config.target_host
-        local = urlsplit(f"//{address}").hostname in ("127.0.0.1", "localhost", "::1")
-        if not (self._journal or local):
-            raise ValueError(
-                f"The server at {address} is remote, so name the journal that all its workers "
-                "share: a postgresql:// URL, or a file if they are all on this machine. "
-                "Use journal= or THREADGOAL_JOURNAL."
-            )
+        require_named(self._journal, client.service_client.config.target_host)
         if client not in self._activities:
             journal = Journal(self._journal, client.data_converter.payload_codec)
             self._activities[client] = self.activities_on(journal)
@@ -135,7 +127,7 @@ class GoalPlugin(WorkflowPlugin):
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         activities, config = self._activities[worker.client], worker.config(active_config=True)
-        ours = all(issubclass(each, ThreadGoal | GoalTick) for each in config["workflows"])
+        ours = all(issubclass(each, tuple(VERSIONED)) for each in config["workflows"])
         if os.name == "posix" and (not ours or worker.client.data_converter.payload_codec):
             from .local.queues import claim
 

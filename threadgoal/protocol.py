@@ -1,14 +1,17 @@
 """The names and payloads that workflows, activities and clients agree on."""
 
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 from pydantic_core import to_json
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, SearchAttributeKey
 
+from .rules.commands import Positive, Whole
+
 WORKFLOW = "ThreadGoal"
 TICK_WORKFLOW = "GoalTick"
+BUDGET_WORKFLOW = "GoalBudget"
 TASK_QUEUE = "threadgoal"
 PREFIX = "thread:"
 MEMO = "threadgoal"
@@ -21,6 +24,10 @@ PROBE = "threadgoal.settings"
 RECORD_START = "threadgoal.record_start"
 AWAIT_ROOM = "threadgoal.await_room"
 TICK_PASS = "threadgoal.tick"
+BUDGETS = "threadgoal.budgets"
+
+LONGEST_PREFIX = 200
+Period = Literal["day", "month"]
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -43,6 +50,27 @@ class TickPass(BaseModel):
     max_per_tick: int = Field(10, gt=0)
     task_queue: str | None = None
     id: str | None = None
+
+
+class BudgetChange(BaseModel):
+    """New terms for a shared budget. An omitted one stays as it is, and null removes it."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    prefix: str = Field(max_length=LONGEST_PREFIX)
+    token_budget: Whole | None = None
+    cost_budget: Positive | None = Field(None, description="US dollars.")
+    per: Period | None = None
+
+    @field_validator("prefix")
+    @classmethod
+    def _could_begin_an_id(cls, prefix: str) -> str:
+        if not prefix.isprintable() or prefix.startswith(" "):
+            raise ValueError("must be printable text with no space in front, as a thread id is")
+        return prefix
+
+    def terms(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True, exclude={"prefix"})
 
 
 def payload(json: bytes) -> Payload:

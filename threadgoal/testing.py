@@ -6,23 +6,25 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, Unpack
 
 from pydantic_core import to_jsonable_python
 from temporalio.common import RawValue
 
 from . import protocol
 from .activities import Activities
+from .client.goals import BudgetTerms
 from .client.rpc import ThreadRpc
 from .client.thread import Thread
 from .hooks import call_hook
-from .journal import Journal
+from .journal import Journal, SharedBudget
+from .journal.shared_budget import renewal
 from .plugin import GoalPlugin
 from .rules import attempts, gate, views
 from .rules.apply import apply, receipt
 from .rules.brief import Brief, brief
 from .rules.commands import parse
-from .rules.refusal import Refused
+from .rules.refusal import Refused, validated
 from .rules.state import JournalRef, State
 from .rules.usage import Usage
 from .rules.views import Result, ThreadState
@@ -31,7 +33,8 @@ from .rules.views import Result, ThreadState
 class SimulatedThread(Thread):
     """A `Thread` whose workflow and worker are in this process.
 
-    Its clock stands still until `advance` moves it. With `skip_time`, it jumps over each sleep.
+    Its clock stands still until `advance` moves it. With `skip_time`, it jumps over each sleep,
+    but not to the next period of a shared budget.
     """
 
     def __init__(self, thread_id: str = "test", *, skip_time: bool = True) -> None:
@@ -66,8 +69,10 @@ class SimulatedThread(Thread):
         """Let this much time pass. Returns the state once the thread has nothing more to do."""
         workflow, until = self._workflow, self.now + timedelta(seconds=seconds)
         async for _ in workflow.changes():
+            await self._look_for_room()
             if not gate.is_ready(workflow.state):
-                wake_at = gate.next_wake(workflow.state)
+                midnight = renewal("day", self.now) if workflow.state.shared_limit else None
+                wake_at = min(filter(None, (gate.next_wake(workflow.state), midnight)), default=None)
                 if not wake_at or wake_at > until:
                     break
                 if wake_at > workflow.now:
@@ -75,6 +80,24 @@ class SimulatedThread(Thread):
                     workflow.touch()
         workflow.now = max(workflow.now, until)
         return await self.state()
+
+    async def set_budget(self, prefix: str, **terms: Unpack[BudgetTerms]) -> SharedBudget | None:
+        """As `Goals.set_budget`, in this thread's own journal and by its clock."""
+        change = validated(protocol.BudgetChange, {"prefix": prefix, **terms}, "set_budget")
+        budget = await self._store.ledger.change(change, self.now)
+        await self._look_for_room()
+        return budget
+
+    async def budgets(self, prefix: str = "") -> list[SharedBudget]:
+        return await self._store.ledger.under(prefix, self.now)
+
+    async def _look_for_room(self) -> None:
+        """Lift a shared budget's limit if it has room, as the workflow's errand would."""
+        state = self._workflow.state
+        if state.shared_limit and await self._store.ledger.has_room(state.shared_limit, self.now):
+            state.meet_shared_limit(None)
+            gate.announce_stop(state, self.now)
+            self._workflow.touch()
 
 
 class _Workflow(ThreadRpc):

@@ -1,7 +1,8 @@
 """Deterministic Temporal code: a thin shell over the rules."""
 
+from .budget import GoalBudget
 from .thread_goal import ThreadGoal
 from .tick import GoalTick
 from .versioned import VERSIONED
 
-__all__ = ["VERSIONED", "GoalTick", "ThreadGoal"]
+__all__ = ["VERSIONED", "GoalBudget", "GoalTick", "ThreadGoal"]

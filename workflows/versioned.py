@@ -8,6 +8,7 @@ from temporalio.common import RawValue, VersioningBehavior
 
 from threadgoal import protocol
 
+from .budget import GoalBudget
 from .signals import NOTHING
 from .thread_goal import ThreadGoal
 from .tick import GoalTick
@@ -33,4 +34,17 @@ class VersionedGoalTick(GoalTick):
         return await super().run(options)
 
 
-VERSIONED: dict[type, type] = {ThreadGoal: VersionedThreadGoal, GoalTick: VersionedGoalTick}
+@workflow.defn(name=protocol.BUDGET_WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
+class VersionedGoalBudget(GoalBudget):
+    """`GoalBudget`, moving on to each new version."""
+
+    @workflow.run
+    async def run(self, options: RawValue = NOTHING) -> RawValue:
+        return await super().run(options)
+
+
+VERSIONED: dict[type, type] = {
+    ThreadGoal: VersionedThreadGoal,
+    GoalTick: VersionedGoalTick,
+    GoalBudget: VersionedGoalBudget,
+}

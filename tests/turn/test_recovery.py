@@ -6,10 +6,13 @@ import os
 import random
 import re
 import time
+import uuid
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
 
 import pytest
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.service import RPCError
@@ -18,7 +21,7 @@ from temporalio.worker import Worker
 from tests.support.agents import DONE, finisher
 from tests.support.harness import REPO, THREADGOAL, alive, started, state_when, until
 from tests.support.model_server import Drop, Fail, Say, call
-from threadgoal import GoalError, GoalPlugin, Goals
+from threadgoal import GoalError, GoalPlugin, Goals, TurnResult
 
 
 def worker(model, queue, folder, **env):
@@ -134,6 +137,61 @@ async def test_a_pause_while_the_journal_opens_still_charges_the_failed_attempt(
     assert (goal.status, goal.tokens_used) == ("paused", 400)
 
 
+async def test_after_a_workflow_reset_the_journals_total_stands(goals, thread, serve):
+    bill = []
+
+    async def agent(turn):
+        async with turn.request(10_000) as request:
+            bill.append(request.used(10_000, min(1000, request.max_output)).tokens)
+        return TurnResult(made_progress=True)
+
+    await goals.set_budget(thread.id, token_budget=10**6)
+    async with serve(agent):
+        await thread.set_goal("Ship it", token_budget=100_000, max_turns=7)
+        assert (await thread.wait()).tokens_used == 77_000
+        handle = goals.client.get_workflow_handle(f"thread:{thread.id}")
+        events = (await handle.fetch_history()).events
+        first = next(e for e in events if e.HasField("workflow_task_completed_event_attributes"))
+        await goals.client.workflow_service.reset_workflow_execution(
+            ResetWorkflowExecutionRequest(
+                namespace=goals.client.namespace,
+                workflow_execution=WorkflowExecution(workflow_id=handle.id),
+                workflow_task_finish_event_id=first.event_id,
+                request_id=uuid.uuid4().hex,
+            )
+        )
+        goal = (await state_when(thread, lambda s: s.goal.stopped and not s.turn)).goal
+    assert (goal.status, goal.tokens_used, sum(bill)) == ("budget_limited", 99_000, 99_000)
+    assert (await goals.budgets(thread.id))[0].tokens_used == 99_000
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["own budget", "shared budget"])
+async def test_a_bill_stands_when_the_disk_is_too_full_for_its_response(
+    client, goals, tmp_path, shared
+):
+    bill, plugin = [], None
+
+    async def agent(turn):
+        # SQLite then fails as it does on a full disk, once the file would grow past 100 KB.
+        database = plugin._activities[client].journal._database
+        await database.execute("PRAGMA max_page_count = 25", ())
+        while True:
+            async with turn.request(1000) as request:
+                bill.append(request.used(1000, min(3000, request.max_output)).tokens)
+                request.data = "x" * 200_000
+
+    plugin, limit = GoalPlugin(agent, journal=tmp_path / "j"), {"token_budget": 12_000}
+    goals = Goals(client, task_queue=goals.task_queue, journal=tmp_path / "j")
+    thread = goals.thread(goals.task_queue)
+    await goals.set_budget("", **(limit if shared else {"token_budget": 10**6}))
+    async with Worker(client, task_queue=goals.task_queue, plugins=[plugin]):
+        await thread.set_goal("Ship it", **({} if shared else limit))
+        await state_when(thread, lambda s: s.turn and "disk is full" in (s.turn.error or ""))
+        goal = (await state_when(thread, lambda s: s.goal.stopped and not s.turn)).goal
+    assert (goal.status, goal.tokens_used, sum(bill)) == ("budget_limited", 12_000, 12_000)
+    assert (await goals.budgets())[0].tokens_used == 12_000
+
+
 def chaotic_model(scripted, rng, steps):
     """Walks each goal through its steps, whatever was lost, and fails one request in six."""
 
@@ -172,6 +230,9 @@ async def test_goals_survive_chaos(
     goals = Goals(client, journal=own_server.root / "journal" / "journal.db")
     threads = [goals.thread(f"chaos-{number}") for number in range(goal_count)]
     acknowledged, cut_short = Counter(), 0
+    # The first budget stops the goals on their way, and is raised when the blows are over.
+    tight = goal_count * 8000
+    await goals.set_budget("chaos-", token_budget=tight)
 
     async def signal_once(thread, name, fields):
         """A raw signal, sent until the server acknowledges it. Its id makes that safe."""
@@ -224,15 +285,23 @@ async def test_goals_survive_chaos(
                 workers.append(await start_worker())
         calm.set()
         await signalling
-        states = []
-        for thread in threads:
-            while True:
+
+        async def when_all(condition):
+            states = []
+            while len(states) < goal_count:
                 with suppress(GoalError):
-                    await thread.wait()
-                    states.append(await thread.state())
-                    break
+                    states.append(await state_when(threads[len(states)], condition, 600))
+            return states
+
+        held = await when_all(lambda s: s.goal.stopped and not s.turn)
+        assert any(state.shared_limit for state in held) and model.bill <= 1.01 * tight
+        await goals.set_budget("chaos-", token_budget=10**9)
+        states = await when_all(lambda s: s.goal.stopped and not (s.turn or s.shared_limit))
 
     assert Counter(state.goal.phase for state in states) == {"complete": goal_count}
+    (budget,) = await goals.budgets()
+    assert budget.tokens_used == sum(state.goal.tokens_used for state in states)
+    assert budget.tokens_reserved == 0
     for state in states:
         assert state.lifetime.tokens - state.goal.tokens_used == acknowledged[state.thread_id]
     assert max(Counter(worked(tmp_path)).values()) == 1

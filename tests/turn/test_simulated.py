@@ -1,6 +1,7 @@
 """`threadgoal.testing`, as a user's own test would use it."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
@@ -53,6 +54,26 @@ async def test_a_pause_cuts_a_turn_and_another_worker_carries_on():
         await thread.resume()
     async with thread.worker(GoalPlugin(finisher)):
         assert (await thread.wait()).tokens_used >= 410
+
+
+@pytest.mark.parametrize("per", ["day", "month"])
+async def test_a_goal_goes_on_when_the_period_of_its_shared_budget_turns(per):
+    async def spender(turn):
+        return TurnResult(tokens=500, made_progress=True)
+
+    thread, second = SimulatedThread("acme/report"), timedelta(seconds=1)
+    renews_at = (await thread.set_budget("acme/", token_budget=1000, per=per)).renews_at
+    assert renews_at.hour == renews_at.minute == 0 and (per == "day" or renews_at.day == 1)
+    async with thread.worker(GoalPlugin(spender)):
+        await thread.set_goal("Ship it")
+        goal = (await thread.advance((renews_at - second - thread.now).total_seconds())).goal
+        assert (goal.phase, goal.tokens_used) == ("budget_limited", 1000)
+        assert f"renews on {renews_at:%Y-%m-%d}" in goal.shared_limit.detail
+        goal = (await thread.advance(1)).goal
+        assert (goal.phase, goal.tokens_used) == ("budget_limited", 2000)
+        assert (await thread.budgets())[0].tokens_used == 1000
+        assert (await thread.set_budget("acme/", token_budget=2500, per=None)).tokens_used == 2000
+        assert (await thread.wait()).tokens_used == 2500
 
 
 async def test_a_failed_assertion_in_on_change_fails_the_test():

@@ -2,21 +2,32 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 
 from temporalio.client import Client
 
 from .. import protocol
 from ..rules.goal import Phase
+from ..rules.refusal import Refused, validated
 from ..rules.row import Listing
 from . import listing
 from .rpc import ThreadRpc
 from .thread import Thread
 
 if TYPE_CHECKING:
-    from ..journal import Journal
+    from ..journal import Journal, SharedBudget
+    from ..journal.ledger import Ledger
+
+
+class BudgetTerms(TypedDict, total=False):
+    """The terms of a shared budget. An omitted one stays as it is, and None removes it."""
+
+    cost_budget: float | None
+    token_budget: int | None
+    per: protocol.Period | None
 
 
 class Goals:
@@ -56,6 +67,29 @@ class Goals:
         queue = None if everywhere else self.task_queue
         request = protocol.TickPass(idle=idle, max_per_tick=max_per_tick, task_queue=queue)
         return await listing.tick_pass(self.client, request)
+
+    async def set_budget(self, prefix: str, **terms: Unpack[BudgetTerms]) -> "SharedBudget | None":
+        """Cap what all threads whose id starts with `prefix` spend together. Needs no worker.
+
+        A budget with no limit left is removed, and the result is then None.
+        """
+        change = validated(protocol.BudgetChange, {"prefix": prefix, **terms}, "set_budget")
+        return await self._ledger().change(change, datetime.now(UTC))
+
+    async def budgets(self, prefix: str = "") -> "list[SharedBudget]":
+        """The shared budgets at or under `prefix`, with their spend. Needs no worker."""
+        asked = validated(protocol.BudgetChange, {"prefix": prefix}, "budgets")
+        return await self._ledger().under(asked.prefix, datetime.now(UTC))
+
+    def _ledger(self) -> "Ledger":
+        """A budget in a journal that no worker reads would hold nothing, so that is refused."""
+        from ..journal.store import require_named
+
+        try:
+            require_named(self._journal_at, self.client.service_client.config.target_host)
+            return self.journal.ledger
+        except ValueError as error:
+            raise Refused("invalid", str(error)) from None
 
     @cached_property
     def journal(self) -> "Journal":

@@ -11,23 +11,25 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from ..errors import Transient
+from . import schema
+from .database import Rows, Transaction
 
 T = TypeVar("T")
+Write = Callable[[sqlite3.Connection], T]
 
 
 class SQLite:
     """One connection, which lives in a thread of its own."""
 
-    def __init__(self, path: Path, schema: str) -> None:
-        self.name = str(path)
-        self._path, self._schema = path, schema
+    def __init__(self, path: Path) -> None:
+        self.name, self._path, self.has_ledger = str(path), path, True
         self._thread = ThreadPoolExecutor(1, "threadgoal-journal")
         self._connection: sqlite3.Connection | None = None
-        self._waiting: list[tuple[str, Sequence[Any], asyncio.Future[bool]]] = []
+        self._waiting: list[tuple[Write[Any], asyncio.Future[Any]]] = []
         self._writer: asyncio.Task[None] | None = None
 
-    async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]:
-        def run(connection: sqlite3.Connection) -> list[tuple[Any, ...]]:
+    async def execute(self, sql: str, values: Sequence[Any]) -> Rows:
+        def run(connection: sqlite3.Connection) -> Rows:
             rows = connection.execute(sql, values).fetchall()
             if sql.startswith("DELETE"):  # or the erased text would live on in the log
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -36,8 +38,17 @@ class SQLite:
         return await self._in_thread(run)
 
     async def insert(self, sql: str, values: Sequence[Any]) -> bool:
-        landed: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self._waiting.append((sql, values, landed))
+        return await self._in_next_commit(partial(_insert, sql, values))
+
+    async def transact(self, transaction: Transaction[T]) -> T | None:
+        return await self._in_next_commit(partial(_transact, transaction))
+
+    async def find_ledger(self, *, create: bool = False) -> bool:
+        return True  # the tables are made when the file is opened
+
+    async def _in_next_commit(self, write: Write[T]) -> T:
+        landed: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append((write, landed))
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         return await landed
@@ -47,12 +58,12 @@ class SQLite:
         while batch := self._waiting:
             self._waiting = []
             try:
-                results = await self._in_thread(partial(_commit, [each[:2] for each in batch]))
+                results = await self._in_thread(partial(_commit, [write for write, _ in batch]))
             except Exception as error:
-                for landed in (landed for *_, landed in batch if not landed.done()):
+                for landed in (landed for _, landed in batch if not landed.done()):
                     landed.set_exception(error)
             else:
-                for (*_, landed), result in zip(batch, results, strict=True):
+                for (_, landed), result in zip(batch, results, strict=True):
                     if not landed.done():
                         landed.set_result(result)
 
@@ -76,7 +87,7 @@ class SQLite:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
-            connection.execute(self._schema)
+            connection.executescript(schema.ENTRIES + schema.LEDGER)
         return connection
 
     async def close(self) -> None:
@@ -88,14 +99,31 @@ class SQLite:
         self._connection = None
 
 
-def _commit(inserts: list[tuple[str, Sequence[Any]]], connection: sqlite3.Connection) -> list[bool]:
-    landed = []
+def _commit(writes: list[Write[Any]], connection: sqlite3.Connection) -> list[Any]:
     with connection:
-        if len(inserts) > 1:
-            connection.execute("BEGIN IMMEDIATE")
-        for sql, values in inserts:
-            try:
-                landed.append(connection.execute(sql, values).rowcount > 0)
-            except sqlite3.IntegrityError:  # this undoes the one statement only
-                landed.append(False)
-    return landed
+        connection.execute("BEGIN IMMEDIATE")
+        return [write(connection) for write in writes]
+
+
+def _insert(sql: str, values: Sequence[Any], connection: sqlite3.Connection) -> bool:
+    try:
+        return connection.execute(sql, values).rowcount > 0
+    except sqlite3.IntegrityError:  # this undoes the one statement only
+        return False
+
+
+def _transact(transaction: Transaction[T], connection: sqlite3.Connection) -> T | None:
+    connection.execute("SAVEPOINT one")
+    try:
+        sql, values = next(transaction)
+        while True:
+            # SQLite has no row locks, and needs none, as the commit has the whole file.
+            cursor = connection.execute(sql.removesuffix(" FOR UPDATE"), values)
+            rows = cursor.fetchall() if cursor.description else [()] * cursor.rowcount
+            sql, values = transaction.send(rows)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    except sqlite3.IntegrityError:
+        connection.execute("ROLLBACK TO one")
+        return None

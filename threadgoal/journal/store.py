@@ -3,8 +3,11 @@
 import copy
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Self
+from urllib.parse import urlsplit
 
 from cachetools import LRUCache
 from temporalio.api.common.v1 import Payload
@@ -16,43 +19,44 @@ from temporalio.converter import (
 
 from .. import protocol
 from ..errors import JournalMissing
+from .database import Database, Statement, Transaction
 from .entry import Entry, Kind
+from .ledger import Account, Ledger, Reservation
+from .shared_budget import SharedBudget
 from .sqlite import SQLite
 
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS threadgoal_entries_v1 (
-    journal TEXT NOT NULL,
-    seq BIGINT NOT NULL,
-    kind TEXT NOT NULL,
-    encoded BOOLEAN NOT NULL,
-    body BYTEA NOT NULL,
-    PRIMARY KEY (journal, seq)
-)
-"""
 # Entries land all or none, and only right after their predecessor. That is the fence: once a new
 # attempt has taken the next place, or the thread is deleted, the old attempt finds no place.
 _APPEND = """
 INSERT INTO threadgoal_entries_v1 SELECT * FROM (VALUES {rows}) AS new
-WHERE ? OR EXISTS (SELECT 1 FROM threadgoal_entries_v1 WHERE journal = ? AND seq = ?)
+WHERE (? OR EXISTS (SELECT 1 FROM threadgoal_entries_v1 WHERE journal = ? AND seq = ?))
 """
 _BOUND = "threadgoal-context"  # marks an entry whose codec was told the workflow
 
 
-class Database(Protocol):
-    """What the journal needs of SQLite or PostgreSQL."""
+@dataclass(frozen=True)
+class Recorded:
+    """What became of entries that the shared budgets have a say in."""
 
-    name: str
-
-    async def execute(self, sql: str, values: Sequence[Any]) -> list[tuple[Any, ...]]: ...
-
-    async def insert(self, sql: str, values: Sequence[Any]) -> bool:
-        """False if a key was taken, or no row went in."""
-
-    async def close(self) -> None: ...
+    admitted: bool
+    """False if the intent was left out, as its reservation did not fit."""
+    budgets: list[SharedBudget]
+    """Those that hold for the thread."""
 
 
 def default_location() -> str | None:
     return os.environ.get("THREADGOAL_JOURNAL") or None
+
+
+def require_named(location: str | Path | None, server: str) -> None:
+    """The default journal is a file on this machine, which a remote server's workers never see."""
+    local = urlsplit(f"//{server}").hostname in ("127.0.0.1", "localhost", "::1")
+    if not (local or location or default_location()):
+        raise ValueError(
+            f"The server at {server} is remote, so name the journal that all its workers "
+            "share: a postgresql:// URL, or a file if they are all on this machine. "
+            "Use journal= or THREADGOAL_JOURNAL."
+        )
 
 
 class Journal:
@@ -67,12 +71,13 @@ class Journal:
         if place.startswith(("postgresql://", "postgres://")):
             from .postgres import Postgres
 
-            self._database = Postgres(place, SCHEMA)
+            self._database = Postgres(place)
         elif "://" in place:
             scheme = place.partition("://")[0]
             raise ValueError(f"A journal is a file path or a postgresql:// URL, not {scheme}://")
         else:
-            self._database = SQLite(Path(place).expanduser(), SCHEMA)
+            self._database = SQLite(Path(place).expanduser())
+        self.ledger = Ledger(self._database)
 
     def of(self, namespace: str, workflow_id: str) -> Self:
         """For one thread, since a codec may choose its key by the workflow."""
@@ -92,6 +97,46 @@ class Journal:
 
     async def append(self, journal: str, *entries: Entry, after_gap: bool = False) -> bool:
         """Consecutive entries, on disk when this returns. False if their place is taken."""
+        insertion = await self._insertion(journal, entries, after_gap)
+        self.ends.pop(journal, None)
+        if landed := await self._database.insert(*insertion):
+            self.ends[journal] = entries[-1].seq
+        return landed
+
+    async def record(
+        self,
+        journal: str,
+        entries: Sequence[Entry],
+        intent: tuple[Entry, Reservation] | None,
+        *,
+        thread_id: str,
+        now: datetime,
+        budgeted: bool,
+    ) -> Recorded | None:
+        """Append entries and charge them to the thread's shared budgets, in one commit.
+
+        A request's `intent` follows them if its reservation fits. `budgeted` says that a budget is
+        expected. The result is None if the entries' place is taken.
+        """
+        last = [intent[0]] if intent else []
+        self.ends.pop(journal, None)
+        recorded = None
+        if not budgeted:  # one plain statement does it, unless a budget has been set meanwhile
+            sql, values = await self._insertion(journal, [*entries, *last])
+            condition, more = self.ledger.none_covers(thread_id)
+            if await self._database.insert(f"{sql} AND {condition}", (*values, *more)):
+                recorded = Recorded(True, [])
+        if not recorded and await self._database.find_ledger():
+            insertions = [await self._insertion(journal, part) for part in (entries, last) if part]
+            account = Account(journal, thread_id, now)
+            recorded = await self._database.transact(_record(account, entries, insertions, intent))
+        if recorded and recorded.admitted:
+            self.ends[journal] = (last or entries)[-1].seq
+        return recorded
+
+    async def _insertion(
+        self, journal: str, entries: Sequence[Entry], after_gap: bool = False
+    ) -> Statement:
         bodies = [entry.model_dump_json(exclude_defaults=True).encode() for entry in entries]
         if self._codec:
             bodies = [await _encode(self._codec, body) for body in bodies]
@@ -100,11 +145,7 @@ class Journal:
             values += (journal, entry.seq, entry.kind, self._codec is not None, body)
         sql = _APPEND.format(rows=", ".join(["(?, ?, ?, ?, ?)"] * len(entries)))
         before = entries[0].seq - 1
-        self.ends.pop(journal, None)
-        first = after_gap or not before
-        if landed := await self._database.insert(sql, (*values, first, journal, before)):
-            self.ends[journal] = entries[-1].seq
-        return landed
+        return sql, (*values, after_gap or not before, journal, before)
 
     async def read(
         self,
@@ -138,11 +179,36 @@ class Journal:
         return bool(await self._database.execute(sql, (journal,)))
 
     async def erase(self, journal: str) -> None:
+        """What the thread spent stays in the shared budgets."""
+        await self.ledger.abandon(journal)
         sql = "DELETE FROM threadgoal_entries_v1 WHERE journal = ?"
         await self._database.execute(sql, (journal,))
 
     async def close(self) -> None:
         await self._database.close()
+
+
+def _record(
+    account: Account,
+    entries: Sequence[Entry],
+    insertions: Sequence[Statement],
+    intent: tuple[Entry, Reservation] | None,
+) -> Transaction[Recorded | None]:
+    """The first insertion is that of the entries, and the last that of the intent."""
+    yield from account.lock()
+    if entries and not (yield insertions[0]):
+        return None
+    yield from account.charge(entries)
+    budgets = yield from account.read()
+    if not intent:
+        return Recorded(True, budgets)
+    entry, reservation = intent
+    if not all(map(reservation.fits, budgets)):
+        return Recorded(False, budgets)
+    if not (yield insertions[-1]):
+        return None
+    yield from account.reserve(entry.seq, reservation)
+    return Recorded(True, budgets)
 
 
 def _in_data_folder() -> Path:

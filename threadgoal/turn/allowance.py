@@ -1,13 +1,18 @@
 """What fits the budget. A model request is sized here before it is sent."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import NoReturn
+from datetime import timedelta
+from typing import Literal, NoReturn
 
+from ..errors import Permanent
+from ..journal import Entry, SharedBudget
+from ..journal.ledger import Reservation
 from ..rules.budget import Price
-from ..rules.goal import Budget, Shortfall
+from ..rules.goal import Budget, SharedLimit, Shortfall
 from ..rules.usage import Usage
 from ..settings import Settings
 from .journal import TurnJournal
@@ -20,7 +25,17 @@ ANY_OUTPUT = 200_000
 SAFE_OUTPUT_CAP = 8192
 """An output cap that nearly every provider accepts."""
 REQUESTS_TO_CONCLUDE = 2
+NO_PRICE = "the model has no known price."
 _PLENTY = 10**15
+
+AMPLE_OUTPUT = 100 * ANY_OUTPUT
+"""With less of a shared budget free, requests with no cap would reserve it from each other."""
+PATIENCE = 30
+"""Seconds that a request waits for others in flight to release a shared budget."""
+DECENT_OUTPUT = 1024
+"""The cap that it settles for after that."""
+GRACE = 30
+"""Seconds that a reservation outlasts its request's time limit."""
 
 
 @dataclass
@@ -38,6 +53,8 @@ class Request:
     data: str = ""
     """Journaled together with the usage, for `Turn.history`."""
     numbers: dict[str, int] = field(default_factory=dict)
+    capped_by: SharedBudget | None = None
+    """The shared budget that lowered `max_output`, if one did."""
 
     def used(
         self,
@@ -80,6 +97,7 @@ class Allowance:
         """The budget that has too little left for a request after the latest."""
         self._stopper, self._journal, self._spend_limit = stopper, journal, settings.spend_limit
         self._feed = stopper.feed
+        self.shared = SharedAllowance(stopper, journal, settings)
         self._requests = _PLENTY if stopper.checking else settings.max_requests
         self._in_flight: dict[asyncio.Future[None], Usage] = {}
 
@@ -87,6 +105,15 @@ class Allowance:
         """The turn's total as far as the journal has it, so that a later attempt agrees."""
         seconds = round(self._stopper.seconds(), 3)
         return self._journal.saved_usage.model_copy(update={"seconds": seconds})
+
+    def billed(self) -> Usage:
+        """The same, with the bills that the journal could not take.
+
+        They do not count as answered requests, as the answers are lost and the retries must slow.
+        """
+        spent = self.spent()
+        kept = {"seconds": spent.seconds, "requests": spent.requests}
+        return self._journal.usage.model_copy(update=kept)
 
     @property
     def _has_budget(self) -> bool:
@@ -131,6 +158,7 @@ class Allowance:
         for budget, left in self._left().items():
             if left <= 0:
                 await self.fall_short(budget)
+        await self.shared.require_room()
 
     @asynccontextmanager
     async def admit(
@@ -178,3 +206,79 @@ class Allowance:
 
     def _shortfall(self, budget: Budget) -> Shortfall:
         return Shortfall(budget=budget, amount=getattr(self._feed.brief.payer, budget))
+
+
+class SharedAllowance:
+    """What an attempt may take from the budgets that it shares with other threads."""
+
+    def __init__(self, stopper: Stopper, journal: TurnJournal, settings: Settings) -> None:
+        self._stopper, self._journal = stopper, journal
+        self._hold_for = timedelta(seconds=min(settings.request_timeout + GRACE, 10**9))
+
+    def unmeasured(self, kind: Literal["token", "cost"], why: str) -> None:
+        for budget in self._journal.budgets:
+            if getattr(budget, f"{kind}_budget") is not None:
+                raise Permanent(
+                    f"The {budget.name()} has a {kind} limit, but {why} To go on without, remove "
+                    "that limit with threadgoal budget, set another, and resume."
+                )
+
+    async def require_room(self) -> None:
+        for budget in await self._journal.read_budgets():
+            if budget.is_spent():
+                await self._meet(budget, Usage())
+
+    async def announce(self, request: Request, safe_cap: int) -> Entry:
+        """Reserve for the request as its intent is journaled. This may lower its output cap."""
+        wanted, until = request.max_output or safe_cap, time.monotonic() + PATIENCE
+        budgets, size = self._journal.budgets, (request.input_tokens, request.price)
+        if any(budget.output(*size) < AMPLE_OUTPUT for budget in budgets):
+            request.max_output = wanted
+        while not (intent := await self._journal.announce(self._reservation(request))):
+            if not request.price:
+                self.unmeasured("cost", NO_PRICE)
+            pause = 0.02
+            while not await self._fit(request, wanted, safe_cap, time.monotonic() < until):
+                async with self._stopper.working("waiting for room in a shared budget"):
+                    await asyncio.sleep(pause := min(2 * pause, 0.5))
+                    await self._journal.read_budgets()
+            await self._stopper.step()
+        return intent
+
+    def _reservation(self, request: Request) -> Reservation:
+        most = request.estimate(request.max_output or ANY_OUTPUT)
+        until = self._stopper.feed.now() + self._hold_for
+        return Reservation(request.estimate(), most, request.price is not None, until)
+
+    async def _fit(self, request: Request, wanted: int, safe_cap: int, patient: bool) -> bool:
+        """Cap the request to what is free. False if it should wait for requests in flight."""
+        size, least = (request.input_tokens, request.price), min(wanted, MIN_OUTPUT)
+        request.max_output, request.capped_by = wanted, None
+        enough = min(wanted, max(safe_cap if patient else DECENT_OUTPUT, least))
+        for budget in self._journal.budgets:
+            if (alone := budget.output(*size, alone=True)) < least:
+                await self._meet(budget, request.estimate(least))
+            enough = int(min(enough, alone))
+        for budget in self._journal.budgets:
+            if (free := budget.output(*size)) < enough:
+                if patient:
+                    return False
+                await self._meet(budget, request.estimate(enough))
+            if free < request.max_output:
+                request.max_output, request.capped_by = int(free), budget
+        return True
+
+    async def fall_short(self, request: Request, budget: SharedBudget) -> NoReturn:
+        """Wait until twice the output fits, as the provider refused this cap as too low."""
+        request.max_output = 2 * (request.max_output or MIN_OUTPUT)
+        await self._meet(budget, request.estimate(request.max_output))
+
+    async def _meet(self, budget: SharedBudget, need: Usage) -> NoReturn:
+        limit = SharedLimit(
+            thread_id=self._stopper.feed.brief.thread_id,
+            prefix=budget.prefix,
+            detail=budget.why_no_room(need),
+            tokens=need.tokens,
+            cost=need.cost,
+        )
+        await self._stopper.end("budget", shared_limit=limit)

@@ -4,16 +4,17 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from ..journal import Entry, Journal
+from ..journal import Entry, Journal, SharedBudget
+from ..journal.ledger import Reservation
 from ..journal.tally import Tally
 from ..rules.refusal import GoalError
 from ..rules.text import encodable, mark
 from ..rules.tools import TOOLS, GoalGet
+from ..rules.usage import Usage
 from .stopper import Feed
 
 # An intent is on disk before its effect begins. Any other entry waits this long for the next
 # intent, so that a step costs one commit and not two.
-_INTENTS = ("request", "tool")
 LINGER = 0.02
 MOST_UNSAVED = 50
 
@@ -40,9 +41,12 @@ class TurnJournal(Tally):
         """A tool call that is new in this turn was made since the model's last reminder."""
         self.repeats = 0
         """How many of the model's responses in a row have only repeated calls of this turn."""
+        self.budgets: list[SharedBudget] = []
+        """The shared budgets that hold for the thread, as they stood at the last look."""
         self._seen: set[str] = set()
         self._compared_at = 0
         self._lock = asyncio.Lock()
+        self._announcing = False
         self._unsaved: list[Entry] = []
         self._lingering: asyncio.TimerHandle | None = None
         self._saving: asyncio.Task[None] | None = None
@@ -66,21 +70,63 @@ class TurnJournal(Tally):
                 if entry.seq > self.position:
                     self.add(entry)
             self.position = max(self.position, brief.journal.position)
+            self.saved, self.saved_usage = self.position, self.usage
             # This fails if the earlier attempt has written once more meanwhile.
             if await self._store.append(self.id, entry := self._next(**claim), after_gap=lost):
                 self.add(entry)
-                self.saved, self.saved_usage = self.position, self.usage
+                self.saved = self.position
+                await self._record_lost_bill()
                 return await self.settle()
 
+    async def _record_lost_bill(self) -> None:
+        """Write down what an earlier attempt could not save, and so told only the thread."""
+        bill = self._brief.turn.usage.since(self.usage).model_copy(update={"seconds": 0})
+        if bill.tokens or bill.cost:
+            lost = "The response could not be saved, and is charged as it was billed."
+            for ref in list(self.unanswered) or [""]:
+                await self.write(kind="response", ref=ref, text=lost, failed=True, usage=bill)
+                bill = Usage()  # it is the sum for all of them
+
     async def write(self, **fields: Any) -> Entry:
-        self.add(entry := self._next(**fields))
-        self._unsaved.append(entry)
-        if entry.kind in _INTENTS or len(self._unsaved) >= MOST_UNSAVED:
+        """Any entry but a request's intent, which is for `announce`."""
+        if self._announcing:
+            entry = await asyncio.shield(self._queue_after_intent(fields))
+        else:
+            entry = self._queue(fields)
+        if entry.kind == "tool" or len(self._unsaved) >= MOST_UNSAVED:
             await self.save()
         elif not self._lingering:
             self._lingering = asyncio.get_running_loop().call_later(LINGER, self._save_soon)
         self._on_entry(entry)
         return entry
+
+    def _queue(self, fields: dict[str, Any]) -> Entry:
+        self.add(entry := self._next(**fields))
+        self._unsaved.append(entry)
+        return entry
+
+    async def _queue_after_intent(self, fields: dict[str, Any]) -> Entry:
+        """An entry's place depends on whether the intent before it is admitted."""
+        async with self._lock:
+            return self._queue(fields)
+
+    async def announce(self, reservation: Reservation) -> Entry | None:
+        """Record a request's intent, unless its reservation does not fit a shared budget."""
+        self._stop_lingering()
+        return await asyncio.shield(self._announce(reservation))
+
+    async def _announce(self, reservation: Reservation) -> Entry | None:
+        async with self._lock:
+            intent, self._announcing = self._next(kind="request", usage=reservation.estimate), True
+            try:
+                if not await self._commit((intent, reservation)):
+                    return None
+            finally:
+                self._announcing = False
+            self.add(intent)
+            self.saved = intent.seq
+            self._on_entry(intent)
+            return intent
 
     def _next(self, text: str = "", **fields: Any) -> Entry:
         turn, fence, seq = self._brief.turn.id, self._brief.journal.fence, self.position + 1
@@ -93,21 +139,51 @@ class TurnJournal(Tally):
         # On a failure the entries stay, and the next save raises to its caller.
         self._saving.add_done_callback(lambda task: task.cancelled() or task.exception())
 
-    async def save(self) -> None:
+    def _stop_lingering(self) -> None:
         if self._lingering:
             self._lingering.cancel()
             self._lingering = None
+
+    async def save(self) -> None:
+        self._stop_lingering()
         if self._unsaved:  # shielded, as a write that is cut off would leave its fate unknown
             await asyncio.shield(self._save())
 
     async def _save(self) -> None:
         async with self._lock:
-            entries, usage = self._unsaved[:], self.usage
-            if entries:
-                if not await self._store.append(self.id, *entries):
-                    raise Superseded
-                del self._unsaved[: len(entries)]
-                self.saved, self.saved_usage = entries[-1].seq, usage
+            if self._unsaved:
+                await self._commit(None)
+
+    async def _commit(self, intent: tuple[Entry, Reservation] | None) -> bool:
+        """Store what is unsaved, and then the intent. False if only that was refused."""
+        entries, usage, admitted = self._unsaved[:], self.usage, True
+        if intent or any(entry.kind == "response" for entry in entries):
+            recorded = await self._store.record(
+                self.id,
+                entries,
+                intent,
+                thread_id=self._brief.thread_id,
+                now=self._now(),
+                budgeted=bool(self.budgets),
+            )
+            if not recorded:
+                raise Superseded
+            self.budgets, admitted = recorded.budgets, recorded.admitted
+        elif not await self._store.append(self.id, *entries):
+            raise Superseded
+        if entries:
+            del self._unsaved[: len(entries)]
+            self.saved, self.saved_usage = entries[-1].seq, usage
+        return admitted
+
+    async def read_budgets(self) -> list[SharedBudget]:
+        """Renew `budgets`, with all of this turn's spend in them."""
+        thread_id, ledger = self._brief.thread_id, self._store.ledger
+        if self.budgets or await ledger.over(thread_id, self._now()):
+            if self.usage != self.saved_usage:
+                await self.save()
+            self.budgets = await ledger.over(thread_id, self._now())
+        return self.budgets
 
     async def read(self, **which: Any) -> list[Entry]:
         if any(entry.kind != "attempt" for entry in self._unsaved):
@@ -116,7 +192,9 @@ class TurnJournal(Tally):
 
     async def settle(self) -> None:
         """Charge each request that was sent and never answered, at its estimate, and save."""
-        for ref, request in list(self.unanswered.items()):
+        async with self._lock:  # an intent may be on its way to the disk
+            unanswered = list(self.unanswered.items())
+        for ref, request in unanswered:
             cut = "Cut off in flight, and charged at its estimate."
             await self.write(kind="response", ref=ref, text=cut, failed=True, usage=request.usage)
         await self.save()
@@ -124,13 +202,26 @@ class TurnJournal(Tally):
     def add(self, entry: Entry) -> None:
         self.position, turn = entry.seq, self._brief.turn
         since_reminder = entry.seq > turn.reminded_at
-        if entry.turn != turn.id or (entry.kind == "reply" and not since_reminder):
+        if entry.turn != turn.id:
+            self._take_over_spend(entry)
+            return
+        if entry.kind == "reply" and not since_reminder:
             return
         if entry.kind == "message":
             self.last_message = max(self.last_message, entry.message_seq)
         elif entry.kind == "result" and (intent := self.calls.get(entry.ref)):
             self._compare(intent, entry, since_reminder)
         super().add(entry)
+
+    def _take_over_spend(self, entry: Entry) -> None:
+        """Charge another turn's entry to this one, though not as a request of its own.
+
+        Such an entry lies past the thread's position only if the thread has forgotten it, as it
+        does when its workflow is reset.
+        """
+        if entry.usage:
+            usage = entry.usage.model_copy(update={"requests": 0})
+            super().add(entry.model_copy(update={"usage": usage}))
 
     def _compare(self, intent: Entry, result: Entry, since_reminder: bool) -> None:
         # How a call fails is no news, and neither is what is left of the budget.

@@ -22,7 +22,7 @@ from ..rules.usage import Amount, Count, Usage
 from ..rules.views import Result
 from ..settings import Settings
 from ..toolbox import ToolResult, call_tool
-from .allowance import SAFE_OUTPUT_CAP, Allowance, Request
+from .allowance import NO_PRICE, SAFE_OUTPUT_CAP, Allowance, Request
 from .journal import Superseded, TurnJournal
 from .stopper import Stopper
 
@@ -148,10 +148,10 @@ class Turn:
         if self._journal.repeats >= REPEATS_TO_END:
             await self._stopper.end("done", reply="(Stopped, as it kept repeating the same calls.)")
         if not price:
-            self.unmeasured("cost", "the model has no known price.")
+            self.unmeasured("cost", NO_PRICE)
         async with self._allowance.admit(input_tokens, price, max_output, safe_cap) as request:
+            ref = str((await self._allowance.shared.announce(request, safe_cap)).seq)
             estimate = request.estimate()
-            ref = str((await self._journal.write(kind="request", usage=estimate)).seq)
             deadline = asyncio.timeout(self.settings.request_timeout)
             try:
                 async with deadline:
@@ -185,6 +185,8 @@ class Turn:
 
     async def fall_short(self, request: Request) -> NoReturn:
         """End the turn as out of budget, as the provider needs a higher cap than `request` got."""
+        if request.capped_by:
+            await self._allowance.shared.fall_short(request, request.capped_by)
         _, budget = self._allowance.output(request.input_tokens, request.price)
         await self._allowance.fall_short(budget)
 
@@ -210,6 +212,7 @@ class Turn:
                 f"The goal has a {kind} budget, but {why} To go on without, remove that budget, "
                 "set another limit, and resume."
             )
+        self._allowance.shared.unmeasured(kind, why)
 
     def working(self, what: str) -> AbstractAsyncContextManager[None]:
         """Wrap a long step of the agent's own. It shows in `status`, and is not handed over."""
