@@ -72,7 +72,9 @@ class SimulatedThread(Thread):
             await self._look_for_room()
             if not gate.is_ready(workflow.state):
                 midnight = renewal("day", self.now) if workflow.state.shared_limit else None
-                wake_at = min(filter(None, (gate.next_wake(workflow.state), midnight)), default=None)
+                wake_at = min(
+                    filter(None, (gate.next_wake(workflow.state), midnight)), default=None
+                )
                 if not wake_at or wake_at > until:
                     break
                 if wake_at > workflow.now:
