@@ -1,6 +1,7 @@
 """A real PostgreSQL, which the tests install and start."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import PROGRAMS, free_port, started, until
+from tests.support.harness import PROGRAMS, free_port, run, started, until
 from threadgoal.local import conda
 
 
@@ -56,14 +57,23 @@ def location(request, tmp_path):
 @pytest.fixture
 async def pgbouncer(postgres):
     """The URL of the same database through PgBouncer, in transaction mode."""
-    port, folder = free_port(), postgres.folder
-    (folder / "pgbouncer.ini").write_text(
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    assert program, "This test needs PgBouncer."
+    version = re.search(r"(\d+)\.(\d+)", (await run(program, "--version")).out).groups()
+    # Before 1.21 it never passes prepared statements on, and refuses the setting for them.
+    unprepared = "max_prepared_statements = 0\n" if tuple(map(int, version)) >= (1, 21) else ""
+    port, settings = free_port(), postgres.folder / "pgbouncer.ini"
+    settings.write_text(
         f"[databases]\npostgres = host=127.0.0.1 port={postgres.port} user=threadgoal\n"
         f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
-        "max_prepared_statements = 0\n"
+        f"auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n{unprepared}"
     )
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-    async with started(program, "-q", folder / "pgbouncer.ini", user=postgres.user):
-        await until(lambda: socket.socket().connect_ex(("127.0.0.1", port)) == 0)
+
+    def is_listening():
+        assert bouncer.returncode is None, "PgBouncer exited. Its log is in the captured output."
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    async with started(program, settings, user=postgres.user, stderr=None) as bouncer:
+        await until(is_listening)
         yield postgres.url.replace(str(postgres.port), str(port))

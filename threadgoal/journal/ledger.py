@@ -75,7 +75,7 @@ class Ledger:
 
     async def under(self, prefix: str, now: datetime) -> list[SharedBudget]:
         """The budgets whose own prefix starts with this one."""
-        return await self._read(("substr(budget.prefix, 1, ?) = ?", (len(prefix), prefix)), now)
+        return await self._read(("substr(budget.prefix, 1, length(?)) = ?", (prefix, prefix)), now)
 
     async def over(self, thread_id: str, now: datetime) -> list[SharedBudget]:
         """The budgets that hold for this thread."""

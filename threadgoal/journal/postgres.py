@@ -19,6 +19,11 @@ except ImportError as error:
 
 T = TypeVar("T")
 
+_OPTIONS = {
+    "autocommit": True,
+    "prepare_threshold": None,  # for PgBouncer
+    "client_encoding": "UTF8",  # or a database with no encoding would return text as bytes
+}
 # A worker that freezes inside a transaction must not keep a shared budget locked.
 _LET_GO = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 _WRITERS = """
@@ -112,7 +117,7 @@ class Postgres:
                     min_size=0,
                     max_size=10,
                     timeout=5,
-                    kwargs={"autocommit": True, "prepare_threshold": None},  # for PgBouncer
+                    kwargs=_OPTIONS,
                     open=False,
                 )
                 await pool.open()
