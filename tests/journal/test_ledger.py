@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from tests.support.agents import busy
-from tests.support.harness import state_when, until
+from tests.support.harness import cli, state_when, until
 from tests.support.model_server import Say
 from tests.turn.test_recovery import worker
 from threadgoal import Entry, Goals, Permanent
@@ -93,7 +93,9 @@ async def test_a_role_that_cannot_create_tables_works_with_and_without_them(
         assert (await thread.wait()).phase == "turn_limit"
         with pytest.raises(Permanent, match="Set the first budget as a role that may"):
             await app.set_budget("", token_budget=10)
-        await owner.set_budget("", token_budget=10)
+        made = await cli("budget", "", "--token-budget", "10", env={"THREADGOAL_JOURNAL": url})
+        assert made.out == "(all threads): 0 of 10 tokens used in total.\n"
+        assert (made.code, len(made.err.splitlines())) == (0, 1)
         await thread.resume()
         assert (await thread.wait()).phase == "budget_limited"
         assert (await app.set_budget("", token_budget=5)).tokens_used == 10

@@ -230,9 +230,6 @@ async def test_goals_survive_chaos(
     goals = Goals(client, journal=own_server.root / "journal" / "journal.db")
     threads = [goals.thread(f"chaos-{number}") for number in range(goal_count)]
     acknowledged, cut_short = Counter(), 0
-    # The first budget stops the goals on their way, and is raised when the blows are over.
-    tight = goal_count * 8000
-    await goals.set_budget("chaos-", token_budget=tight)
 
     async def signal_once(thread, name, fields):
         """A raw signal, sent until the server acknowledges it. Its id makes that safe."""
@@ -270,6 +267,8 @@ async def test_goals_survive_chaos(
             # Goals begin all along, so that the last blows land on work too.
             for number in range(goal_count):
                 if number * len(blows) // goal_count == index:
+                    # Each adds less to a shared budget than it needs, so goals keep meeting that.
+                    await goals.set_budget("chaos-", token_budget=(tight := 12_000 * (number + 1)))
                     goal = {"objective": f"Goal {number}", "id": "set"}
                     await signal_once(threads[number], "set_goal", goal)
             seen = len(model.requests)
@@ -318,5 +317,5 @@ async def test_goals_survive_chaos(
         cut_short += unseen.total()
     print(
         f"{len(model.requests)} requests, {cut_short} billed but cut off, "
-        f"{len(worked(tmp_path))} tool calls, {acknowledged.total()} signals"
+        f"{len(worked(tmp_path))} tool calls, {acknowledged.total()} signals, {model.bill} tokens"
     )

@@ -11,6 +11,7 @@ from tests.support.agents import DONE, busy, echo, working
 from tests.support.harness import state_when, until
 from tests.support.model_server import Say, call
 from threadgoal import GoalPlugin, Goals, Price, Refused, TurnResult, Unanswered
+from threadgoal.activities import upkeep
 from threadgoal.testing import SimulatedThread
 from threadgoal.turn import allowance
 
@@ -137,6 +138,7 @@ async def test_a_request_waits_for_what_another_has_reserved(
     goals, named, serve, holder, monkeypatch, patience
 ):
     monkeypatch.setattr(allowance, "PATIENCE", patience)
+    monkeypatch.setattr(upkeep, "REPORT_EVERY", 0.05)
     await goals.set_budget("", token_budget=5000)
     stops = []
     async with serve(holder, on_change=lambda change: stops.append(change.reason)):
@@ -145,8 +147,7 @@ async def test_a_request_waits_for_what_another_has_reserved(
         assert (await goals.budgets())[0].tokens_reserved == 5000
         await named("second").set_goal("Ship it")
         if patience:
-            await state_when(named("second"), lambda s: s.turn)
-            await asyncio.wait([asyncio.create_task(named("second").wait())], timeout=0.3)
+            await state_when(named("second"), lambda s: s.turn and "for room" in s.turn.step)
         else:
             assert "reserved by other" in (await stopped(named("second"))).shared_limit.detail
         assert holder.caps == [4500]

@@ -38,13 +38,10 @@ async def _budget(
         raise Refused("invalid", 'Name the threads by a prefix, such as night/, or "" for all.')
     async with connect() as session:
         goals, prefix = session.goals, prefix or ""
-        try:
-            if terms:
-                budgets = [budget] if (budget := await goals.set_budget(prefix, **terms)) else []
-            else:
-                budgets = await goals.budgets(prefix)
-        finally:
-            await goals.journal.close()
+        if terms:
+            budgets = [budget] if (budget := await goals.set_budget(prefix, **terms)) else []
+        else:
+            budgets = await goals.budgets(prefix)
     if json:
         tell_json(budgets)
     elif budgets:
