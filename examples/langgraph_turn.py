@@ -1,5 +1,6 @@
 """A worker whose turn is a LangGraph agent: python examples/langgraph_turn.py MODEL
 
+The gateway holds each request to the budget.
 The journal holds the conversation, so the graph needs no checkpointer.
 """
 
@@ -23,10 +24,9 @@ from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import tools_condition
 from langsmith import tracing_context
-from openai import APIStatusError
 from temporalio.worker import Worker
 
-from threadgoal import GoalPlugin, Goals, Permanent, Transient, Turn, TurnResult, estimate_tokens
+from threadgoal import GoalPlugin, Goals, Turn, TurnResult
 
 CUT_OFF = "This call was cut off. It may or may not have taken effect."
 
@@ -40,35 +40,20 @@ def is_prime(number: int) -> str:
 OWN_TOOLS = {is_prime.name: is_prime}
 
 
-def dump(*messages: BaseMessage) -> str:
-    return json.dumps(convert_to_openai_messages(messages))
-
-
 async def kept(turn: Turn, *messages: BaseMessage) -> list[BaseMessage]:
-    await turn.remember(dump(*messages))
+    await turn.remember(json.dumps(convert_to_openai_messages(messages)))
     return list(messages)
 
 
 async def ask(model: ChatOpenAI, turn: Turn, state: MessagesState) -> dict[str, Any]:
     new = await kept(turn, HumanMessage(news)) if (news := await turn.news()) else []
-    messages = [*state["messages"], *new]
     schemas = [convert_to_openai_tool(own)["function"] for own in OWN_TOOLS.values()] + [
         {"name": name, "description": t.description(), "parameters": t.parameters()}
         for name, t in turn.tools.items()
     ]
-    # A cost budget also needs price=Price(input, output).
-    async with turn.request(estimate_tokens(json.dumps(schemas) + dump(*messages))) as request:
-        try:
-            said = await model.bind_tools(schemas).ainvoke(messages, max_tokens=request.max_output)
-        except APIStatusError as error:
-            request.rejected()
-            passing = error.status_code == 429 or error.status_code >= 500
-            raise (Transient if passing else Permanent)(error.message) from error
-        if usage := said.usage_metadata:  # else the estimate stands
-            request.used(usage["input_tokens"], usage["output_tokens"])
-        said = AIMessage(said.content, tool_calls=said.tool_calls)  # calls it garbled get no result
-        request.data = dump(said)
-    return {"messages": [*new, said]}
+    said = await model.bind_tools(schemas).ainvoke([*state["messages"], *new])
+    said = AIMessage(said.content, tool_calls=said.tool_calls)  # calls it garbled get no result
+    return {"messages": new + await kept(turn, said)}
 
 
 async def act(turn: Turn, state: MessagesState) -> dict[str, Any]:
@@ -86,8 +71,8 @@ async def act(turn: Turn, state: MessagesState) -> dict[str, Any]:
 
 async def recall(turn: Turn) -> list[Any]:
     """The conversation, with a result for each call that a pause or a crash left without one."""
-    entries = await turn.history("memory", "response")
-    past = convert_to_messages(m for entry in entries if entry.data for m in json.loads(entry.data))
+    entries = await turn.history("memory")
+    past = convert_to_messages(m for entry in entries for m in json.loads(entry.data))
     done = {m.tool_call_id for m in past if isinstance(m, ToolMessage)}
     calls = (call["id"] for m in past if isinstance(m, AIMessage) for call in m.tool_calls)
     cut_off = (ToolMessage(CUT_OFF, tool_call_id=call) for call in calls if call not in done)
@@ -95,15 +80,18 @@ async def recall(turn: Turn) -> list[Any]:
 
 
 async def main(name: str) -> None:
-    model = ChatOpenAI(model=name, max_retries=0)  # the workflow retries, where it shows
-
     async def agent(turn: Turn) -> TurnResult:
-        graph = StateGraph(MessagesState)
-        graph.add_node("model", partial(ask, model, turn)).add_node("tools", partial(act, turn))
-        graph.add_edge(START, "model").add_edge("tools", "model")
-        graph.add_conditional_edges("model", tools_condition)
-        with tracing_context(enabled=False):
-            state = await graph.compile().ainvoke({"messages": await recall(turn)})
+        async with turn.gateway() as gateway:
+            # The workflow retries, where it shows.
+            model = ChatOpenAI(
+                model=name, base_url=gateway.openai_url, api_key=gateway.token, max_retries=0
+            )
+            graph = StateGraph(MessagesState)
+            graph.add_node("model", partial(ask, model, turn)).add_node("tools", partial(act, turn))
+            graph.add_edge(START, "model").add_edge("tools", "model")
+            graph.add_conditional_edges("model", tools_condition)
+            with tracing_context(enabled=False):
+                state = await graph.compile().ainvoke({"messages": await recall(turn)})
         return TurnResult(reply=state["messages"][-1].text)
 
     goals = await Goals.connect()

@@ -117,6 +117,20 @@ async def test_permission_is_for_once_and_a_command_without_it_halts(
     assert "no --allow-shell" in (await thread.messages(kinds=["result"]))[0].text
 
 
+@pytest.mark.in_memory
+async def test_a_command_that_comes_again_is_progress_only_if_the_files_changed(
+    thread, serve, scripted, tmp_path
+):
+    edits, idles = call("run", edits=True), call("run", edits=False)
+    model = scripted(edits, "Ok.", edits, "Ok.", idles, "Ok.")
+    (workspace := tmp_path / "workspace").mkdir()
+    async with serve(acp_agent(model, workspace, allow_shell=True, sessions=tmp_path / "sessions")):
+        await thread.set_goal("Ship it")
+        await thread.wait()
+        turns = (await thread.state()).turns
+    assert [turn.made_progress for turn in turns] == [True, True, False]
+
+
 async def test_a_command_that_is_no_agent_halts_with_what_it_said(thread, serve, tmp_path):
     async with serve(AcpAgent("echo Unknown option >&2", tmp_path, allow_shell=False)):
         await thread.set_goal("Ship it")

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import psutil
@@ -15,6 +16,7 @@ from filelock import FileLock
 from tests.support.coding_models import AnyFormatServer
 from tests.support.harness import PROGRAMS, alive, cli, state_when, until
 from tests.support.model_server import Say, call
+from threadgoal import Settings
 from threadgoal.agents.outside.acp import AcpAgent
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
@@ -24,10 +26,11 @@ def opencode(home, url):
     model = {"cost": {"input": 2, "output": 2}, "limit": {"context": 200_000, "output": 8000}}
     options = {"baseURL": f"{url}/v1", "apiKey": "scripted-key"}
     provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"one": model}}
+    name = "scripted/one" if url else "anthropic/claude-sonnet-4-6"
     config = {
-        "model": "scripted/one",
-        "provider": {"scripted": provider},
-        "enabled_providers": ["scripted"],
+        "model": name,
+        "provider": {"scripted": provider} if url else {},
+        "enabled_providers": [name.partition("/")[0]],
         "permission": dict.fromkeys(["edit", "bash", "webfetch", "threadgoal_*"], "ask"),
         "autoupdate": False,
         "share": "disabled",
@@ -50,24 +53,40 @@ def gemini(home, url):
     }
     (home / ".gemini").mkdir()
     (home / ".gemini" / "settings.json").write_text(json.dumps(settings))
-    return {"GEMINI_API_KEY": "scripted-key", "GOOGLE_GEMINI_BASE_URL": url}
+    if url:  # its own file, which the worker does not read
+        own = f"GEMINI_API_KEY=scripted-key\nGOOGLE_GEMINI_BASE_URL={url}\n"
+        (home / ".gemini" / ".env").write_text(own)
+    return {}
 
 
 def codex(home, url):
+    own = f"""
+        model_provider = "scripted"
+        model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1" }}
+    """
     (home / ".codex").mkdir()
     (home / ".codex" / "config.toml").write_text(f"""
-        model = "scripted"
-        model_provider = "scripted"
+        model = "{"scripted" if url else "gpt-5"}"
         check_for_update_on_startup = false
         analytics.enabled = false
         feedback.enabled = false
         features.plugins = false
         features.apps = false
         tools.update_plan.enabled = true
-        model_providers.scripted = {{ name = "scripted", base_url = "{url}/v1" }}
+        {own if url else ""}
     """)
     # Its own sandbox needs kernel features that a CI container may lack.
     return {"NO_BROWSER": "1", "INITIAL_AGENT_MODE": "agent-full-access"}
+
+
+def claude(home, url):
+    off = ["AUTOUPDATER", "TELEMETRY", "ERROR_REPORTING"]
+    return {
+        "ANTHROPIC_MODEL": "claude-sonnet-4-6",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
+        **{f"DISABLE_{name}": "1" for name in off},
+    }
 
 
 @dataclass
@@ -103,6 +122,13 @@ AGENTS = {
         codex,
         lambda command: call("exec_command", cmd=command, yield_time_ms=30_000),
         None,
+    ),
+    "claude": Program(
+        "@agentclientprotocol/claude-agent-acp@CLAUDEVERSION node@NODEVERSION",
+        "claude-agent-acp",
+        claude,
+        lambda command: call("Bash", command=command),
+        lambda path, text: call("Write", file_path=str(path), content=text),
     ),
 }
 
@@ -144,10 +170,10 @@ class Setup:
         return [request for request in self.model.requests if request.tools]
 
 
-@pytest.fixture(params=AGENTS)
-def real(request, tmp_path, monkeypatch):
-    program, steps = AGENTS[request.param], []
-    programs = install(request.param)
+@contextmanager
+def set_up(name, tmp_path, monkeypatch, *, worker_has_keys):
+    program, steps = AGENTS[name], []
+    programs = install(name)
     home, workspace = tmp_path / "home", tmp_path / "workspace"
     home.mkdir()
     workspace.mkdir()
@@ -159,10 +185,59 @@ def real(request, tmp_path, monkeypatch):
     with AnyFormatServer(script) as model:
         for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
             monkeypatch.delenv(name)
-        for name, value in {"HOME": str(home), **program.configure(home, model.url)}.items():
+        env = program.configure(home, None if worker_has_keys else model.url)
+        env |= model.env if worker_has_keys else {}
+        for name, value in {"HOME": str(home), **env}.items():
             monkeypatch.setenv(name, value)
+        monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)  # for its own Node, if any
         command = f"{shlex.quote(str(programs))}/{program.command}"
         yield Setup(program, model, steps, workspace, command)
+
+
+@pytest.fixture(params=["opencode", "gemini", "codex"])
+def real(request, tmp_path, monkeypatch):
+    """An agent whose own settings name the model's server, so that there is no gateway."""
+    with set_up(request.param, tmp_path, monkeypatch, worker_has_keys=False) as setup:
+        yield setup
+
+
+@pytest.fixture(params=AGENTS)
+def routed(request, tmp_path, monkeypatch):
+    """An agent that knows of no server and no key. The worker has them."""
+    with set_up(request.param, tmp_path, monkeypatch, worker_has_keys=True) as setup:
+        yield setup
+
+
+async def test_the_gateway_stops_it_within_a_hundredth_of_its_budget(routed, thread, serve):
+    model, budget = routed.model, 200_000
+
+    def work(request):
+        """Work while two more requests fit, then write until the gateway's cap cuts it off."""
+        if budget - model.bill > 2 * model.input_tokens(request) + 2000:
+            return routed.program.shell(f"echo {len(model.requests)} >> steps")
+        return " ".join(f"w{number}" for number in range(100_000))
+
+    routed.steps += [work] * 50
+    async with serve(routed.agent(allow_shell=True)):
+        await thread.set_goal("Count for ever", token_budget=budget)
+        goal = await thread.wait()
+    assert (goal.status, goal.turns_used) == ("budget_limited", 1), goal.halt
+    assert goal.tokens_used == model.bill == pytest.approx(budget, rel=0.01)
+    assert len((routed.workspace / "steps").read_text().split()) > 3
+    assert all("scripted-key" in str(request.headers) for request in model.requests)
+
+
+async def test_it_goes_on_through_a_new_gateway_after_the_request_limit(routed, thread, serve):
+    shell = routed.program.shell
+    routed.steps += [shell(f'echo "{n} $ANTHROPIC_API_KEY" >> steps') for n in ("heron", 2, 3)]
+    routed.steps += [ours("goal_complete", evidence="Counted."), "Done."]
+    async with serve(routed.agent(allow_shell=True), settings=Settings(max_requests=3)):
+        await thread.set_goal("Count to three", cost_budget=20)
+        goal = await thread.wait()
+    assert (goal.status, goal.turns_used) == ("complete", 2), goal.halt
+    assert "heron" in routed.requests[-1].text  # a new process, the same session
+    assert goal.tokens_used == routed.model.bill and goal.cost_used > 0
+    assert "scripted-key" not in (routed.workspace / "steps").read_text()
 
 
 async def test_it_finishes_a_goal_in_two_turns_with_todos_and_a_check(real, thread, serve):
@@ -228,7 +303,7 @@ async def test_a_token_budget_halts_an_agent_that_undercounts(real, thread, serv
     async with serve(real.agent(allow_shell=False)):
         await thread.set_goal("Ship it", token_budget=1_000_000)
         goal = await thread.wait()
-    assert goal.phase == "error" and "set a cost budget" in goal.halt.detail
+    assert goal.phase == "error" and "only a turn's last request" in goal.halt.detail
     assert not real.model.requests
 
 

@@ -74,18 +74,19 @@ async def test_a_cost_budget_is_kept(play):
     assert (goal.status, goal.cost_used) == ("budget_limited", 1.2)
 
 
-async def test_it_has_its_keys_and_only_the_models_rights(play, thread, monkeypatch):
+async def test_it_has_a_token_for_the_key_and_only_the_models_rights(play, thread, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "scripted-key")
+    monkeypatch.setenv("OTHER_API_KEY", "its-own")
     monkeypatch.setenv("TEMPORAL_API_KEY", "the-hosts")
     state = await play(f"""
         threadgoal complete --thread {thread.id}; echo "host $?"
         threadgoal tool goal_clear; echo "tool $?"
-        echo "keys $OPENAI_API_KEY,$TEMPORAL_API_KEY,$THREADGOAL_HOME."
+        echo "keys $OPENAI_API_KEY,$OTHER_API_KEY,$TEMPORAL_API_KEY,$THREADGOAL_HOME."
     """)
     reply = state.turns[0].reply
     assert "model's rights only" in reply and "host 1" in reply
     assert "no tool 'goal_clear'" in reply and "tool 1" in reply
-    assert "keys scripted-key,,." in reply
+    assert "keys threadgoal-" in reply and ",its-own,,." in reply and "scripted-key" not in reply
     assert state.goal.phase == "no_progress"
 
 

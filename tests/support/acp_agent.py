@@ -75,10 +75,10 @@ class ScriptedAgent:
         tag = kind.model_fields["session_update"].default
         await self.client.session_update(self.id, kind(session_update=tag, **fields))
 
-    async def did(self, kind, title):
+    async def did(self, kind, title, output=None):
         made = {"tool_call_id": uuid.uuid4().hex}
         await self.tell(schema.ToolCallStart, title=title, kind=kind, **made)
-        await self.tell(schema.ToolCallProgress, status="completed", **made)
+        await self.tell(schema.ToolCallProgress, status="completed", raw_output=output, **made)
         return title
 
     async def charge(self, tokens):
@@ -94,6 +94,10 @@ class ScriptedAgent:
                 return await self.did("edit", work("."))
             case "unasked":
                 return await self.did(**args)
+            case "run":
+                if args["edits"]:
+                    work(".")
+                return await self.did("execute", "make", f"Took {uuid.uuid4()} s.")
             case "plan":
                 entries = [
                     schema.PlanEntry(content=content, status=status, priority="medium")

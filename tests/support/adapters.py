@@ -45,10 +45,10 @@ def exec_agent(model, workspace):
     return CommandAgent(_program("tiny_loop.py", model.url), workspace)
 
 
-def acp_agent(model, workspace, *, reports="running"):
-    (sessions := workspace / "sessions").mkdir(exist_ok=True)
+def acp_agent(model, workspace, *, reports="running", allow_shell=False, sessions=None):
+    (sessions := sessions or workspace / "sessions").mkdir(exist_ok=True)
     command = _program("acp_agent.py", model.url, sessions, reports)
-    agent = AcpAgent(command, workspace, allow_shell=False)
+    agent = AcpAgent(command, workspace, allow_shell=allow_shell)
     agent.tools_within = 0  # this one starts our MCP server only when it calls a tool
     return agent
 

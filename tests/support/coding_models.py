@@ -2,9 +2,10 @@
 
 import json
 import time
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler
 
-from tests.support.model_server import ModelServer, Request, Say
+from tests.support.model_server import Fail, ModelServer, Request, Say
 
 
 class AnyFormatServer(ModelServer):
@@ -13,22 +14,44 @@ class AnyFormatServer(ModelServer):
     def __init__(self, script):
         super().__init__(script)
         self.RequestHandlerClass = type("Handler", (_Other, self.RequestHandlerClass), {})
+        self.paths = []
+
+    @property
+    def env(self):
+        return super().env | {"GEMINI_API_KEY": "scripted-key", "GOOGLE_GEMINI_BASE_URL": self.url}
 
 
 class _Other(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.paths.append(self.path)
+        self._send(200, json.dumps({"data": [], "models": []}))
+
     def do_POST(self):
-        if "/chat/completions" in self.path:
+        server, path = self.server, self.path.partition("?")[0]
+        server.paths.append(self.path)
+        if path.endswith(("/chat/completions", "/messages")):
             return super().do_POST()
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if path.endswith(("count_tokens", "countTokens", "input_tokens")):
+            return self._send(200, json.dumps({"input_tokens": 7, "totalTokens": 7}))
         hear, speak = _FORMATS["contents" in body]
-        server, request = self.server, Request(hear(body))
-        server.requests.append(request)
+        server.requests.append(request := Request({**hear(body), "sent": body}, self.headers))
         step = server.script(request)
+        if isinstance(step, Fail):
+            error = json.dumps({"error": {"message": step.message}})
+            return self._send(step.status, error, step.headers)
         step = Say(step) if isinstance(step, str) else step
-        usage = server.input_tokens(request), server.tokens(step.text + json.dumps(step.calls))
+        written = server.tokens(step.text + json.dumps(step.calls))
+        if request.max_output and written > request.max_output:
+            text = step.text[: len(step.text) * request.max_output // written]
+            step, written = replace(step, text=text, calls=[], cut=True), request.max_output
+        usage = server.input_tokens(request), written
         request.billed = sum(usage)
         time.sleep(step.delay)
-        events = speak(step, *usage, server.ids)
+        whole, events = speak(step, *usage, server.ids)
+        if not (body.get("stream") or "alt=sse" in self.path):
+            return self._send(200, json.dumps(events if "streamGenerate" in path else whole))
+        events = events[:-1] if step.broken_off else events
         stream = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
         return self._send(200, stream, {"content-type": "text/event-stream"})
 
@@ -42,15 +65,24 @@ def _hear_gemini(body):
         for content in body["contents"]
     ]
     tools = [one for tool in body.get("tools", []) for one in tool.get("functionDeclarations", [])]
-    return {"messages": messages, "tools": tools}
+    system = body.get("systemInstruction", {}).get("parts")
+    cap = body.get("generationConfig", {}).get("maxOutputTokens")
+    return {"system": system, "messages": messages, "tools": tools, "max_tokens": cap}
 
 
 def _speak_gemini(step, read, written, ids):
     parts = [{"text": step.text}] if step.text else []
     parts += [{"functionCall": {"name": name, "args": args}} for name, args in step.calls]
-    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
-    usage = {"promptTokenCount": read, "candidatesTokenCount": written}
-    return [{"candidates": [candidate], "usageMetadata": usage}]
+    end = {"finishReason": "MAX_TOKENS" if step.cut else "STOP"}
+    # This format counts thoughts apart from the answer, so a client that forgets them is caught.
+    usage = {"promptTokenCount": read, "candidatesTokenCount": written - 1, "thoughtsTokenCount": 1}
+
+    def event(parts, usage, **more):
+        candidate = {"content": {"role": "model", "parts": parts}, **more}
+        return {"candidates": [candidate], "usageMetadata": usage}
+
+    events = [event(parts, {"promptTokenCount": read}), event([{"text": ""}], usage, **end)]
+    return event(parts, usage, **end), events
 
 
 def _hear_responses(body):
@@ -69,7 +101,8 @@ def _hear_responses(body):
         if "name" in tool
         for inner in tool.get("tools", [tool])
     ]
-    return {"messages": messages, "tools": tools}
+    system, cap = body.get("instructions"), body.get("max_output_tokens")
+    return {"system": system, "messages": messages, "tools": tools, "max_tokens": cap}
 
 
 def _speak_responses(step, read, written, ids):
@@ -89,7 +122,10 @@ def _speak_responses(step, read, written, ids):
             events.append({"type": "response.output_item.added", "item": {**item, "content": []}})
             events.append({"type": "response.output_text.delta", "delta": step.text})
         events.append({"type": "response.output_item.done", "item": item})
-    return [*events, {"type": "response.completed", "response": {"id": "scripted", "usage": usage}}]
+    whole = {"id": "scripted", "status": "completed", "output": items, "usage": usage}
+    if step.cut:
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+    return whole, [*events, {"type": f"response.{whole['status']}", "response": whole}]
 
 
 _FORMATS = {True: (_hear_gemini, _speak_gemini), False: (_hear_responses, _speak_responses)}

@@ -1,10 +1,12 @@
 """The least that an agent is: ask the scripted model, run its tool calls, and ask again.
 
 Run as a program, it is an agent for `--exec` that uses the command line for tools and usage.
+In place of the model's URL it takes the word OPENAI_BASE_URL, and then reads that variable.
 """
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import uuid
@@ -14,7 +16,7 @@ from urllib.parse import urlsplit
 
 async def loop(url, messages, run_tool, charge):
     while True:
-        answer = await _post(url, {"model": "scripted", "messages": messages})
+        answer = await _post(url, {"model": "gpt-5", "messages": messages})
         messages.append(message := answer["choices"][0]["message"])
         if answer["usage"]:
             await charge(answer["usage"]["total_tokens"])
@@ -27,10 +29,14 @@ async def loop(url, messages, run_tool, charge):
 
 async def _post(url, body):
     """By hand, as an HTTP library would double the time that each turn takes to start."""
+    path, key = "/", os.environ.get("OPENAI_API_KEY")
+    if url == "OPENAI_BASE_URL":
+        path = urlsplit(url := os.environ[url]).path + "/chat/completions"
     reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
     try:
         data = json.dumps(body).encode()
-        writer.write(b"POST / HTTP/1.0\r\ncontent-length: %d\r\n\r\n%s" % (len(data), data))
+        head = f"POST {path} HTTP/1.0\r\nauthorization: Bearer {key}\r\ncontent-length: {len(data)}"
+        writer.write(f"{head}\r\n\r\n".encode() + data)
         return json.loads((await reader.read()).partition(b"\r\n\r\n")[2])
     finally:
         writer.close()

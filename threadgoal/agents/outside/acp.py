@@ -17,7 +17,7 @@ from ...rules.text import KB, clip, headline
 from ...turn.turn import Turn, TurnResult
 from ...workspace import process
 from . import turn_socket
-from .usage import ReportedUsage
+from .usage import ReportedUsage, counted
 
 try:
     import acp
@@ -52,7 +52,11 @@ class AcpAgent:
         self._policy = Policy(self._workspace, allow_shell)
 
     async def __call__(self, turn: Turn) -> TurnResult:
-        usage, log, has_tools = ReportedUsage(turn), deque[bytes](maxlen=4), asyncio.Event()
+        async with counted(turn, "Use an agent that reports it.") as usage:
+            return TurnResult(reply=await self._run(turn, usage), remind=True)
+
+    async def _run(self, turn: Turn, usage: ReportedUsage) -> str:
+        log, has_tools = deque[bytes](maxlen=4), asyncio.Event()
         client = TurnClient(usage, self._policy, await Saved.read(turn))
         pipes: dict[str, Any] = dict.fromkeys(
             ("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE
@@ -75,6 +79,7 @@ class AcpAgent:
                     await self._open(agent, client, env[turn_socket.TURN])
                     with suppress(TimeoutError):
                         await asyncio.wait_for(has_tools.wait(), self.tools_within)
+                    await usage.begin()
                     await _prompt(agent, client, turn.prompt)
             except acp.RequestError as error:
                 raise _translate(error) from error
@@ -87,8 +92,7 @@ class AcpAgent:
                 ) from None
             finally:
                 logging.cancel()
-        usage.require_measured("Use an agent that reports it.")
-        return TurnResult(reply=client.reply.strip(), remind=True)
+        return client.reply.strip()
 
     async def _open(self, agent: ClientSideConnection, client: TurnClient, socket: str) -> None:
         """Take up the thread's session where the agent can, or else begin one."""
@@ -101,7 +105,7 @@ class AcpAgent:
             async with asyncio.timeout(START_WITHIN):
                 hello = await agent.initialize(acp.PROTOCOL_VERSION)
                 name = hello.agent_info.name if hello.agent_info else ""
-                _require_usable(name, hello.protocol_version, client.turn)
+                _require_usable(name, hello.protocol_version, client.usage)
                 can = hello.agent_capabilities
                 resumes = can and can.session_capabilities and can.session_capabilities.resume
                 if saved.session and can and (resumes or can.load_session):
@@ -125,11 +129,11 @@ class AcpAgent:
         return await client.save(Saved(session=session.session_id))
 
 
-def _require_usable(name: str, version: int, turn: Turn) -> None:
+def _require_usable(name: str, version: int, usage: ReportedUsage) -> None:
     if version != acp.PROTOCOL_VERSION:
         raise Permanent(f"The agent speaks ACP {version}, and threadgoal {acp.PROTOCOL_VERSION}.")
     if name == "OpenCode":
-        turn.unmeasured("token", "OpenCode reports the tokens of only a turn's last request.")
+        usage.distrust("token", "OpenCode reports the tokens of only a turn's last request.")
 
 
 async def _prompt(agent: ClientSideConnection, client: TurnClient, text: str) -> None:

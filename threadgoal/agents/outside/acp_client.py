@@ -15,8 +15,10 @@ from ...rules.text import KB, clip, headline
 from ...rules.tools import TodoTool
 from ...toolbox import ToolResult
 from ...turn.turn import Turn
+from ...workspace.snapshots import fingerprint
 from .acp_policy import Call, Policy, is_ours
-from .usage import ReportedUsage
+from .notes import newest
+from .usage import NOTE, ReportedUsage
 
 MARKED = {"acp": 1}
 KEPT = 32 * KB
@@ -33,8 +35,8 @@ class Saved(BaseModel):
 
     @classmethod
     async def read(cls, turn: Turn) -> Self:
-        ours = [entry for entry in await turn.latest("memory", "fresh") if entry.numbers == MARKED]
-        return cls.model_validate_json(ours[0].data) if ours else cls()
+        last = await newest(turn, lambda entry: entry.numbers != NOTE, "memory", "fresh")
+        return cls.model_validate_json(last.data) if last and last.numbers == MARKED else cls()
 
 
 class TurnClient:
@@ -46,9 +48,10 @@ class TurnClient:
         # The SDK runs each update as a task and only logs its errors. A queue keeps their order,
         # and lets an error fail the turn.
         self.updates: asyncio.Queue[object] = asyncio.Queue()
-        self._usage, self.turn, self._policy = usage, usage.turn, policy
+        self.usage, self.turn, self._policy = usage, usage.turn, policy
         self._calls: dict[str, Call] = {}
         self._recorded: set[str] = set()
+        self._recording: asyncio.Task[None] | None = None
         self._final_tokens, self._counts_as_it_goes = 0, False
         self._said_all, self._follows_plan = False, True
 
@@ -100,7 +103,8 @@ class TurnClient:
                     self.turn.stream(text)
                 case Call(status="completed" | "failed"):
                     self._said_all = True  # the reply is what the agent says last
-                    await asyncio.shield(self._record(update))
+                    self._recording = asyncio.create_task(self._record(update))
+                    await asyncio.shield(self._recording)
                     self._require_permission(update)
                 case schema.AgentPlanUpdate(entries=[_, *_] as entries) if self._follows_plan:
                     await self._plan(entries)
@@ -110,6 +114,8 @@ class TurnClient:
 
     async def settle(self) -> None:
         """Record the work and usage still queued, however the prompt ended."""
+        if self._recording:
+            await self._recording
         while not self.updates.empty():
             match update := self.updates.get_nowait():
                 case Call(status="completed" | "failed"):
@@ -117,7 +123,7 @@ class TurnClient:
                 case schema.UsageUpdate():
                     await self._charge(update)
         if self._final_tokens and not self._counts_as_it_goes:
-            await self._usage.charge(self._final_tokens, None)
+            await self.usage.charge(self._final_tokens, None)
 
     async def save(self, saved: Saved) -> None:
         if saved != self.saved:
@@ -137,7 +143,7 @@ class TurnClient:
         now.per_process = was.per_process or now.tokens < was.tokens or now.cost < was.cost
         # Together, or an interruption between the two would charge it again next turn.
         await asyncio.shield(
-            asyncio.gather(self._usage.charge(new_tokens or None, new_cost or None), self.save(now))
+            asyncio.gather(self.usage.charge(new_tokens or None, new_cost or None), self.save(now))
         )
 
     async def _plan(self, entries: list[schema.PlanEntry]) -> None:
@@ -155,9 +161,10 @@ class TurnClient:
         self._recorded.add(call.tool_call_id)
         content = [part.model_dump(mode="json", exclude_none=True) for part in call.content or []]
         texts = [part.get("content", {}).get("text") or json.dumps(part) for part in content]
-        result = ToolResult(
-            clip("\n".join(texts) or str(call.raw_output or ""), KEPT), call.status == "failed"
-        )
+        text, gist = clip("\n".join(texts) or str(call.raw_output or ""), KEPT), None
+        if call.kind == "execute":  # its output may differ each time, so the files tell what is new
+            gist = await asyncio.to_thread(fingerprint, self._policy.workspace)
+        result = ToolResult(text, call.status == "failed", gist)
         if call.kind != "think":
             args = clip(json.dumps(call.raw_input or call.title, ensure_ascii=False), KEPT)
             await self.turn.observed(call.kind or "other", args, result)

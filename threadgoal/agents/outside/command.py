@@ -14,9 +14,11 @@ from ...turn.turn import Turn, TurnResult
 from ...workspace import process
 from ...workspace.snapshots import fingerprint
 from . import turn_socket
-from .usage import ReportedUsage
+from .notes import newest
+from .usage import counted
 
 NOT_RUNNABLE = (126, 127)
+ADVICE = "Have the command call threadgoal usage --tokens N --cost USD."
 
 
 class CommandAgent:
@@ -30,27 +32,43 @@ class CommandAgent:
         self._command, self._workspace = command, workspace.resolve()
 
     async def __call__(self, turn: Turn) -> TurnResult:
-        before, usage = await self._baseline(turn), ReportedUsage(turn)
-        async with turn_socket.serve(usage) as env, turn.working("running the agent's command"):
-            code, output = await process.run(self._command, self._workspace, env, _prompt(turn))
-        output = output.strip()
-        if code:
-            kind = Permanent if code in NOT_RUNNABLE else GoalError
-            raise kind(f"The agent's command exited with {code}. {clip(output, KB)}".strip())
-        usage.require_measured("Have the command call threadgoal usage --tokens N --cost USD.")
-        if (after := await self._fingerprint(turn)) != before:
-            # As a tool call, so that going back and forth between two states is a repeat.
-            await turn.observed("changed", "the workspace or todos", ToolResult(f"Now {after}."))
-        elif _check_failed_at_first(turn) and not turn.concluded:
+        before = await self._baseline(turn)
+        try:
+            output = await self._run(turn)
+        except asyncio.CancelledError:  # a turn that ends at a limit is judged by its progress too
+            await self._record_change(turn, before)
+            raise
+        changed = await self._record_change(turn, before)
+        if not changed and _check_failed_at_first(turn) and not turn.concluded:
             evidence = f"The command changed nothing more. {headline(output, 500)}"
             await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)
         return TurnResult(reply=output)
 
+    async def _run(self, turn: Turn) -> str:
+        async with (
+            counted(turn, ADVICE) as usage,
+            turn_socket.serve(usage) as env,
+            turn.working("running the agent's command"),
+        ):
+            await usage.begin()
+            code, output = await process.run(self._command, self._workspace, env, _prompt(turn))
+            output = output.strip()
+            if code:
+                kind = Permanent if code in NOT_RUNNABLE else GoalError
+                raise kind(f"The agent's command exited with {code}. {clip(output, KB)}".strip())
+        return output
+
+    async def _record_change(self, turn: Turn, before: str) -> bool:
+        if changed := (after := await self._fingerprint(turn)) != before:
+            # As a tool call, so that going back and forth between two states is a repeat.
+            await turn.observed("changed", "the workspace or todos", ToolResult(f"Now {after}."))
+        return changed
+
     async def _baseline(self, turn: Turn) -> str:
         """Journaled, so that what an attempt did before a crash still counts for the turn."""
-        for entry in await turn.latest("memory"):
-            if entry.turn == turn.id:
-                return entry.data
+        kept = await newest(turn, lambda entry: not entry.numbers, "memory")
+        if kept and kept.turn == turn.id:
+            return kept.data
         await turn.remember(before := await self._fingerprint(turn))
         return before
 

@@ -48,12 +48,14 @@ def ask(**request: object) -> Any:
 async def serve(
     usage: "ReportedUsage", on_listed: Callable[[], None] = lambda: None
 ) -> AsyncIterator[dict[str, str]]:
-    """Yields the child's environment. It keeps the provider keys, which the child needs."""
+    """Yields the child's environment, in which the gateway stands in for the providers."""
     from ...workspace.process import without
+    from ...turn.gateway.tasks import task_group
+    from .routing import variables
 
     callers: set[asyncio.Task[None]] = set()
     # In a task group, so that what would fail a turn still does when a child asks for it.
-    async with asyncio.TaskGroup() as tasks:
+    async with task_group() as tasks:
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             callers.add(task := tasks.create_task(_answer(usage, on_listed, reader, writer)))
@@ -64,7 +66,8 @@ async def serve(
             with closing(await asyncio.start_unix_server(accept, path, limit=LONGEST_REQUEST)):
                 # Last, so that the child finds threadgoal and still runs its own Python.
                 programs = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-                yield {**without(_OURS), TURN: path, "PATH": programs}
+                routed = variables(usage.gateway) if usage.gateway else {}
+                yield {**without(_OURS), **routed, TURN: path, "PATH": programs}
         for task in callers:
             task.cancel()
 

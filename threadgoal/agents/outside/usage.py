@@ -1,25 +1,131 @@
-"""The usage of an agent that makes its own model requests, and tells of them afterwards."""
+"""How an outside agent's usage is counted: by the gateway, or else by what the agent reports.
 
+A turn that neither counts must not be followed by another under a budget. It may be cut off at any
+point, so it leaves a note in the journal before it begins, and the next attempt halts on that note.
+"""
+
+import asyncio
+import warnings
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
+from ...errors import Permanent
+from ...rules.text import headline
+from ...turn.gateway import Gateway, providers
 from ...turn.turn import Turn
+from .notes import newest
+
+Kind = Literal["token", "cost"]
+KINDS: tuple[Kind, ...] = ("token", "cost")
+NOTE = {"uncounted": 1}
+"""The numbers on a note. Its data names the kinds of usage that nothing has counted."""
+_AFTERWARDS = "A budget counts only what the agent reports, and one turn can pass it."
 
 
 class ReportedUsage:
-    """Charges an agent's reports, and knows which kinds of usage it has never reported."""
+    """Charges an agent's reports, and knows which kinds of usage nothing has counted."""
 
-    def __init__(self, turn: Turn) -> None:
-        self.turn = turn
-        self._unreported: list[Literal["token", "cost"]] = ["token", "cost"]
+    def __init__(self, turn: Turn, gateway: Gateway | None, advice: str) -> None:
+        self.turn, self.gateway, self._advice = turn, gateway, advice
+        self._uncounted = set(KINDS)
+        self._distrusted: set[Kind] = set()
+        self._noted: set[Kind] = set()
+        self._begun = False
+
+    @property
+    def metered(self) -> bool:
+        """Whether the agent's requests pass the gateway, which has then charged them already."""
+        return bool(self.gateway and self.gateway.used.is_set())
+
+    async def begin(self) -> None:
+        """Call this just before the agent gets its prompt."""
+        self._begun = True
+        await self._note()
 
     async def charge(self, tokens: int | None, cost: float | None) -> None:
         """None is unknown, which is not the same as zero."""
+        if self.metered:
+            return
         given = {"token": tokens, "cost": cost}
-        self._unreported = [kind for kind in self._unreported if given[kind] is None]
+        self._uncounted -= {kind for kind in KINDS if given[kind] is not None} - self._distrusted
         if tokens or cost:
             await self.turn.charge(tokens or 0, cost or 0, final=True)
+        await self._note()
 
-    def require_measured(self, how: str) -> None:
-        """Halt rather than take a second turn under a budget that nothing counts against."""
-        for kind in self._unreported:
-            self.turn.unmeasured(kind, f"the agent reported no {kind} usage. {how}")
+    def distrust(self, kind: Kind, why: str) -> None:
+        """The agent's reports of this kind are too low to hold a budget with."""
+        self._distrusted.add(kind)
+        if not self.gateway:
+            self.turn.unmeasured(kind, why)
+
+    async def _note(self) -> None:
+        uncounted = self._uncounted if self._begun and not self.metered else set()
+        if uncounted != self._noted:
+            self._noted = set(uncounted)
+            await self.turn.remember(" ".join(sorted(uncounted)), numbers=NOTE)
+
+    async def _note_when_metered(self) -> None:
+        if self.gateway:
+            await self.gateway.used.wait()
+            await self._note()
+
+    async def _settle(self, detail: str = "") -> None:
+        """Halt if a budget went uncounted. The note goes, so that a resume gets one more turn."""
+        await self._note()
+        uncounted = [kind for kind in KINDS if kind in self._noted]
+        await self._excuse()
+        for kind in uncounted:
+            why = f"the agent reported no {kind} usage. {detail} {self._advice}"
+            self.turn.unmeasured(kind, " ".join(why.split()))
+
+    async def _excuse(self) -> None:
+        self._begun = False
+        await self._note()
+
+    @asynccontextmanager
+    async def watched(self) -> AsyncIterator[None]:
+        """Wrap the agent's run, and halt if it or the run before it went uncounted."""
+        if last := await newest(self.turn, lambda entry: entry.numbers == NOTE, "memory"):
+            if last.data:
+                await self.turn.remember("", numbers=NOTE)
+            for kind in (kind for kind in KINDS if kind in last.data.split()):
+                why = f"the agent reported no {kind} usage before it was cut off. {self._advice}"
+                self.turn.unmeasured(kind, why)
+        noting = asyncio.create_task(self._note_when_metered())
+        try:
+            yield
+        except asyncio.CancelledError:
+            if self.turn.goal and self.turn.goal.status == "paused":  # only the host can go on
+                await self._excuse()
+            raise
+        except Permanent:
+            await self._excuse()
+            raise
+        except Exception as error:
+            await self._settle(f"It failed with: {headline(str(error), 500)}")
+            raise
+        else:
+            await self._settle()
+        finally:
+            noting.cancel()
+
+
+@asynccontextmanager
+async def counted(turn: Turn, advice: str) -> AsyncIterator[ReportedUsage]:
+    """Count one run of an agent. `advice` says how to get it to report its usage."""
+    if not (has_key := bool(providers.configured())):
+        warnings.warn(
+            "The worker has no Anthropic, OpenAI or Gemini API key, so the agent uses its own "
+            f"sign-in. {_AFTERWARDS}",
+            stacklevel=1,
+        )
+    async with turn.gateway() if has_key else nullcontext() as gateway:
+        usage = ReportedUsage(turn, gateway, advice)
+        async with usage.watched():
+            yield usage
+            if has_key and not usage.metered:
+                warnings.warn(
+                    f"The agent sent no request through the model gateway. {_AFTERWARDS}",
+                    stacklevel=1,
+                )

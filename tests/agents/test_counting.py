@@ -1,0 +1,140 @@
+"""How the usage of an ACP or exec agent is counted: by the gateway, by its reports, or not at all."""
+
+import pytest
+
+from tests.support.adapters import acp_agent, exec_agent
+from tests.support.gateway import provider  # noqa: F401
+from tests.support.harness import state_when, until
+from tests.support.model_server import Fail, Say, call
+from threadgoal import Settings
+from threadgoal.agents.outside.command import CommandAgent
+
+# ruff: noqa: F811
+
+pytestmark = pytest.mark.in_memory
+both = pytest.mark.parametrize("adapter", [exec_agent, acp_agent])
+
+WORK, SLOW = call("work"), Say("Slow.", delay=60)
+SILENT_WORK = Say(calls=WORK.calls, usage=False)
+
+
+class Routed:
+    """Stands for the model in an adapter's set-up, so that the agent reads the usual variable."""
+
+    url = "OPENAI_BASE_URL"
+
+
+@both
+async def test_what_the_gateway_charged_is_not_charged_again(
+    adapter, provider, thread, serve, tmp_path
+):
+    model = provider(WORK, "Drafted.")
+    async with serve(adapter(Routed, tmp_path)):
+        await thread.set_goal("Ship it", cost_budget=1, max_turns=1)
+        goal = await thread.wait()
+    assert (goal.phase, goal.usage.requests, goal.tokens_used) == ("turn_limit", 2, model.bill)
+
+
+@both
+async def test_a_turn_that_ends_at_the_request_limit_keeps_its_progress(
+    adapter, provider, thread, serve, tmp_path
+):
+    model = provider(WORK)
+    async with serve(adapter(Routed, tmp_path), settings=Settings(max_requests=2)):
+        await thread.set_goal("Ship it", cost_budget=1, max_turns=2)
+        goal = await thread.wait()
+        turns = (await thread.state()).turns
+    assert (goal.phase, len(model.requests), goal.tokens_used) == ("turn_limit", 4, model.bill)
+    assert [turn.made_progress for turn in turns] == [True, True]
+
+
+async def test_an_outage_behind_the_gateway_is_waited_out(provider, thread, serve, tmp_path):
+    provider(*[Fail(529)] * 3, "Back.")
+    async with serve(exec_agent(Routed, tmp_path)):
+        await thread.set_goal("Ship it", cost_budget=1)
+        await thread.wait()
+        assert (await thread.state()).turns[0].reply == "Back."
+
+
+async def test_an_agent_that_goes_around_the_gateway_is_charged_by_its_reports(
+    provider, thread, serve, tmp_path
+):
+    model = provider("Drafted.")
+    with pytest.warns(UserWarning, match="no request through the model gateway"):
+        async with serve(exec_agent(model, tmp_path)):
+            await thread.set_goal("Ship it", token_budget=100_000)
+            goal = await thread.wait()
+    assert (goal.phase, goal.tokens_used) == ("no_progress", model.bill)
+
+
+async def test_a_worker_with_no_key_says_that_budgets_rest_on_reports(thread, serve, tmp_path):
+    with pytest.warns(UserWarning, match="own sign-in"):
+        async with serve(CommandAgent('echo "[$ANTHROPIC_BASE_URL]"', tmp_path)):
+            await thread.set_goal("Ship it")
+            await thread.wait()
+            assert (await thread.state()).turns[0].reply == "[]"
+
+
+@pytest.mark.parametrize("budget", ["cost", "token"])
+@pytest.mark.parametrize("ending", ["sleep 60", "echo Out of credit; exit 3"])
+async def test_an_uncounted_command_runs_once_however_it_ends(
+    budget, ending, thread, serve, tmp_path
+):
+    agent, runs = CommandAgent(f"echo >> runs; {ending}", tmp_path), tmp_path / "runs"
+    async with serve(agent, settings=Settings(turn_timeout=0.5, fresh_context=True)):
+        await thread.set_goal("Ship it", **{f"{budget}_budget": 1000})
+        goal = await thread.wait()
+        assert goal.phase == "error" and f"no {budget} usage" in goal.halt.detail
+        assert ("Out of credit" in goal.halt.detail) == ("exit" in ending)
+        assert runs.read_text() == "\n"
+        await thread.resume()
+        assert (await thread.wait()).phase == "error" and runs.read_text() == "\n\n"
+
+
+async def test_an_uncounted_acp_agent_that_fails_runs_once(thread, serve, scripted, tmp_path):
+    model = scripted(SILENT_WORK, Fail(500))
+    async with serve(acp_agent(model, tmp_path, reports="final")):
+        await thread.set_goal("Ship it", cost_budget=1)
+        goal = await thread.wait()
+    assert goal.phase == "error" and "no cost usage" in goal.halt.detail
+    assert len(model.requests) == 2
+
+
+async def test_an_uncounted_acp_agent_that_times_out_runs_once(thread, serve, scripted, tmp_path):
+    model = scripted(SILENT_WORK, SLOW)
+    async with serve(acp_agent(model, tmp_path), settings=Settings(turn_timeout=4)):
+        await thread.set_goal("Ship it", cost_budget=1)
+        goal = await thread.wait()
+    assert goal.phase == "error" and "no cost usage" in goal.halt.detail
+    assert len(model.requests) == 2
+
+
+async def test_an_uncounted_run_is_not_repeated_by_the_next_worker(thread, serve, tmp_path):
+    agent, runs = CommandAgent("echo >> runs; sleep 60", tmp_path), tmp_path / "runs"
+    async with serve(agent):
+        await thread.set_goal("Ship it", cost_budget=1)
+        await until(runs.exists)
+    async with serve(agent):
+        goal = await thread.wait()
+    assert goal.phase == "error" and runs.read_text() == "\n"
+
+
+async def test_chat_under_a_complete_goals_budget_is_held_to_the_same(thread, serve, tmp_path):
+    async with serve(CommandAgent("echo >> runs; exit 3", tmp_path)):
+        await thread.set_goal("Ship it", cost_budget=1, drive="external")
+        await thread.complete()
+        await thread.user_turn("Thanks.")
+        state = await state_when(thread, lambda s: s.turns and not s.turn)
+    assert "no cost usage" in state.turns[-1].error and (tmp_path / "runs").read_text() == "\n"
+
+
+async def test_a_pause_before_the_report_does_not_halt_the_goal(thread, serve, tmp_path):
+    command = "test -e ran || { touch ran; sleep 60; }; threadgoal usage --cost 0.25"
+    async with serve(CommandAgent(command, tmp_path)):
+        await thread.set_goal("Ship it", cost_budget=1)
+        await until((tmp_path / "ran").exists)
+        await thread.pause()
+        await state_when(thread, lambda s: not s.turn)
+        await thread.resume()
+        goal = await thread.wait()
+    assert (goal.phase, goal.cost_used) == ("no_progress", 0.25)
