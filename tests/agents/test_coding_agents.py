@@ -124,7 +124,7 @@ AGENTS = {
         None,
     ),
     "claude": Program(
-        "@agentclientprotocol/claude-agent-acp@CLAUDEVERSION node@NODEVERSION",
+        "@agentclientprotocol/claude-agent-acp@0.117.1 node@24.11.1",
         "claude-agent-acp",
         claude,
         lambda command: call("Bash", command=command),

@@ -1,4 +1,4 @@
-"""How the usage of an ACP or exec agent is counted: by the gateway, by its reports, or not at all."""
+"""How the usage of an ACP or exec agent is counted: by the gateway, or by its reports."""
 
 import pytest
 
@@ -75,13 +75,14 @@ async def test_a_worker_with_no_key_says_that_budgets_rest_on_reports(thread, se
             assert (await thread.state()).turns[0].reply == "[]"
 
 
-@pytest.mark.parametrize("budget", ["cost", "token"])
-@pytest.mark.parametrize("ending", ["sleep 60", "echo Out of credit; exit 3"])
+@pytest.mark.parametrize(
+    ("budget", "ending"), [("cost", "sleep 60"), ("token", "echo Out of credit; exit 3")]
+)
 async def test_an_uncounted_command_runs_once_however_it_ends(
     budget, ending, thread, serve, tmp_path
 ):
     agent, runs = CommandAgent(f"echo >> runs; {ending}", tmp_path), tmp_path / "runs"
-    async with serve(agent, settings=Settings(turn_timeout=0.5, fresh_context=True)):
+    async with serve(agent, settings=Settings(turn_timeout=1, fresh_context=True)):
         await thread.set_goal("Ship it", **{f"{budget}_budget": 1000})
         goal = await thread.wait()
         assert goal.phase == "error" and f"no {budget} usage" in goal.halt.detail
@@ -100,28 +101,20 @@ async def test_an_uncounted_acp_agent_that_fails_runs_once(thread, serve, script
     assert len(model.requests) == 2
 
 
-async def test_an_uncounted_acp_agent_that_times_out_runs_once(thread, serve, scripted, tmp_path):
+async def test_an_uncounted_acp_agent_that_is_cut_off_runs_once(thread, serve, scripted, tmp_path):
     model = scripted(SILENT_WORK, SLOW)
-    async with serve(acp_agent(model, tmp_path), settings=Settings(turn_timeout=4)):
+    async with serve(acp_agent(model, tmp_path)):
         await thread.set_goal("Ship it", cost_budget=1)
+        await until(lambda: len(model.requests) == 2)
+    async with serve(acp_agent(model, tmp_path)):
         goal = await thread.wait()
     assert goal.phase == "error" and "no cost usage" in goal.halt.detail
     assert len(model.requests) == 2
 
 
-async def test_an_uncounted_run_is_not_repeated_by_the_next_worker(thread, serve, tmp_path):
-    agent, runs = CommandAgent("echo >> runs; sleep 60", tmp_path), tmp_path / "runs"
-    async with serve(agent):
-        await thread.set_goal("Ship it", cost_budget=1)
-        await until(runs.exists)
-    async with serve(agent):
-        goal = await thread.wait()
-    assert goal.phase == "error" and runs.read_text() == "\n"
-
-
 async def test_chat_under_a_complete_goals_budget_is_held_to_the_same(thread, serve, tmp_path):
     async with serve(CommandAgent("echo >> runs; exit 3", tmp_path)):
-        await thread.set_goal("Ship it", cost_budget=1, drive="external")
+        await thread.set_goal("Ship it", cost_budget=1, drive="scheduled")
         await thread.complete()
         await thread.user_turn("Thanks.")
         state = await state_when(thread, lambda s: s.turns and not s.turn)

@@ -22,14 +22,15 @@ async def loop(url, messages, run_tool, charge):
             await charge(answer["usage"]["total_tokens"])
         if not message["tool_calls"]:
             return message["content"]
-        for made in (call["function"] for call in message["tool_calls"]):
+        for call in message["tool_calls"]:
+            made = call["function"]
             result = await run_tool(made["name"], json.loads(made["arguments"]))
-            messages.append({"role": "tool", "content": result})
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
 
 async def _post(url, body):
     """By hand, as an HTTP library would double the time that each turn takes to start."""
-    path, key = "/", os.environ.get("OPENAI_API_KEY")
+    path, key = "/v1/chat/completions", os.environ.get("OPENAI_API_KEY")
     if url == "OPENAI_BASE_URL":
         path = urlsplit(url := os.environ[url]).path + "/chat/completions"
     reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)

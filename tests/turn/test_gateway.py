@@ -30,6 +30,7 @@ each_api = pytest.mark.parametrize("api", APIS, ids=lambda api: api.name)
 
 ENDLESS = "word " * 100_000
 LONG = "word " * 4000
+"""The scripted model bills 5,000 tokens for this."""
 
 
 @pytest.fixture
@@ -230,7 +231,7 @@ async def test_the_providers_error_decides_whether_a_failed_agent_is_retried(pro
 async def test_a_stream_that_breaks_off_is_charged_for_what_arrived(api, provider, ask):
     provider(Say(LONG, broken_off=True))
     _, goal = await ask(lambda http: api.ask(http, stream=True), cost_budget=50)
-    assert 4000 <= goal.usage.output_tokens < 5000 and goal.usage.estimated_tokens
+    assert 5000 <= goal.usage.output_tokens < 6500 and goal.usage.estimated_tokens
     assert goal.cost_used >= 0.04
 
 
@@ -238,7 +239,7 @@ async def test_a_stream_that_times_out_is_charged_for_what_arrived(provider, pla
     model = provider(Say(LONG, stalls=60), "Hello.")
     settings = Settings(request_timeout=0.5)
     goal = await play(lambda http: MESSAGES.ask(http, stream=True), settings)
-    assert len(model.requests) == 2 and 4000 <= goal.usage.output_tokens < 5000
+    assert len(model.requests) == 2 and 5000 <= goal.usage.output_tokens < 6500
 
 
 async def test_a_stream_passes_as_it_arrives_and_ends_when_the_agent_hangs_up(
@@ -255,7 +256,7 @@ async def test_a_stream_passes_as_it_arrives_and_ends_when_the_agent_hangs_up(
         await until(lambda: thread.messages(kinds=["response"]))
 
     goal = await play(work)
-    assert goal.phase != "error" and 4000 <= goal.usage.output_tokens < 5000
+    assert goal.phase != "error" and 5000 <= goal.usage.output_tokens < 6500
 
 
 async def test_a_whole_answer_that_nobody_waits_for_is_charged_exactly(provider, play, thread):
@@ -286,7 +287,10 @@ async def test_a_pause_cuts_a_request_and_charges_its_estimate(provider, thread,
 
 @pytest.mark.parametrize("asked", [False, True])
 async def test_a_chat_stream_shows_its_usage_only_if_the_agent_asked(asked, provider, ask):
-    model, options = provider("Hello."), {"stream_options": {"include_usage": True}} if asked else {}
+    model, options = (
+        provider("Hello."),
+        {"stream_options": {"include_usage": True}} if asked else {},
+    )
     response, goal = await ask(lambda http: CHAT.ask(http, stream=True, **options))
     assert model.requests[0].body["stream_options"] == {"include_usage": True}
     assert ("prompt_tokens" in response.text) == asked and goal.tokens_used == model.bill

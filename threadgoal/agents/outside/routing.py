@@ -17,7 +17,10 @@ def variables(gateway: Gateway) -> dict[str, str]:
 
 def _codex(gateway: Gateway) -> dict[str, str]:
     """Codex ignores OPENAI_BASE_URL. Its ACP adapter signs in with this, unless it is signed in."""
-    address = {"baseUrl": gateway.openai_url, "headers": {"Authorization": f"Bearer {gateway.token}"}}
+    address = {
+        "baseUrl": gateway.openai_url,
+        "headers": {"Authorization": f"Bearer {gateway.token}"},
+    }
     sign_in = {"methodId": "gateway", "_meta": {"gateway": address}}
     return {"DEFAULT_AUTH_REQUEST": json.dumps(sign_in)}
 

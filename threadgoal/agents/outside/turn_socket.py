@@ -49,8 +49,8 @@ async def serve(
     usage: "ReportedUsage", on_listed: Callable[[], None] = lambda: None
 ) -> AsyncIterator[dict[str, str]]:
     """Yields the child's environment, in which the gateway stands in for the providers."""
-    from ...workspace.process import without
     from ...turn.gateway.tasks import task_group
+    from ...workspace.process import without
     from .routing import variables
 
     callers: set[asyncio.Task[None]] = set()

@@ -44,7 +44,7 @@ class Gateway:
     @property
     def env(self) -> dict[str, str]:
         """Variables to lay over a child's environment. They also take the place of the keys."""
-        env = {}
+        env: dict[str, str] = {}
         for provider in providers.configured():
             usual, *others = provider.key_variables
             held = [name for name in others if os.environ.get(name)]

@@ -10,6 +10,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from cachetools import LRUCache
 from pydantic_core import to_json
@@ -130,8 +131,8 @@ def _collect(value: object, texts: list[str]) -> int:
             return PER_LINKED_FILE
         case {"type": "redacted_thinking", "data": str(data)}:
             return len(data) // 3
-        case {"data": str(data)} if value.get("type") != "text" and (kind := _media_type(value)):
-            return _file(kind, data)
+        case {"data": str(data), **about} if about.get("type") != "text" and _media_type(about):
+            return _file(_media_type(about), data)
         case {"file_data": str(data)} if not data.startswith("data:"):
             return _file("application/pdf", data)
         case dict():
@@ -149,7 +150,7 @@ def _field(name: str, value: object, fields: Json, texts: list[str]) -> int:
     return _collect(value, texts)
 
 
-def _media_type(fields: Json) -> str:
+def _media_type(fields: dict[Any, Any]) -> str:
     return str(next(filter(None, map(fields.get, _MEDIA_TYPES)), ""))
 
 

@@ -152,7 +152,9 @@ class Relay:
         request.text = f"{provider.name} answered {status}: {said}"
         if status >= 500 or status in (408, 409, 425, 429):
             wait = response.headers.get("retry-after", "")
-            self.failure = Transient(request.text, retry_after=int(wait) if wait.isdecimal() else None)
+            self.failure = Transient(
+                request.text, retry_after=int(wait) if wait.isdecimal() else None
+            )
         else:
             self.failure = Permanent(request.text)
         await exchange.respond(status, _headers(response), content)

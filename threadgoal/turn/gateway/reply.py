@@ -37,7 +37,7 @@ class Reply:
         whole = self._unread.rfind(b"\n") + 1
         lines = bytes(self._unread[:whole]).splitlines(keepends=True)
         del self._unread[:whole]
-        return b"".join(filter(self._read_line, lines))
+        return b"".join(line for line in lines if self._read_line(line))
 
     def finish(self) -> bytes:
         """The answer has ended. Return the last bytes for the agent."""
