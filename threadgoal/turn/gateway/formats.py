@@ -21,6 +21,8 @@ class Prompt(ABC):
     flavor = "default"
     """The API's name in `genai-prices`."""
     usage_field = "usage"
+    usual_window: int | None = None
+    """The context window of a model for which the price list gives none."""
 
     def __init__(self, body: Json, path: re.Match[str]) -> None:
         self.body = body
@@ -157,7 +159,7 @@ class Responses(Prompt):
 class Gemini(Prompt):
     """Google's Gemini API. It takes each field's name in camel case or with underscores."""
 
-    provider, usage_field = GEMINI, "usageMetadata"
+    provider, usage_field, usual_window = GEMINI, "usageMetadata", 1 << 20
     path = re.compile(rf"v1\w*/models/(?P<model>{_NAME}):(generate|streamGenerate)Content")
 
     @property

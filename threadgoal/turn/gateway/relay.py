@@ -86,7 +86,7 @@ class Relay:
         tariff = Tariff(
             provider.prices, provider.url, **Tariff.terms(prompt.body) | {"model": prompt.model}
         )
-        window = turn.settings.context_window or tariff.window
+        window = turn.settings.context_window or tariff.window or prompt.usual_window
         anchors = estimates.anchors(turn.journal_id, prompt.model)
         size = anchors.size(prompt.body, window or LONG_WINDOW)
         price = tariff.most(size.tokens, cached_for_an_hour=bool(_CACHED_FOR_AN_HOUR.search(body)))
