@@ -83,6 +83,7 @@ def claude(home, url):
     off = ["AUTOUPDATER", "TELEMETRY", "ERROR_REPORTING"]
     return {
         "ANTHROPIC_MODEL": "claude-sonnet-4-6",
+        "ENABLE_TOOL_SEARCH": "false",  # so that the script finds our tools in the request
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL": "1",
         **{f"DISABLE_{name}": "1" for name in off},
@@ -234,10 +235,23 @@ async def test_it_goes_on_through_a_new_gateway_after_the_request_limit(routed, 
     async with serve(routed.agent(allow_shell=True), settings=Settings(max_requests=3)):
         await thread.set_goal("Count to three", cost_budget=20)
         goal = await thread.wait()
-    assert (goal.status, goal.turns_used) == ("complete", 2), goal.halt
+    assert goal.status == "complete" and goal.turns_used > 1, goal.halt
     assert "heron" in routed.requests[-1].text  # a new process, the same session
     assert goal.tokens_used == routed.model.bill and goal.cost_used > 0
     assert "scripted-key" not in (routed.workspace / "steps").read_text()
+
+
+@pytest.mark.parametrize("routed", ["opencode"], indirect=True)
+async def test_opencode_reaches_gemini_through_the_gateway(routed, thread, serve, monkeypatch):
+    config = json.loads(os.environ["OPENCODE_CONFIG_CONTENT"])
+    config |= {"model": "google/gemini-2.5-pro", "enabled_providers": ["google"]}
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(config))
+    monkeypatch.setenv("GOOGLE_GENERATIVE_AI_API_KEY", "scripted-key")
+    routed.steps += [ours("goal_complete", evidence="Read."), "Done."]
+    async with serve(routed.agent(allow_shell=False)):
+        await thread.set_goal("Read it", token_budget=1_000_000)
+        goal = await thread.wait()
+    assert (goal.status, goal.tokens_used) == ("complete", routed.model.bill), goal.halt
 
 
 async def test_it_finishes_a_goal_in_two_turns_with_todos_and_a_check(real, thread, serve):

@@ -41,7 +41,7 @@ class _Other(BaseHTTPRequestHandler):
             error = json.dumps({"error": {"message": step.message}})
             return self._send(step.status, error, step.headers)
         step = Say(step) if isinstance(step, str) else step
-        written = server.tokens(step.text + json.dumps(step.calls))
+        written = server.tokens(step.thinking + step.text + json.dumps(step.calls))
         if request.max_output and written > request.max_output:
             text = step.text[: len(step.text) * request.max_output // written]
             step, written = replace(step, text=text, calls=[], cut=True), request.max_output
@@ -75,7 +75,9 @@ def _speak_gemini(step, read, written, ids):
     parts += [{"functionCall": {"name": name, "args": args}} for name, args in step.calls]
     end = {"finishReason": "MAX_TOKENS" if step.cut else "STOP"}
     # This format counts thoughts apart from the answer, so a client that forgets them is caught.
-    usage = {"promptTokenCount": read, "candidatesTokenCount": written - 1, "thoughtsTokenCount": 1}
+    thoughts = len(step.thinking) // 4
+    usage = {"promptTokenCount": read, "candidatesTokenCount": written - thoughts}
+    usage |= {"thoughtsTokenCount": thoughts}
 
     def event(parts, usage, **more):
         candidate = {"content": {"role": "model", "parts": parts}, **more}

@@ -75,7 +75,7 @@ def listed_price(api, usage, **context):
 @each_api
 @pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 async def test_a_request_is_charged_at_the_providers_figures(api, stream, provider, ask, thread):
-    model = provider("Heron.")
+    model = provider(Say("Heron.", thinking="It is a bird."))
     response, goal = await ask(lambda http: api.ask(http, LONG, stream=stream), cost_budget=50)
     assert response.status_code == 200 and "Her" in response.text
     assert (goal.tokens_used, goal.usage.estimated_tokens) == (model.bill, 0)

@@ -105,6 +105,7 @@ class AcpAgent:
             async with asyncio.timeout(START_WITHIN):
                 hello = await agent.initialize(acp.PROTOCOL_VERSION)
                 name = hello.agent_info.name if hello.agent_info else ""
+                client.agent_name = name
                 _require_usable(name, hello.protocol_version, client.usage)
                 can = hello.agent_capabilities
                 resumes = can and can.session_capabilities and can.session_capabilities.resume
@@ -148,12 +149,16 @@ async def _prompt(agent: ClientSideConnection, client: TurnClient, text: str) ->
     finally:
         client.stopping = True
         # An agent that is cancelled saves its session and says what it spent, given a moment.
+        # Gemini CLI instead forgets all that it did for the prompt, so it is cancelled only if its
+        # report is needed.
+        forgets = client.agent_name == "gemini-cli" and client.usage.metered
         with suppress(ConnectionError, TimeoutError, acp.RequestError):
             async with asyncio.timeout(CANCEL_WITHIN):
-                if not answer.done():
+                if not (answer.done() or forgets):
                     await agent.cancel(session)
-                await answer
-        answer.cancel()
+                    await answer
+        if not (answer.cancel() or answer.cancelled()):
+            answer.exception()  # so that asyncio does not log it, if the turn is being stopped
         await client.settle()
     if answer.result().stop_reason == "refusal":
         raise Permanent(f"The agent refused to go on. {headline(client.reply, 500)}".strip())

@@ -43,7 +43,7 @@ class TurnClient:
     """Answers and follows the agent for one turn."""
 
     def __init__(self, usage: ReportedUsage, policy: Policy, saved: Saved) -> None:
-        self.saved, self.reply = saved, ""
+        self.saved, self.reply, self.agent_name = saved, "", ""
         self.prompted = self.stopping = False
         # The SDK runs each update as a task and only logs its errors. A queue keeps their order,
         # and lets an error fail the turn.
