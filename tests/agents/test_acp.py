@@ -148,6 +148,7 @@ POLICY = [
     (at("read", ".git/HEAD"), ALWAYS),
     ({"kind": "other", "title": "threadgoal_todo"}, ALWAYS),
     ({"kind": "other", "tool_call_id": "mcp_threadgoal_todo__1"}, ALWAYS),
+    ({"kind": "other", "name": "mcp__threadgoal__todo", "title": "threadgoal: todo"}, ALWAYS),
     ({"kind": "execute", "title": "make"}, WITH_SHELL),
     ({"kind": "execute", "title": "threadgoal_todo"}, WITH_SHELL),
     ({"kind": "fetch"}, WITH_SHELL),

@@ -37,12 +37,12 @@ class Policy:
 
 
 def is_ours(call: Call) -> bool:
-    """The protocol has no field for an MCP tool's server. Agents put it in the title or the id."""
+    """The protocol has no field for an MCP tool's server. It is in the name, title or id."""
     # The model may word the title of a command, so that must not pass one off as a tool.
     ours = call.kind == "execute" and _arguments(call).get("server") == SERVER
     if "command" in _arguments(call) or not (ours or call.kind in (None, "other")):
         return False
-    names = (call.title or "", call.tool_call_id.partition("__")[0])
+    names = (call.name or "", call.title or "", call.tool_call_id.partition("__")[0])
     return any(map(_OUR_TOOL.fullmatch, names))
 
 

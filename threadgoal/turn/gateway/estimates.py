@@ -6,7 +6,7 @@ the provider has counted an earlier request, only the pieces that are new since 
 
 import base64
 import io
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from ...rules.budget import estimate_tokens
 from .formats import Json
 
-PER_PIECE = 8  # roles and separators
+PER_PIECE = 12  # roles and separators
 PER_TOOLSET = 350  # providers add their own text on how to call tools
 PER_IMAGE = 5000
 PER_PAGE = 4500  # a PDF's page is read both as text and as an image
@@ -81,11 +81,12 @@ def anchors(journal_id: str, model: str) -> Anchors:
 
 def _by_key(body: Json) -> dict[int, object]:
     """The pieces by a hash. A piece that comes twice has two."""
-    seen: Counter[int] = Counter()
+    seen: dict[int, int] = {}
     keyed = {}
     for piece in _pieces(body):
-        seen[key := hash(piece if isinstance(piece, str) else to_json(piece))] += 1
-        keyed[key + seen[key]] = piece
+        key = hash(piece if isinstance(piece, str) else to_json(piece))
+        seen[key] = times = seen.get(key, 0) + 1
+        keyed[key + times] = piece
     return keyed
 
 
@@ -95,7 +96,8 @@ def _pieces(body: Json) -> Iterator[object]:
             if not isinstance(item, dict):
                 yield item
             elif blocks := item.get("content") or item.get("parts"):
-                yield {k: v for k, v in item.items() if k not in ("content", "parts")}
+                if len(item) > 2:  # it has more than a role, such as tool calls
+                    yield {k: v for k, v in item.items() if k not in ("content", "parts")}
                 yield from map(_steady, blocks if isinstance(blocks, list) else [blocks])
             else:
                 yield _steady(item)
