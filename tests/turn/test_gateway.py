@@ -379,3 +379,31 @@ async def test_a_key_in_the_query_is_not_passed_on(provider, ask):
 
     response, _ = await ask(send)
     assert response.status_code == 200 and model.paths == [path.removeprefix("/gemini")]
+
+
+async def test_a_bearer_token_of_the_workers_stands_for_its_key(provider, ask, monkeypatch):
+    model = provider("Hello.")
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "scripted-token")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{model.url}/v1/")
+    await ask(MESSAGES.ask)
+    assert model.requests[0].headers["authorization"] == "Bearer scripted-token"
+    assert model.paths == ["/v1/messages?beta=true"]
+
+
+async def test_cache_writes_searches_and_compaction_are_charged(provider, ask, monkeypatch):
+    usage = {
+        "input_tokens": 1000,
+        "cache_creation_input_tokens": 2000,
+        "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 2000},
+        "output_tokens": 100,
+        "server_tool_use": {"web_search_requests": 1},
+        "service_tier": "standard",
+        "iterations": [{"type": "compaction", "input_tokens": 9000, "output_tokens": 900}],
+    }
+    handler = provider("Hello.").RequestHandlerClass
+    send, answer = handler._send, json.dumps({"model": MESSAGES.model, "usage": usage})
+    monkeypatch.setattr(handler, "_send", lambda self, *scripted: send(self, 200, answer))
+    _, goal = await ask(MESSAGES.ask)
+    assert goal.tokens_used == 13_000
+    assert goal.cost_used == pytest.approx((10_000 * 3 + 2000 * 6 + 1000 * 15) / 1e6 + 0.01)

@@ -187,6 +187,9 @@ async def _pass_reply(exchange: Exchange, response: httpx2.Response, reply: Repl
                     await exchange.write(reply.feed(data))
     except httpx2.HTTPError:
         reply.break_off()
+    except ConnectionError:
+        if not reply.final:  # some agents hang up as soon as they have read the last event
+            raise
     else:
         await exchange.write(reply.finish())
         exchange.end()

@@ -20,7 +20,7 @@ class Reply:
         self._asked = self._given = tariff
         self.id = ""
         self._error = ""
-        self._broken = self._final = False
+        self._broken = self.final = False
         self._usage: Json = {}
         self._written: list[object] = []
         self._unread = bytearray()
@@ -50,12 +50,12 @@ class Reply:
             if isinstance(event, dict):
                 self._read(event)
         if not self._error:
-            self._written, self._final = [whole], True
+            self._written, self.final = [whole], True
         return b""
 
     def break_off(self) -> None:
         """The provider's connection was lost before the answer ended."""
-        self._broken = not self._final
+        self._broken = not self.final
 
     def _read_line(self, line: bytes) -> bool:
         """Read one line of a stream, and say whether the agent is to get it."""
@@ -74,13 +74,13 @@ class Reply:
         if isinstance(usage := answer.get(self._prompt.usage_field), dict):
             self._usage |= {name: value for name, value in usage.items() if value is not None}
             self._given = replace(self._given, **Tariff.terms(answer) | Tariff.terms(usage))
-        self._final |= self._prompt.is_final(event)
+        self.final |= self._prompt.is_final(event)
         self._written.append(self._prompt.written(event))
 
     def charge(self, request: Request) -> bool:
         """Tell the request what it used. Return whether those are the provider's own figures."""
         counted = self._counted()
-        if counted and self._final:
+        if counted and self.final:
             read, written = int(counted.input_tokens), int(counted.output_tokens)
             cached = int(counted.reported_value("cache_read_tokens"))
             request.used(read, written, cached_tokens=cached, cost=self._cost(counted))
