@@ -18,7 +18,7 @@ from threadgoal.client.listing import tick_pass
 from threadgoal.errors import Permanent, Refused
 from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, OpenCheck, call_hook
 from threadgoal.journal import Journal
-from threadgoal.rules.brief import Brief, Outcome
+from threadgoal.rules.brief import Brief, Outcome, summarize
 from threadgoal.rules.goal import Goal, SharedLimit
 from threadgoal.rules.state import Change, WorkerFacts
 from threadgoal.settings import Settings
@@ -85,7 +85,18 @@ class Activities:
         with closing(Upkeep(feed, attempt, self._throttle)) as upkeep:
             outcome = await attempt.run(stage, upkeep.on_cancel)
         outcome.worker = self.facts()
-        return protocol.compact(outcome)
+        setback, line = summarize(outcome)
+        outcome.summary = f"{setback} {line}".strip()
+        if not setback:
+            return protocol.compact(outcome)
+        # As a failure it stands out in the web UI. A codec covers the details, but not the message.
+        message = setback if activity.client().data_converter.payload_codec else outcome.summary
+        raise ApplicationError(
+            message,
+            protocol.compact(outcome),
+            type=protocol.SETBACK,
+            category=ApplicationErrorCategory.BENIGN,
+        )
 
     @activity.defn(name=protocol.RUN_CHECK)
     async def claim(self, brief: RawValue) -> RawValue:

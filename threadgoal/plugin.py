@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -25,7 +25,7 @@ from .activities import Activities
 from .client.listing import is_indexed
 from .hooks import Check, Judge, OnChange, OnEvent, OpenCheck
 from .journal import Journal
-from .journal.store import default_location, require_named
+from .journal.store import default_location, is_local, require_named
 from .settings import Settings
 from .turn.turn import Agent
 from .workflows import VERSIONED
@@ -128,13 +128,16 @@ class GoalPlugin(WorkflowPlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         activities, config = self._activities[worker.client], worker.config(active_config=True)
         ours = all(issubclass(each, tuple(VERSIONED)) for each in config["workflows"])
-        if os.name == "posix" and (not ours or worker.client.data_converter.payload_codec):
-            from .local.queues import claim
-
-            await claim(worker.client, worker.task_queue)
         events = asyncio.create_task(activities.deliver_events())
         try:
-            await super().run_worker(worker, next)
+            async with AsyncExitStack() as stack:
+                if os.name == "posix" and is_local(worker.client.service_client.config.target_host):
+                    from .local.queues import working_on
+
+                    claim = not ours or worker.client.data_converter.payload_codec is not None
+                    taken = working_on(worker.client, worker.task_queue, claim=claim)
+                    await stack.enter_async_context(taken)
+                await super().run_worker(worker, next)
         finally:
             events.cancel()
             await activities.journal.close()

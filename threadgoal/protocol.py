@@ -12,10 +12,14 @@ from .rules.commands import Positive, Whole
 WORKFLOW = "ThreadGoal"
 TICK_WORKFLOW = "GoalTick"
 BUDGET_WORKFLOW = "GoalBudget"
+WORKFLOW_TYPES = (WORKFLOW, TICK_WORKFLOW, BUDGET_WORKFLOW)
 TASK_QUEUE = "threadgoal"
 PREFIX = "thread:"
 MEMO = "threadgoal"
 PHASE = SearchAttributeKey.for_keyword("GoalPhase")
+
+SETBACK = "Setback"
+"""The type of the failure with which an attempt returns an outcome that is no success."""
 
 RUN_TURN = "threadgoal.turn"
 RUN_CHECK = "threadgoal.check"

@@ -79,8 +79,10 @@ async def test_mistakes_go_back_to_the_model_and_fail_no_turn(thread, serve, scr
     def picky(n: int) -> str:
         raise ModelRetry("Try an odd one.")
 
-    two = [{"content": name, "status": "doing"} for name in "ab"]
-    wrong = [call("todo", todos=two)] * 12 + [call("goal_complete"), call("nope"), call("broken")]
+    def two_at_once(n):
+        return call("todo", todos=[{"content": f"{name}{n}", "status": "doing"} for name in "ab"])
+
+    wrong = [*map(two_at_once, range(12)), call("goal_complete"), call("nope"), call("broken")]
     model = scripted(*wrong, call("picky", n="x"), call("picky", n=2), DONE, "Done.")
     async with serve(Agent(model.openai(), tools=[broken, picky], retries=3)):
         await thread.set_goal("Ship it")
@@ -363,11 +365,11 @@ async def test_a_command_that_times_out_shows_its_output_and_leaves_nothing(
     thread, serve, scripted, tmp_path
 ):
     command = "sleep 300 & echo $!; wait"
-    model = scripted(call("run_command", command=command, timeout_seconds=0.5), "It hung.")
+    model = scripted(call("run_command", command=command, timeout_seconds=2), "It hung.")
     async with serve(builtin_agent(model.openai(), tmp_path, allow_shell=True)):
         await thread.say("go")
     child, ending = model.requests[1].tail.splitlines()
-    assert ending == "Stopped after 0.5 s."
+    assert ending == "Stopped after 2 s."
     await until(lambda: not alive(int(child)), 2)
 
 

@@ -15,6 +15,8 @@ from tests.support.agents import busy, finisher
 from tests.support.harness import free_port, state_when, until
 from threadgoal import GoalPlugin, Goals, Permanent, Refused
 from threadgoal.client.listing import is_indexed
+from threadgoal.local.embedded import EmbeddedServer
+from threadgoal.local.queues import Queue
 
 
 async def listed(goals, count, **filters):
@@ -98,6 +100,7 @@ async def test_one_failing_goal_does_not_stop_a_tick_pass(goals, serve):
             raise Permanent("broken")
         return await finisher(turn)
 
+    Queue(EmbeddedServer(), goals.task_queue).claim.touch()  # so that the standby keeps off
     bad, full, good = (goals.thread(f"{goals.task_queue}/{n}") for n in ("bad", "full", "good"))
     async with serve(agent):
         for thread in (bad, full, good):

@@ -71,6 +71,22 @@ async def test_goals_stop_together_and_go_on_when_the_budget_is_raised(
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
+async def test_a_goal_that_is_paused_while_it_is_held_stays_paused(goals, named, serve):
+    paused, other = named("a"), named("b")
+    await goals.set_budget("", token_budget=100)
+    async with serve(ask):
+        for thread in (paused, other):
+            await thread.set_goal("Ship it", max_turns=2)
+            assert (await stopped(thread)).shared_limit.budget == "token_budget"
+        assert (await paused.pause()).phase == "paused"
+        await goals.set_budget("", token_budget=100_000)
+        await state_when(other, lambda s: s.goal.tokens_used > 0)
+        goal = (await state_when(paused, lambda s: not s.shared_limit)).goal
+        assert (goal.phase, goal.tokens_used) == ("paused", 0)
+        await paused.resume()
+        await state_when(paused, lambda s: s.goal.tokens_used > 0)
+
+
 async def test_budgets_nest_and_a_prefix_is_plain_text(goals, named, serve):
     await goals.set_budget("", token_budget=5000)
     await goals.set_budget("a%_'/", cost_budget=0.002)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 
 import pytest
 from temporalio.api.common.v1 import Payload
@@ -107,7 +108,7 @@ async def test_2000_signals_from_20_senders_apply_exactly_once_across_rollovers(
             for _ in range(2 if index % 7 == 0 else 1):
                 await handle.signal(name, raw(data))
             if index % 10 == 0:  # under a flood with no pause, the server itself runs no task
-                assert (await thread.receipt(f"{number}-{index}")).ok
+                assert (await until(partial(thread.receipt, f"{number}-{index}"))).ok
 
     async with serve(listener):
         await thread.set_todos([])

@@ -64,6 +64,9 @@ class SharedBudget(BaseModel):
         renewal = f" It renews on {self.renews_at:%Y-%m-%d} at 00:00 UTC." if self.renews_at else ""
         return f"{' and '.join(amounts)} used {when}.{renewal}"
 
+    def lacks_tokens(self, need: Usage) -> bool:
+        return self._left(alone=False)[0] < max(need.tokens, 1)
+
     def why_no_room(self, need: Usage) -> str:
         tokens, dollars = self._left(alone=True)
         if self.is_spent():

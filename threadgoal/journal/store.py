@@ -48,10 +48,13 @@ def default_location() -> str | None:
     return os.environ.get("THREADGOAL_JOURNAL") or None
 
 
+def is_local(server: str) -> bool:
+    return urlsplit(f"//{server}").hostname in ("127.0.0.1", "localhost", "::1")
+
+
 def require_named(location: str | Path | None, server: str) -> None:
     """The default journal is a file on this machine, which a remote server's workers never see."""
-    local = urlsplit(f"//{server}").hostname in ("127.0.0.1", "localhost", "::1")
-    if not (local or location or default_location()):
+    if not (is_local(server) or location or default_location()):
         raise ValueError(
             f"The server at {server} is remote, so name the journal that all its workers "
             "share: a postgresql:// URL, or a file if they are all on this machine. "

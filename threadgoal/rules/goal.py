@@ -60,6 +60,8 @@ class SharedLimit(BaseModel):
     tokens: int = 0
     cost: float = 0
     """The least that the request needs."""
+    budget: Budget = "cost_budget"
+    """Which of its limits to raise."""
 
 
 class Goal(BaseModel):

@@ -72,7 +72,9 @@ def amend(state: State, command: c.Amend, now: datetime) -> bool:
 def pause(state: State, command: c.Pause, now: datetime) -> bool:
     goal = state.goal if state.turn else current(state)
     changed = bool(state.turn and not state.turn.interrupted)
-    if goal and goal.status in ("active", "paused"):
+    # A goal that only a shared budget holds would go on by itself, so it is paused too.
+    held = goal and goal.status == "budget_limited" and goal.shared_limit and not goal.spent()
+    if goal and (held or goal.status in ("active", "paused")):
         before = goal.model_copy()
         goal.status, goal.paused_by = "paused", "host"
         goal.hold = goal.hold or command.hold

@@ -280,5 +280,6 @@ class SharedAllowance:
             detail=budget.why_no_room(need),
             tokens=need.tokens,
             cost=need.cost,
+            budget="token_budget" if budget.lacks_tokens(need) else "cost_budget",
         )
         await self._stopper.end("budget", shared_limit=limit)

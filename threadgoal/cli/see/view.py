@@ -35,14 +35,13 @@ def next_step(state: ThreadState, place: Place) -> str | None:
         return f"threadgoal delete{on}"
     own = serve_command(place.queue) if place.queue.startswith(RUN_QUEUE) else None
     if (limit := state.shared_limit) and not (goal and goal.spent()):
-        return f"threadgoal budget {shlex.quote(limit.prefix)} --cost-budget MORE"
+        return f"threadgoal budget {shlex.quote(limit.prefix)} {_more_of(limit.budget)}"
     if not goal:
         return None
     if not goal.stopped:
         return None if _is_served(goal, place) else serve_command(place.queue)
     if (budget := goal.spent()) and (goal.status == "budget_limited" or state.messages):
-        option = f"--{budget.removesuffix('_seconds').replace('_', '-')} MORE"
-        return f"{own or f'threadgoal amend{on}'} {option}"
+        return f"{own or f'threadgoal amend{on}'} {_more_of(budget)}"
     if goal.status == "complete" and not goal.outdated:
         return None
     if goal.phase == "approval":
@@ -51,6 +50,10 @@ def next_step(state: ThreadState, place: Place) -> str | None:
     if goal.phase == "blocked":
         return f'threadgoal say "ANSWER"{on}' + (f"; {own}" if own else "")
     return own or f"threadgoal resume{on}"
+
+
+def _more_of(budget: str) -> str:
+    return f"--{budget.removesuffix('_seconds').replace('_', '-')} MORE"
 
 
 def _is_served(goal: Goal, place: Place) -> bool:

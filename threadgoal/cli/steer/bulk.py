@@ -69,7 +69,7 @@ async def pause(which: Many, reason: str | None, hold: bool) -> int:
         return standing(thread.id, await thread.pause(reason, hold=hold))
 
     async with Session() as session:
-        threads = await _chosen(session, which, skip=(None, "complete", "budget_limited"))
+        threads = await _chosen(session, which, skip=(None, "complete"))
         return await _each(threads, which, "pause", act)
 
 
