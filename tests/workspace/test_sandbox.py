@@ -16,6 +16,8 @@ from tests.support.model_server import call
 from threadgoal import Sandbox, command_check
 
 MODEL = ("--model", "openai-chat:scripted")
+# Read before the tests move to a temporary home, where rustup would find no toolchain.
+RUSTUP_HOME = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
 
 
 @pytest.fixture
@@ -117,7 +119,8 @@ PROJECTS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", PROJECTS)
-async def test_other_languages_projects_work_unchanged(inside, work, command):
+async def test_other_languages_projects_work_unchanged(inside, work, command, monkeypatch):
+    monkeypatch.setenv("RUSTUP_HOME", RUSTUP_HOME)
     write(work, PROJECTS[command])
     result = await inside(command)
     assert result.passed, result.output
