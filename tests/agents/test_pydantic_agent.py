@@ -365,11 +365,11 @@ async def test_a_command_that_times_out_shows_its_output_and_leaves_nothing(
     thread, serve, scripted, tmp_path
 ):
     command = "sleep 300 & echo $!; wait"
-    model = scripted(call("run_command", command=command, timeout_seconds=2), "It hung.")
+    model = scripted(call("run_command", command=command, timeout_seconds=0.5), "It hung.")
     async with serve(builtin_agent(model.openai(), tmp_path, allow_shell=True)):
         await thread.say("go")
-    child, ending = model.requests[1].tail.splitlines()
-    assert ending == "Stopped after 2 s."
+    child, ending = json.loads(model.requests[1].tail)["error"].splitlines()
+    assert ending == "Stopped after 0.5 s."
     await until(lambda: not alive(int(child)), 2)
 
 
