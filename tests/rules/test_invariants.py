@@ -113,6 +113,7 @@ class Machine(RuleBasedStateMachine):
         if before and after:
             assert after.status != "complete" or before.status == "complete"
             assert after.halt or not before.halt or before.paused_by == "model"
+            before.updated_at = after.updated_at  # which a new todo list moves
             assert before.paused_by != "host" or after == before
             left = before.left().get("token_budget")
             assert left is None or after.left()["token_budget"] <= left
