@@ -7,9 +7,8 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 
 from threadgoal import protocol
-from threadgoal.rules.refusal import Refused, validated
 
-from .signals import NOTHING, read_payload
+from .signals import NOTHING, read_input
 
 
 @workflow.defn(name=protocol.BUDGET_WORKFLOW, sandboxed=False)
@@ -18,11 +17,7 @@ class GoalBudget:
 
     @workflow.run
     async def run(self, options: RawValue = NOTHING) -> RawValue:
-        try:
-            fields = read_payload("GoalBudget", [] if options is NOTHING else [options])
-            change = validated(protocol.BudgetChange, fields or {"prefix": ""}, "GoalBudget")
-        except Refused as refused:
-            raise ApplicationError(refused.message, type=refused.code) from None
+        change = read_input("GoalBudget", protocol.BudgetChange, options, {"prefix": ""})
         try:
             budgets: RawValue = await workflow.execute_activity(
                 protocol.BUDGETS,

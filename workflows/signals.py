@@ -4,13 +4,16 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from pydantic import BaseModel
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
 
 from threadgoal.rules.commands import COMMANDS, Report
-from threadgoal.rules.refusal import Refused
+from threadgoal.rules.refusal import Refused, validated
 
+M = TypeVar("M", bound=BaseModel)
 NOTHING = RawValue(Payload())
 W = TypeVar("W", bound=type)
 
@@ -44,3 +47,12 @@ def _handler(name: str) -> Callable[..., None]:
         self.receive(name, args)
 
     return handler
+
+
+def read_input(name: str, model: type[M], options: RawValue, default: dict[str, str]) -> M:
+    """A workflow's one optional argument. A bad one fails the workflow, and names the cause."""
+    try:
+        fields = read_payload(name, [] if options is NOTHING else [options])
+        return validated(model, fields or default, name)
+    except Refused as refused:
+        raise ApplicationError(refused.message, type=refused.code) from None

@@ -4,12 +4,10 @@ from datetime import timedelta
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
-from temporalio.exceptions import ApplicationError
 
 from threadgoal import protocol
-from threadgoal.rules.refusal import Refused, validated
 
-from .signals import NOTHING, read_payload
+from .signals import NOTHING, read_input
 
 
 @workflow.defn(name=protocol.TICK_WORKFLOW, sandboxed=False)
@@ -18,11 +16,7 @@ class GoalTick:
 
     @workflow.run
     async def run(self, options: RawValue = NOTHING) -> RawValue:
-        try:
-            fields = read_payload("GoalTick", [] if options is NOTHING else [options])
-            request = validated(protocol.TickPass, fields or {}, "GoalTick")
-        except Refused as refused:
-            raise ApplicationError(refused.message, type=refused.code) from None
+        request = read_input("GoalTick", protocol.TickPass, options, {})
         request.id = workflow.info().run_id  # so that a retry ticks no goal twice
         request.task_queue = request.task_queue or workflow.info().task_queue
         report: RawValue = await workflow.execute_activity(

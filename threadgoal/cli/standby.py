@@ -85,7 +85,7 @@ async def _workers_gone(queue: Queue) -> None:
 
 async def _belongs_to_an_app(client: Client, name: str) -> bool:
     """What the server shows of an app that left no claim: its own workflows, or a codec."""
-    quoted = name.replace("\\", "\\\\").replace("'", "\\'")
+    quoted = listing.escaped(name)
     theirs = f"TaskQueue = '{quoted}' AND WorkflowType NOT IN {protocol.WORKFLOW_TYPES}"
     if (await client.count_workflows(theirs)).count:
         return True

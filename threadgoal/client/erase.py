@@ -9,6 +9,7 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..errors import GoalError, NoThread
+from .listing import escaped
 from .rpc import ThreadRpc
 
 GONE_WITHIN = 120
@@ -48,7 +49,7 @@ async def _runs(rpc: ThreadRpc) -> list[str]:
                 break
             runs.append(earlier)
     # A workflow reset leaves runs outside the chain.
-    quoted = rpc.handle.id.replace("\\", "\\\\").replace("'", "\\'")
+    quoted = escaped(rpc.handle.id)
     listed = rpc.client.list_workflows(f"WorkflowId = '{quoted}'")
     return list(dict.fromkeys(runs + [run.run_id async for run in listed]))
 

@@ -18,6 +18,11 @@ from ..rules.row import Listing
 from .rpc import ThreadRpc, read_memo
 
 
+def escaped(text: str) -> str:
+    """Text that can stand between single quotes in a list query."""
+    return text.replace("\\", "\\\\").replace("'", "\\'")
+
+
 async def is_indexed(client: Client) -> bool:
     """Whether the server knows the search attribute. Any client may ask this way."""
     try:
