@@ -14,12 +14,14 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from threadgoal import protocol
+from threadgoal.client import order
 from threadgoal.client.listing import tick_pass
 from threadgoal.errors import Permanent, Refused
 from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, OpenCheck, call_hook
 from threadgoal.journal import Journal
 from threadgoal.rules.brief import Brief, Outcome, summarize
 from threadgoal.rules.goal import Goal, SharedLimit
+from threadgoal.rules.order import Order
 from threadgoal.rules.state import Change, WorkerFacts
 from threadgoal.settings import Settings
 from threadgoal.turn.stopper import Feed
@@ -49,7 +51,7 @@ class Activities:
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
     def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
-        errands = (self.record_start, self.await_room, self.notify)
+        errands = (self.record_start, self.await_room, self.await_others, self.notify)
         return [self.turn, self.claim, *errands, self.tick, self.budgets]
 
     def facts(self) -> WorkerFacts:
@@ -114,6 +116,15 @@ class Activities:
         if not await self.journal.ledger.has_room(limit, datetime.now(UTC)):
             benign = ApplicationErrorCategory.BENIGN
             raise ApplicationError(limit.detail, type="no_room", category=benign)
+
+    @activity.defn(name=protocol.AWAIT_OTHERS)
+    async def await_others(self, heard: RawValue) -> RawValue:
+        """Fails until there is news of the threads that a goal comes after."""
+        known, first = protocol.decode(Order, heard), activity.info().attempt == 1
+        if (found := await order.look(activity.client(), known, for_cycles=first)) == known:
+            benign = ApplicationErrorCategory.BENIGN
+            raise ApplicationError("They are not complete yet.", type="waiting", category=benign)
+        return protocol.compact(found)
 
     @activity.defn(name=protocol.NOTIFY)
     async def notify(self, change: RawValue) -> None:

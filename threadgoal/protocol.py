@@ -27,6 +27,7 @@ NOTIFY = "threadgoal.on_change"
 PROBE = "threadgoal.settings"
 RECORD_START = "threadgoal.record_start"
 AWAIT_ROOM = "threadgoal.await_room"
+AWAIT_OTHERS = "threadgoal.await_others"
 TICK_PASS = "threadgoal.tick"
 BUDGETS = "threadgoal.budgets"
 

@@ -9,7 +9,7 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from threadgoal import protocol
-from threadgoal.rules import gate
+from threadgoal.rules import gate, order
 from threadgoal.rules.state import State
 
 from .publisher import Publisher
@@ -31,9 +31,22 @@ async def await_shared_budgets(state: State, publisher: Publisher) -> None:
             state.meet_shared_limit(None)
             gate.announce_stop(state, workflow.now())
             publisher.touch()
-        asking.cancel()
-        with suppress(ActivityError, asyncio.CancelledError):
-            await asking
+        await _drop(asking)
+
+
+async def await_other_goals(state: State, publisher: Publisher) -> None:
+    """Follow the threads that the goal comes after. The activity fails until there is news."""
+    while True:
+        # The row is published first, so that of two goals that wait for each other, one sees it.
+        await workflow.wait_condition(lambda: publisher.is_current and bool(order.known(state)))
+        known = order.known(state)
+        assert known
+        asking = _start(protocol.AWAIT_OTHERS, protocol.compact(known), "Wait for other goals")
+        await workflow.wait_condition(lambda: asking.done() or order.known(state) != known)  # noqa: B023
+        if order.known(state) == known:
+            order.hear(state, protocol.decode(order.Order, asking.result()), workflow.now())
+            publisher.touch()
+        await _drop(asking)
 
 
 async def record_external_starts(state: State, publisher: Publisher) -> None:
@@ -53,8 +66,19 @@ def _external_goal(state: State) -> str | None:
     return goal.goal_id if wanted and goal and goal.drive == "external" else None
 
 
-def _start(name: str, argument: RawValue, summary: str) -> workflow.ActivityHandle[None]:
+def _start(name: str, argument: RawValue, summary: str) -> workflow.ActivityHandle[RawValue]:
     minutes = timedelta(minutes=10)
     return workflow.start_activity(
-        name, argument, summary=summary, start_to_close_timeout=minutes, retry_policy=AGAIN
+        name,
+        argument,
+        result_type=RawValue,
+        summary=summary,
+        start_to_close_timeout=minutes,
+        retry_policy=AGAIN,
     )
+
+
+async def _drop(asking: workflow.ActivityHandle[RawValue]) -> None:
+    asking.cancel()
+    with suppress(ActivityError, asyncio.CancelledError):
+        await asking

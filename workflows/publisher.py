@@ -37,6 +37,10 @@ class Publisher:
     def has_probed(self) -> bool:
         return self._shown is not None
 
+    @property
+    def is_current(self) -> bool:
+        return not (self._touched or self._busy)
+
     def touch(self) -> None:
         """The state may have changed."""
         self._touched = True
@@ -46,7 +50,7 @@ class Publisher:
     async def close(self) -> dict[str, RawValue]:
         """Finish publishing, and return the memo. Undelivered changes stay in the state."""
         self.touch()
-        await workflow.wait_condition(lambda: not (self._touched or self._busy))
+        await workflow.wait_condition(lambda: self.is_current)
         if self._phase and self._state.version > 1:  # or a filter would find this closed run too
             workflow.upsert_search_attributes([protocol.PHASE.value_unset()])
         return {protocol.MEMO: protocol.compact(listing(self._state))}

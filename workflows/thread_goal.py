@@ -58,6 +58,7 @@ class ThreadGoal:
         self._errands = [
             asyncio.create_task(errands.await_shared_budgets(state, self._publisher)),
             asyncio.create_task(errands.record_external_starts(state, self._publisher)),
+            asyncio.create_task(errands.await_other_goals(state, self._publisher)),
         ]
         try:
             while not _history_is_long():

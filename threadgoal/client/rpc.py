@@ -208,9 +208,12 @@ def _is_being_served(run: WorkflowExecutionDescription) -> bool:
     return run.raw_description.pending_workflow_task.HasField("started_time")
 
 
+def is_open(run: WorkflowExecutionDescription) -> bool:
+    return not run.status or run.status.name in ("RUNNING", "CONTINUED_AS_NEW")
+
+
 def _require_open(description: WorkflowExecutionDescription, thread_id: str) -> None:
-    status = description.status
-    if status and status.name not in ("RUNNING", "CONTINUED_AS_NEW"):
+    if (status := description.status) and not is_open(description):
         raise ThreadClosed(
             f"Thread {thread_id} is closed ({status.name.lower()}) and takes no commands. "
             "Delete it, or use another thread id."

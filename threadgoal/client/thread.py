@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from .. import protocol
 from ..errors import NoServer, NoThread, NoWorker, Refused, Unanswered
-from ..rules import prompt, tools, words
+from ..rules import commands, prompt, tools, words
 from ..rules.apply import Receipt
 from ..rules.goal import Drive, Goal
 from ..rules.row import Listing
@@ -18,6 +18,7 @@ from ..rules.todos import Todo, Todos
 from ..rules.views import Result, ThreadState
 from ..toolbox import ToolResult, call_tool
 from .erase import erase
+from .order import require_possible
 from .rpc import ThreadRpc, read_memo
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Terms(ForGoal, total=False):
     time_budget_seconds: float | None
     max_turns: int | None
     criteria: Sequence[str] | None
+    after: Sequence[str] | None
     drive: Drive | None
     replaceable: bool | None
     metadata: dict[str, JsonValue] | None
@@ -60,6 +62,10 @@ class Thread:
 
     async def send(self, command: str, **fields: Any) -> Result:
         """Any command by its signal's name, with its receipt."""
+        if fields.get("after") and isinstance(
+            terms := commands.parse(command, fields), commands.Terms
+        ):
+            await require_possible(self._rpc, terms.after or ())
         return await self._rpc.send(command, fields, todos=command.endswith("_todos"))
 
     async def _change(self, command: str, **fields: Any) -> Goal:

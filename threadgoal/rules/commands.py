@@ -48,6 +48,8 @@ Evidence = Annotated[Trimmed, at_most(8)]
 Whole = Annotated[int, Field(gt=0, le=10**15), Number]
 Positive = Annotated[float, Field(gt=0, le=10**9), Number]
 Spent = Annotated[float, Field(ge=0, le=10**9), Number]
+ThreadId = Annotated[Filled, StringConstraints(max_length=200)]
+After = Annotated[list[ThreadId], Field(max_length=20), BeforeValidator(_listed)]
 Criteria = Annotated[list[Filled], Field(max_length=20), BeforeValidator(_listed), at_most(8)]
 
 
@@ -81,6 +83,7 @@ class Terms(GoalCommand):
     time_budget_seconds: Positive | None = None
     max_turns: Whole | None = None
     criteria: Criteria | None = None
+    after: After | None = Field(None, description="Wait until these threads' goals are complete.")
     drive: Drive | None = None
     replaceable: bool | None = None
     metadata: Annotated[dict[str, JsonValue], at_most(8)] | None = None
@@ -93,6 +96,7 @@ class SetGoal(Terms):
     example = '{"objective": "Ship v2", "cost_budget": 5}'
     objective: Objective
     if_absent: bool = False
+    queued: bool = Field(False, description="Do not begin until a resume.")
 
 
 class Amend(Terms):

@@ -79,6 +79,12 @@ class Goal(BaseModel):
     drive: Drive = "auto"
     replaceable: bool = False
     metadata: dict[str, JsonValue] = {}
+    after: list[str] = []
+    """The threads that it still waits for. Each leaves the list when its goal is complete."""
+    held_up_by: str | None = None
+    """In words, one of those threads that will not finish by itself."""
+    queued: bool = False
+    """It has not begun, and waits for a resume."""
     set_by: Literal["host", "model"] = "host"
     inherits: str | None = None
     """If the model set this goal: the id of the first goal whose limits it draws on."""
@@ -116,7 +122,7 @@ class Goal(BaseModel):
             return self.status
         if self.halt:
             return self.halt.reason
-        return "waiting" if self.wake_at else "working"
+        return "waiting" if self.wake_at or self.after or self.queued else "working"
 
     @computed_field
     @property
@@ -197,4 +203,5 @@ class Goal(BaseModel):
         self.activate()
         self.wake()
         self.status, self.halt = "complete", None
+        self.after, self.held_up_by, self.queued = [], None, False
         self.evidence, self.verified_by = evidence, verified_by

@@ -28,6 +28,7 @@ def set_goal(state: State, command: c.SetGoal, now: datetime) -> bool:
     old = state.goal
     if old and command.if_absent:
         return False
+    _refuse_own_name(state, command)
     if old and old.objective == command.objective:
         goal = old
     else:
@@ -39,7 +40,7 @@ def set_goal(state: State, command: c.SetGoal, now: datetime) -> bool:
             state.note("The host set a new goal. Stop any work on the earlier one.")
     if "criteria" in _set_terms(goal, command) and goal is old:
         _reword(state)
-    goal.set_by = "host"
+    goal.set_by, goal.queued = "host", command.queued
     _restart(state, activate=True)
     if goal is not old and state.version > 1:
         state.prompted = False
@@ -48,6 +49,7 @@ def set_goal(state: State, command: c.SetGoal, now: datetime) -> bool:
 
 def amend(state: State, command: c.Amend, now: datetime) -> bool:
     goal = current(state)
+    _refuse_own_name(state, command)
     rewords = command.objective not in (None, goal.objective) or (
         "criteria" in command.model_fields_set and (command.criteria or []) != goal.criteria
     )
@@ -100,8 +102,10 @@ def resume(state: State, command: c.Resume, now: datetime) -> bool:
         changed = command.fresh or (state.parked and bool(state.messages))
         state.parked = False
         return changed
+    if command.note or not goal.queued:
+        state.note(f"The host resumed the goal. {command.note or ''}".strip())
+    goal.queued = goal.queued and goal.status == "paused"  # that one returns to its place in line
     _restart(state, activate=True)
-    state.note(f"The host resumed the goal. {command.note or ''}".strip())
     return True
 
 
@@ -219,7 +223,14 @@ def _set_terms(goal: Goal, command: c.Terms) -> list[str]:
         if name in command.model_fields_set and value != getattr(goal, name):
             setattr(goal, name, value)
             changed.append(name)
+    if "after" in changed:
+        goal.held_up_by = None
     return changed
+
+
+def _refuse_own_name(state: State, command: c.Terms) -> None:
+    if state.thread_id in (command.after or ()):
+        raise Refused("invalid", "The order is a cycle: a goal cannot come after its own thread.")
 
 
 def _reword(state: State) -> None:

@@ -79,6 +79,7 @@ def _set(state: State, objective: str, call: ModelCall, now: datetime) -> bool:
         goal.set_by, goal.drive = "model", "auto" if call.turn else "external"
         if last:
             goal.max_turns, goal.drive = last.max_turns, last.drive
+            goal.after, goal.queued = last.after, last.queued
             goal.inherits = (last.inherits or last.goal_id) if state.version > 1 else None
             for budget, left in last.left().items():
                 setattr(goal, budget, left)
@@ -103,7 +104,8 @@ def _decide(state: State, verdict: Verdict, call: ModelCall, now: datetime) -> b
     claim = verdict.kind == "complete"
     if call.turn and goal.status != "complete" and not state.turn_goal():
         raise Refused("stale_goal", "The goal was set after this turn began. End the turn.")
-    if goal.status in ("paused", "complete") or goal.halt:
+    not_begun = (goal.after or goal.queued) and not state.turn_goal()
+    if goal.status in ("paused", "complete") or goal.halt or not_begun:
         raise Refused("not_active", f"The goal's phase is {goal.phase}. End the turn.")
     if claim and (unfinished := claims.open_todos(state)):
         raise Refused("open_todos", unfinished)

@@ -21,6 +21,7 @@ class Listing(BaseModel):
     detail: str = ""
     remarks: str = ""
     """Changed tests, a check that passed from the start, and spend since completion."""
+    after: list[str] = []
     drive: Drive | None = None
     busy: bool = False
     """A turn runs that the phase does not imply: a ticked one, or one that is being cut."""
@@ -47,6 +48,7 @@ def listing(state: State) -> Listing:
         phase=goal.phase,
         detail=headline(why(goal), 120),
         remarks=headline(remarks(goal), 240),
+        after=goal.after,
         drive=goal.drive,
         busy=_busy(state, goal),
         tokens_used=goal.tokens_used,

@@ -30,7 +30,11 @@ def why(goal: Goal) -> str:
         return _why_limited(goal)
     if goal.wake_at:
         return f"Until {goal.wake_at:%Y-%m-%d %H:%M:%S} UTC. {goal.wait_reason}"
-    return goal.halt.detail if goal.halt else ""
+    if goal.halt:
+        return goal.halt.detail
+    if goal.after:
+        return f"{goal.held_up_by or ''} It starts after {', '.join(goal.after)}.".strip()
+    return "It is queued." if goal.queued else ""
 
 
 def _why_limited(goal: Goal) -> str:
@@ -71,7 +75,7 @@ def why_unanswered(state: ThreadState) -> str | None:
         return None
     if waiting := [call.call_id for call in state.approvals if call.allow is None]:
         return f"a tool call waits for approval: {', '.join(waiting)}."
-    if goal and goal.stopped and goal.status != "complete":
+    if goal and (goal.stopped or goal.after or goal.queued) and goal.status != "complete":
         return f"the goal's phase is {goal.phase}. {why(goal)}".strip()
     if state.shared_limit:
         return f"a shared budget holds it. {state.shared_limit.detail}"
