@@ -34,6 +34,12 @@ def _filled(value: str) -> str:
     return value
 
 
+def _printable(value: str) -> str:
+    if not value.isprintable():
+        raise ValueError("must be printable text, as a thread id is")
+    return value
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -48,7 +54,7 @@ Evidence = Annotated[Trimmed, at_most(8)]
 Whole = Annotated[int, Field(gt=0, le=10**15), Number]
 Positive = Annotated[float, Field(gt=0, le=10**9), Number]
 Spent = Annotated[float, Field(ge=0, le=10**9), Number]
-ThreadId = Annotated[Filled, StringConstraints(max_length=200)]
+ThreadId = Annotated[Filled, StringConstraints(max_length=200), AfterValidator(_printable)]
 After = Annotated[list[ThreadId], Field(max_length=20), BeforeValidator(_listed)]
 Criteria = Annotated[list[Filled], Field(max_length=20), BeforeValidator(_listed), at_most(8)]
 
@@ -147,6 +153,15 @@ class UserTurn(GoalCommand):
     message: Annotated[Trimmed, at_most(100)] | None = None
 
 
+class Notice(GoalCommand):
+    """Tell the model something in its next step. It starts no turn and lifts nothing."""
+
+    name, first = "notice", "text"
+    example = '"The staging server is back."'
+    text: Annotated[Filled, at_most(4)]
+    files_changed: bool = Field(False, description="A claim or a verification no longer holds.")
+
+
 class Approve(GoalCommand):
     """Allow or deny a tool call that waits for approval."""
 
@@ -219,7 +234,7 @@ COMMANDS: dict[str, type[Command]] = {
     command.name: command
     for command in (
         *(SetGoal, Amend, Pause, Resume, Complete, Clear, UserTurn, Approve, AccountUsage, Tick),
-        *(SetTodos, ClearTodos, DeleteTodos, ModelCall, Report),
+        *(Notice, SetTodos, ClearTodos, DeleteTodos, ModelCall, Report),
     )
 }
 

@@ -156,6 +156,15 @@ def user_turn(state: State, command: c.UserTurn, now: datetime) -> bool:
     return True
 
 
+def notice(state: State, command: c.Notice, now: datetime) -> bool:
+    state.note(command.text)
+    if command.files_changed and (goal := state.goal):
+        claims.void(state)
+        state.marks = []  # work that is done again is new
+        goal.outdated |= goal.verified_by not in (None, "host")
+    return True
+
+
 def approve(state: State, command: c.Approve, now: datetime) -> bool:
     waiting = state.unanswered_approvals()
     if not (call := next((a for a in waiting if a.call_id == command.call_id), None)):

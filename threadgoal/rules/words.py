@@ -22,7 +22,7 @@ def why(goal: Goal) -> str:
     if goal.status == "complete":
         verifier = goal.verified_by
         if verifier and goal.outdated:
-            return f"The verification by {verifier} is out of date: the agent has worked since."
+            return f"The verification by {verifier} is out of date: the work has changed since."
         return f"Verified by {verifier}." if verifier else "Not verified: only the model says so."
     if goal.status == "paused":
         return goal.pause_reason or ""
