@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from temporalio.exceptions import ApplicationError
 
-from threadgoal.errors import GoalError, Permanent, Transient
+from threadgoal.errors import GoalError, Permanent, Transient, UsageLimit
 from threadgoal.hooks import Event, OpenCheck
 from threadgoal.journal import Entry, Journal
 from threadgoal.rules import prompt
@@ -121,6 +121,7 @@ class Attempt:
         if final or isinstance(error, Permanent):
             failure.kind = "permanent"
         elif isinstance(error, Transient):
+            failure.kind = "limit" if isinstance(error, UsageLimit) else "transient"
             failure.retry_after = error.retry_after
         elif not isinstance(error, ConnectionError | TimeoutError):
             failure.kind = "unknown"

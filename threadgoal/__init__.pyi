@@ -29,6 +29,7 @@ from .rules.views import ThreadState as ThreadState
 from .settings import Settings as Settings
 from .toolbox import ToolResult as ToolResult
 from .turn.allowance import Request as Request
+from .turn.gateway import Gateway as Gateway
 from .turn.turn import NotRun as NotRun
 from .turn.turn import Turn as Turn
 from .turn.turn import TurnResult as TurnResult

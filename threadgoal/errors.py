@@ -46,6 +46,10 @@ class Transient(GoalError):
         self.retry_after = retry_after
 
 
+class UsageLimit(Transient):
+    """The agent's plan allows no more for now. `retry_after` is the time until it resets."""
+
+
 class Unusable(GoalError):
     """Raise from an agent if its model's response cannot be used. The model is told why."""
 

@@ -9,6 +9,7 @@ import pytest
 from tests.support.adapters import acp_agent
 from tests.support.harness import alive, state_when, until
 from tests.support.model_server import Say, call
+from threadgoal import GoalError
 from threadgoal.agents.outside.acp import AcpAgent
 from threadgoal.agents.outside.acp_policy import Call, Policy
 from threadgoal.workspace.files import SECRET_FILES
@@ -173,3 +174,12 @@ def test_the_policy(fields, allowed, tmp_path, monkeypatch):
     (tmp_path / "link").symlink_to(tmp_path.parent)
     wanted = Call(**{"tool_call_id": "1", **fields})
     assert tuple(not Policy(tmp_path, shell).refusal(wanted) for shell in (False, True)) == allowed
+
+
+@pytest.mark.parametrize(("name", "package"), [("claude", "claude-agent-acp"), (" Codex", "codex")])
+def test_a_preset_whose_program_is_missing_says_how_to_install_it(
+    name, package, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(GoalError, match=f"npm install -g @agentclientprotocol/{package}"):
+        AcpAgent(name, tmp_path, allow_shell=False)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import subprocess
 import time
 from collections.abc import Callable
@@ -13,11 +12,12 @@ import psutil
 import pytest
 from filelock import FileLock
 
-from tests.support.coding_models import AnyFormatServer
+from tests.support.coding_models import AnyFormatServer, Detailed
 from tests.support.harness import PROGRAMS, alive, cli, state_when, until
-from tests.support.model_server import Say, call
+from tests.support.model_server import call
 from threadgoal import Settings
 from threadgoal.agents.outside.acp import AcpAgent
+from threadgoal.rules.words import why
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
@@ -31,7 +31,6 @@ def opencode(home, url):
         "model": name,
         "provider": {"scripted": provider} if url else {},
         "enabled_providers": [name.partition("/")[0]],
-        "permission": dict.fromkeys(["edit", "bash", "webfetch", "threadgoal_*"], "ask"),
         "autoupdate": False,
         "share": "disabled",
     }
@@ -48,7 +47,6 @@ def gemini(home, url):
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         "privacy": {"usageStatisticsEnabled": False},
         "telemetry": {"enabled": False},
-        "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
         "model": {"name": "gemini-2.5-pro"},
     }
     (home / ".gemini").mkdir()
@@ -75,8 +73,7 @@ def codex(home, url):
         tools.update_plan.enabled = true
         {own if url else ""}
     """)
-    # Its own sandbox needs kernel features that a CI container may lack.
-    return {"NO_BROWSER": "1", "INITIAL_AGENT_MODE": "agent-full-access"}
+    return {"NO_BROWSER": "1"}
 
 
 def claude(home, url):
@@ -93,18 +90,26 @@ def claude(home, url):
 @dataclass
 class Program:
     packages: str
-    command: str
     configure: Callable
     shell: Callable
-    write: Callable | None
-    """None for an agent that does everything through its shell."""
+    write: Callable
     budget: str = "token_budget"
 
+
+DAILY = {
+    "@type": "type.googleapis.com/google.rpc.QuotaFailure",
+    "violations": [{"quotaId": "GenerateRequestsPerDay"}],
+}
+PATCH = """apply_patch <<'EOF'
+*** Begin Patch
+*** Add File: {path}
++{text}
+*** End Patch
+EOF"""
 
 AGENTS = {
     "opencode": Program(
         "opencode-ai@1.19.5",
-        "opencode acp",
         opencode,
         lambda command: call("bash", command=command, description="Run it"),
         lambda path, text: call("write", filePath=str(path), content=text),
@@ -112,21 +117,18 @@ AGENTS = {
     ),
     "gemini": Program(
         "@google/gemini-cli@0.72.0",
-        "gemini --acp",
         gemini,
         lambda command: call("run_shell_command", command=command),
         lambda path, text: call("write_file", file_path=str(path), content=text),
     ),
     "codex": Program(
         "@agentclientprotocol/codex-acp@2.6.0 @openai/codex@0.166.0",
-        "codex-acp",
         codex,
         lambda command: call("exec_command", cmd=command, yield_time_ms=30_000),
-        None,
+        lambda path, text: call("exec_command", cmd=PATCH.format(path=path, text=text)),
     ),
     "claude": Program(
         "@agentclientprotocol/claude-agent-acp@0.117.1 node@24.11.1",
-        "claude-agent-acp",
         claude,
         lambda command: call("Bash", command=command),
         lambda path, text: call("Write", file_path=str(path), content=text),
@@ -160,10 +162,10 @@ class Setup:
     model: AnyFormatServer
     steps: list
     workspace: object
-    command: str
+    preset: str
 
     def agent(self, allow_shell):
-        return AcpAgent(self.command, self.workspace, allow_shell=allow_shell)
+        return AcpAgent(self.preset, self.workspace, allow_shell=allow_shell)
 
     @property
     def requests(self):
@@ -184,15 +186,14 @@ def set_up(name, tmp_path, monkeypatch, *, worker_has_keys):
         return step(request) if callable(step) else step
 
     with AnyFormatServer(script) as model:
-        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-            monkeypatch.delenv(name)
+        for proxy in [key for key in os.environ if key.lower().endswith("_proxy")]:
+            monkeypatch.delenv(proxy)
         env = program.configure(home, None if worker_has_keys else model.url)
         env |= model.env if worker_has_keys else {}
-        for name, value in {"HOME": str(home), **env}.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)  # for its own Node, if any
-        command = f"{shlex.quote(str(programs))}/{program.command}"
-        yield Setup(program, model, steps, workspace, command)
+        for key, value in {"HOME": str(home), **env}.items():
+            monkeypatch.setenv(key, value)
+        monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
+        yield Setup(program, model, steps, workspace, name)
 
 
 @pytest.fixture(params=["opencode", "gemini", "codex"])
@@ -258,13 +259,13 @@ async def test_it_finishes_a_goal_in_two_turns_with_todos_and_a_check(real, thre
     notes, program = real.workspace / "notes.md", real.program
     real.steps += [
         ours("todo", todos=[{"content": "Write notes.md", "status": "in_progress"}]),
-        program.write(notes, "v2") if program.write else program.shell("echo v2 > notes.md"),
+        program.write(notes, "v2"),
         "The notes are drafted.",
         ours("todo", todos=[{"content": "Write notes.md", "status": "completed"}]),
         ours("goal_complete", evidence="notes.md names v2."),
         "All done.",
     ]
-    async with serve(real.agent(allow_shell=not program.write), check=f"grep v2 {notes}"):
+    async with serve(real.agent(allow_shell=False), check=f"grep v2 {notes}"):
         await thread.set_goal("Write notes.md", **{program.budget: 1_000_000})
         goal = await thread.wait()
         state = await thread.state()
@@ -301,15 +302,45 @@ async def test_a_pause_in_mid_turn_ends_it_with_what_it_started(real, thread, se
         assert (await thread.wait()).status == "complete"
 
 
-async def test_it_gets_no_shell_unless_that_is_allowed(real, thread, serve):
-    real.steps += [real.program.shell("touch ran"), Say("I could not run it.")]
-    async with serve(real.agent(allow_shell=False)):
-        await thread.set_goal("Run it")
-        goal = await thread.wait()
-    if real.program.write:
-        assert (goal.phase, (real.workspace / "ran").exists()) == ("no_progress", False), goal.halt
-    else:  # it never asks, so all that can be done is to stop it
-        assert goal.phase == "error" and "--allow-shell" in goal.halt.detail
+async def test_by_default_it_edits_the_workspace_and_nothing_else(routed, thread, serve, tmp_path):
+    shell, write, workspace = routed.program.shell, routed.program.write, routed.workspace
+    routed.steps += [write(workspace / "notes.md", "v2"), shell("ls"), shell("touch ran")]
+    routed.steps += [write(tmp_path / "outside", "x"), write(workspace / ".env", "x")]
+    routed.steps += [ours("goal_complete", evidence="Written."), "Done."]
+    async with serve(routed.agent(allow_shell=False)):
+        await thread.set_goal("Write notes.md", cost_budget=20)
+        while (goal := await thread.wait()).phase == "no_progress" and routed.steps:
+            await thread.resume()  # some agents end the prompt at each refusal
+    assert (goal.status, goal.tokens_used) == ("complete", routed.model.bill), goal.halt
+    assert [path.name for path in workspace.iterdir() if path.is_file()] == ["notes.md"]
+    assert not (tmp_path / "outside").exists()
+
+
+@pytest.mark.parametrize(
+    ("routed", "error", "says"),
+    [
+        ("codex", {"type": "usage_limit_reached", "resets_at": 4 * 10**9}, "usage limit is"),
+        ("codex", {"message": "Slow down."}, "Retrying after"),
+        ("claude", {"type": "rate_limit_error", "message": "Slow down."}, "Retrying after"),
+        ("gemini", {"code": 429, "message": "No.", "details": [DAILY]}, "usage limit is"),
+        (
+            "opencode",
+            {"message": "Weekly usage limit reached. Resets in 2 days."},
+            "usage limit is",
+        ),
+    ],
+    indirect=["routed"],
+)
+async def test_a_limit_puts_the_goal_to_sleep(routed, error, says, thread, serve, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_MAX_RETRIES", "0")
+    failure = Detailed(429, error.get("message", ""), headers={"retry-after": "0"}, more=error)
+    routed.model.script = lambda request: failure
+    async with serve(routed.agent(allow_shell=False)):
+        await thread.set_goal("Ship it", cost_budget=20)
+        async for state in thread.watch():
+            if state.goal.phase != "working":
+                break
+    assert state.goal.phase == "waiting" and says in why(state.goal), why(state.goal)
 
 
 @pytest.mark.parametrize("real", ["opencode"], indirect=True)
@@ -325,16 +356,13 @@ async def test_a_token_budget_halts_an_agent_that_undercounts(real, thread, serv
 async def test_run_drives_it_from_the_command_line(real, thread, server):
     write = real.program.write(real.workspace / "notes.md", "v2")
     real.steps += [write, ours("goal_complete", evidence="Written."), "Done."]
-    options = ["--acp", real.command, "--check", "grep v2 notes.md", "--thread", thread.id]
+    options = ["--acp", real.preset, "--check", "grep v2 notes.md", "--thread", thread.id]
     ran = await cli("run", "Write notes.md", *options, "--workspace", ".", cwd=real.workspace)
     assert ran.code == 0 and "complete" in ran.out, ran
 
 
 @pytest.mark.parametrize("real", ["codex"], indirect=True)
-async def test_our_tools_pass_when_it_asks_and_its_plan_is_the_todos(
-    real, thread, serve, monkeypatch
-):
-    monkeypatch.setenv("INITIAL_AGENT_MODE", "read-only")
+async def test_our_tools_pass_when_it_asks_and_its_plan_is_the_todos(real, thread, serve):
     plan = call("update_plan", plan=[{"step": "Read it", "status": "completed"}])
     real.steps += [plan, ours("goal_complete", evidence="Read."), "Done."]
     async with serve(real.agent(allow_shell=False)):

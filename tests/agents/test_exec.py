@@ -78,11 +78,12 @@ async def test_it_has_a_token_for_the_key_and_only_the_models_rights(play, threa
     monkeypatch.setenv("OPENAI_API_KEY", "scripted-key")
     monkeypatch.setenv("OTHER_API_KEY", "its-own")
     monkeypatch.setenv("TEMPORAL_API_KEY", "the-hosts")
-    state = await play(f"""
-        threadgoal complete --thread {thread.id}; echo "host $?"
-        threadgoal tool goal_clear; echo "tool $?"
-        echo "keys $OPENAI_API_KEY,$OTHER_API_KEY,$TEMPORAL_API_KEY,$THREADGOAL_HOME."
-    """)
+    with pytest.warns(UserWarning, match="no request through the model gateway"):
+        state = await play(f"""
+            threadgoal complete --thread {thread.id}; echo "host $?"
+            threadgoal tool goal_clear; echo "tool $?"
+            echo "keys $OPENAI_API_KEY,$OTHER_API_KEY,$TEMPORAL_API_KEY,$THREADGOAL_HOME."
+        """)
     reply = state.turns[0].reply
     assert "model's rights only" in reply and "host 1" in reply
     assert "no tool 'goal_clear'" in reply and "tool 1" in reply

@@ -117,6 +117,9 @@ class ScriptedAgent:
                 answer = await self.run_tool("ask", args)
                 Path("answer").write_text(answer)
                 raise asyncio.CancelledError
+            case "fail":
+                self.session["messages"].pop()  # the call gets no result
+                raise acp.RequestError(**args)
             case "spawn":
                 child = await asyncio.create_subprocess_exec("sleep", "300", start_new_session=True)
                 return str(child.pid)

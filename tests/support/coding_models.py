@@ -2,10 +2,17 @@
 
 import json
 import time
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler
 
 from tests.support.model_server import Fail, ModelServer, Request, Say
+
+
+@dataclass
+class Detailed(Fail):
+    """A failure whose error has more fields, in either of these two formats."""
+
+    more: dict = field(default_factory=dict)
 
 
 class AnyFormatServer(ModelServer):
@@ -38,7 +45,7 @@ class _Other(BaseHTTPRequestHandler):
         server.requests.append(request := Request({**hear(body), "sent": body}, self.headers))
         step = server.script(request)
         if isinstance(step, Fail):
-            error = json.dumps({"error": {"message": step.message}})
+            error = json.dumps({"error": {"message": step.message, **getattr(step, "more", {})}})
             return self._send(step.status, error, step.headers)
         step = Say(step) if isinstance(step, str) else step
         written = server.tokens(step.thinking + step.text + json.dumps(step.calls))

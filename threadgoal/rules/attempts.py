@@ -14,6 +14,9 @@ LONGEST_BACKOFF = 60
 LONGEST_RETRY_AFTER = 7 * 24 * 3600
 UNKNOWN_TRIES = 3
 CRASH_TRIES = 10
+LIMIT_TRIES = 200
+FIRST_LIMIT_WAIT, LONGEST_LIMIT_WAIT = 60, 3600
+"""With no reset stated, the tries last for eight days, which outlasts a weekly limit."""
 
 
 def report(state: State, command: Report, now: datetime) -> bool:
@@ -111,7 +114,8 @@ def _fail(state: State, turn: RunningTurn, failure: Failure, crashed: bool, now:
     if (delay := _retry_delay(turn, failure, crashed)) is not None:
         turn.retry_at = now + timedelta(seconds=delay)
         if goal and delay:
-            goal.sleep(turn.retry_at, f"Retrying after: {turn.error}")
+            lead = "" if failure.kind == "limit" else "Retrying after: "
+            goal.sleep(turn.retry_at, lead + turn.error)
         return
     if goal:
         state.halt("error", failure.message)
@@ -124,6 +128,8 @@ def _fail(state: State, turn: RunningTurn, failure: Failure, crashed: bool, now:
 
 def _retry_delay(turn: RunningTurn, failure: Failure, crashed: bool) -> float | None:
     """Count the failure. Return the seconds until the next attempt, or None to give up."""
+    if failure.kind == "limit":
+        return _limit_delay(turn, failure)
     if failure.kind == "transient" and turn.usage.requests > turn.requests_at_failure:
         turn.failures, turn.backed_off = 0, 0  # the provider answered since, so this is a new blip
     turn.failures += 1
@@ -137,6 +143,17 @@ def _retry_delay(turn: RunningTurn, failure: Failure, crashed: bool) -> float | 
     backoff: float = min(0.5 * 2 ** min(turn.failures - 1, 10), LONGEST_BACKOFF)
     turn.backed_off += backoff  # a wait that the provider names does not count towards retry_for
     return max(backoff, min(failure.retry_after or 0, LONGEST_RETRY_AFTER))
+
+
+def _limit_delay(turn: RunningTurn, failure: Failure) -> float | None:
+    """A usage limit uses up none of the tries or the time that other failures get."""
+    if turn.attempt >= LIMIT_TRIES:
+        return None
+    growth: int = 2 ** (turn.attempt - 1)
+    if not failure.retry_after:
+        return min(FIRST_LIMIT_WAIT * growth, LONGEST_LIMIT_WAIT)
+    least = min(growth, LONGEST_LIMIT_WAIT)  # for an agent whose reset is always a moment away
+    return max(least, min(failure.retry_after, LONGEST_RETRY_AFTER))
 
 
 def _end_stage(

@@ -48,7 +48,8 @@ class Failure(BaseModel):
     """An error that ended an attempt, and whether another try can help."""
 
     message: str
-    kind: Literal["transient", "permanent", "unknown"]
+    kind: Literal["transient", "permanent", "unknown", "limit"]
+    """With `limit`, the agent's plan allows no more for now."""
     retry_after: float | None = None
     retry_for: float = 3600
 

@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...errors import GoalError, Permanent, Transient
+from ...errors import GoalError, Permanent
 from ...rules.text import KB, clip, headline
 from ...turn.turn import Turn, TurnResult
 from ...workspace import process
-from . import turn_socket
-from .usage import ReportedUsage, counted
+from . import limits, presets, turn_socket
+from .usage import Counting, ReportedUsage
 
 try:
     import acp
@@ -31,7 +31,7 @@ from .acp_policy import SERVER, Policy
 
 START_WITHIN = 120
 CANCEL_WITHIN = 0.6
-AUTH_REQUIRED, QUOTA_EXCEEDED, OVERLOADED = -32000, -32003, -32004
+AUTH_REQUIRED = -32000
 # Its adapter passes on the cost of the process, where the protocol asks for that of the session.
 PER_PROCESS = re.compile(r"claude-(agent|code)-acp")
 # -P, or a file in the workspace could stand in for one of our modules.
@@ -46,13 +46,13 @@ class AcpAgent:
     """How long the prompt waits for the agent to fetch our tools. Codex would start without."""
 
     def __init__(self, command: str, workspace: Path, *, allow_shell: bool) -> None:
-        if not command.strip():
-            raise GoalError("The agent's command is blank. Give one such as 'opencode acp'.")
-        self._command, self._workspace = command, workspace.resolve()
-        self._policy = Policy(self._workspace, allow_shell)
+        self._launch = launch = presets.resolve(command, allow_shell=allow_shell)
+        self._command, self._workspace = launch.command, workspace.resolve()
+        self._policy = Policy(self._workspace, allow_shell, launch.reads_by_shell)
+        self._counting = Counting("Use an agent that reports it.")
 
     async def __call__(self, turn: Turn) -> TurnResult:
-        async with counted(turn, "Use an agent that reports it.") as usage:
+        async with self._counting.run(turn) as usage:
             return TurnResult(reply=await self._run(turn, usage), remind=True)
 
     async def _run(self, turn: Turn, usage: ReportedUsage) -> str:
@@ -64,7 +64,7 @@ class AcpAgent:
         async with (
             turn_socket.serve(usage, has_tools.set) as env,
             turn.working("running the coding agent"),
-            process.spawn(self._command, self._workspace, env, **pipes) as child,
+            process.spawn(self._command, self._workspace, env | self._launch.env, **pipes) as child,
         ):
             assert child.stdin and child.stderr
             logging = asyncio.create_task(_keep_end(child.stderr, log))
@@ -76,7 +76,11 @@ class AcpAgent:
             )
             try:
                 async with agent:
-                    await self._open(agent, client, env[turn_socket.TURN])
+                    modes = await self._open(agent, client, env[turn_socket.TURN])
+                    if modes and self._launch.mode in (mode.id for mode in modes.available_modes):
+                        await agent.set_session_mode(
+                            session_id=client.saved.session, mode_id=self._launch.mode
+                        )
                     with suppress(TimeoutError):
                         await asyncio.wait_for(has_tools.wait(), self.tools_within)
                     await usage.begin()
@@ -94,13 +98,16 @@ class AcpAgent:
                 logging.cancel()
         return client.reply.strip()
 
-    async def _open(self, agent: ClientSideConnection, client: TurnClient, socket: str) -> None:
-        """Take up the thread's session where the agent can, or else begin one."""
+    async def _open(
+        self, agent: ClientSideConnection, client: TurnClient, socket: str
+    ) -> schema.SessionModeState | None:
+        """Take up the thread's session where the agent can, or else begin one. Give its modes."""
         variable = schema.EnvVariable(name=turn_socket.TURN, value=socket)
         tools = schema.McpServerStdio(
             name=SERVER, command=sys.executable, args=MCP_ARGS, env=[variable]
         )
-        cwd, saved = str(self._workspace), client.saved
+        terms = {"cwd": str(self._workspace), "mcp_servers": [tools], **self._launch.meta}
+        saved = client.saved
         try:
             async with asyncio.timeout(START_WITHIN):
                 hello = await agent.initialize(acp.PROTOCOL_VERSION)
@@ -112,22 +119,24 @@ class AcpAgent:
                 if saved.session and can and (resumes or can.load_session):
                     take_up = agent.resume_session if resumes else agent.load_session
                     try:
-                        await take_up(session_id=saved.session, cwd=cwd, mcp_servers=[tools])
+                        taken_up = await take_up(session_id=saved.session, **terms)
                     except acp.RequestError as error:
                         # Any other error means another agent's session, or another machine's.
-                        if error.code in (AUTH_REQUIRED, QUOTA_EXCEEDED, OVERLOADED):
+                        if error.code == AUTH_REQUIRED or _limit(error):
                             raise
                     else:
                         afresh = saved.per_process or PER_PROCESS.search(name)
                         fresh = Saved(session=saved.session, per_process=True)
-                        return await client.save(fresh if afresh else saved)
-                session = await agent.new_session(cwd=cwd, mcp_servers=[tools])
+                        await client.save(fresh if afresh else saved)
+                        return taken_up.modes
+                session = await agent.new_session(**terms)
         except TimeoutError:
             raise Permanent(
                 f"The agent opened no session in {START_WITHIN} s. "
                 f"Check that {headline(self._command)!r} starts an ACP agent."
             ) from None
-        return await client.save(Saved(session=session.session_id))
+        await client.save(Saved(session=session.session_id))
+        return session.modes
 
 
 def _require_usable(name: str, version: int, usage: ReportedUsage) -> None:
@@ -162,6 +171,9 @@ async def _prompt(agent: ClientSideConnection, client: TurnClient, text: str) ->
         await client.settle()
     if answer.result().stop_reason == "refusal":
         raise Permanent(f"The agent refused to go on. {headline(client.reply, 500)}".strip())
+    if client.broke:
+        said = client.reply.strip()
+        raise limits.in_output(said) or GoalError(f"The agent said: {clip(said, KB)}")
 
 
 async def _keep_end(stream: asyncio.StreamReader, log: deque[bytes]) -> None:
@@ -169,8 +181,12 @@ async def _keep_end(stream: asyncio.StreamReader, log: deque[bytes]) -> None:
         log.append(chunk)
 
 
+def _limit(error: acp.RequestError) -> GoalError | None:
+    return limits.in_error(error.code, str(error), error.data)
+
+
 def _translate(error: acp.RequestError) -> GoalError:
     said = f"The agent said: {error} {error.data or ''}".strip()
     if error.code == AUTH_REQUIRED:
         return Permanent(f"{said}\nSign in with the agent's own command, or set its key.")
-    return Transient(said) if error.code in (QUOTA_EXCEEDED, OVERLOADED) else GoalError(said)
+    return _limit(error) or GoalError(said)

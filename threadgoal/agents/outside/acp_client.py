@@ -45,6 +45,8 @@ class TurnClient:
     def __init__(self, usage: ReportedUsage, policy: Policy, saved: Saved) -> None:
         self.saved, self.reply, self.agent_name = saved, "", ""
         self.prompted = self.stopping = False
+        self.broke = False
+        """Codex failed. Its adapter gives the error as the reply, and ends as if all is well."""
         # The SDK runs each update as a task and only logs its errors. A queue keeps their order,
         # and lets an error fail the turn.
         self.updates: asyncio.Queue[object] = asyncio.Queue()
@@ -59,7 +61,7 @@ class TurnClient:
         if not self.prompted:  # a session that is loaded replays its past
             return
         if isinstance(update, schema.ToolCallStart | schema.ToolCallProgress):
-            update = self._merge(update)
+            update, self.usage.worked = self._merge(update), True
         if session_id == self.saved.session or isinstance(update, Call):  # not a subagent's plan
             self.updates.put_nowait(update)
 
@@ -108,6 +110,8 @@ class TurnClient:
                     self._require_permission(update)
                 case schema.AgentPlanUpdate(entries=[_, *_] as entries) if self._follows_plan:
                     await self._plan(entries)
+                case schema.SessionInfoUpdate(field_meta={"codex": {"threadStatus": status}}):
+                    self.broke = status == {"type": "systemError"}
                 case schema.UsageUpdate():
                     await self._charge(update)
                     await self.turn.require_room()
@@ -171,7 +175,7 @@ class TurnClient:
 
     def _require_permission(self, call: Call) -> None:
         ran = (call.kind, call.status) == ("execute", "completed")
-        if ran and self._policy.refusal(call):
+        if ran and not self._policy.reads_by_shell and self._policy.refusal(call):
             raise Permanent(
                 f"The agent ran a command without permission: {headline(call.title or '')}. "
                 "Set the agent to ask first, or start the worker with --allow-shell. Then resume."

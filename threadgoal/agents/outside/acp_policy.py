@@ -22,6 +22,8 @@ class Policy:
 
     workspace: Path
     allow_shell: bool
+    reads_by_shell: bool = False
+    """The commands that the agent does not ask about can only read."""
 
     def refusal(self, call: Call) -> str | None:
         if is_ours(call) or call.kind == "think":

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 import uuid
 from pathlib import Path
 
@@ -13,11 +14,13 @@ from ...toolbox import ToolResult
 from ...turn.turn import Turn, TurnResult
 from ...workspace import process
 from ...workspace.snapshots import fingerprint
-from . import turn_socket
+from . import limits, turn_socket
 from .notes import newest
-from .usage import counted
+from .usage import Counting
 
 NOT_RUNNABLE = (126, 127)
+TURNED_AWAY_WITHIN = 30
+"""A command that meets a limit after more seconds than this has worked, even with no change."""
 ADVICE = "Have the command call threadgoal usage --tokens N --cost USD."
 
 
@@ -30,11 +33,13 @@ class CommandAgent:
         if not command.strip():
             raise GoalError("The agent's command is blank. Give one that reads a prompt.")
         self._command, self._workspace = command, workspace.resolve()
+        self._counting = Counting(ADVICE)
 
     async def __call__(self, turn: Turn) -> TurnResult:
-        before = await self._baseline(turn)
+        found = await self._fingerprint(turn)
+        before = await self._baseline(turn, found)
         try:
-            output = await self._run(turn)
+            output = await self._run(turn, found)
         except asyncio.CancelledError:  # a turn that ends at a limit is judged by its progress too
             await self._record_change(turn, before)
             raise
@@ -44,15 +49,20 @@ class CommandAgent:
             await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)
         return TurnResult(reply=output)
 
-    async def _run(self, turn: Turn) -> str:
+    async def _run(self, turn: Turn, found: str) -> str:
         async with (
-            counted(turn, ADVICE) as usage,
+            self._counting.run(turn) as usage,
             turn_socket.serve(usage) as env,
             turn.working("running the agent's command"),
         ):
             await usage.begin()
+            began = time.monotonic()
             code, output = await process.run(self._command, self._workspace, env, _prompt(turn))
             output = output.strip()
+            if code and (limit := limits.in_output(output)):
+                lasted = time.monotonic() - began > TURNED_AWAY_WITHIN
+                usage.worked = lasted or await self._fingerprint(turn) != found
+                raise limit
             if code:
                 kind = Permanent if code in NOT_RUNNABLE else GoalError
                 raise kind(f"The agent's command exited with {code}. {clip(output, KB)}".strip())
@@ -64,13 +74,13 @@ class CommandAgent:
             await turn.observed("changed", "the workspace or todos", ToolResult(f"Now {after}."))
         return changed
 
-    async def _baseline(self, turn: Turn) -> str:
+    async def _baseline(self, turn: Turn, found: str) -> str:
         """Journaled, so that what an attempt did before a crash still counts for the turn."""
         kept = await newest(turn, lambda entry: not entry.numbers, "memory")
         if kept and kept.turn == turn.id:
             return kept.data
-        await turn.remember(before := await self._fingerprint(turn))
-        return before
+        await turn.remember(found)
+        return found
 
     async def _fingerprint(self, turn: Turn) -> str:
         files = await asyncio.to_thread(fingerprint, self._workspace)

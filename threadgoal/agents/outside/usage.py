@@ -2,6 +2,7 @@
 
 A turn that neither counts must not be followed by another under a budget. It may be cut off at any
 point, so it leaves a note in the journal before it begins, and the next attempt halts on that note.
+A run that a limit turned away is excused, but only a few in a turn that had done work by then.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
-from ...errors import Permanent
+from ...errors import Permanent, Transient
 from ...rules.text import headline
 from ...turn.gateway import Gateway, providers
 from ...turn.turn import Turn
@@ -20,6 +21,8 @@ Kind = Literal["token", "cost"]
 KINDS: tuple[Kind, ...] = ("token", "cost")
 NOTE = {"uncounted": 1}
 """The numbers on a note. Its data names the kinds of usage that nothing has counted."""
+EXCUSED, MOST_EXCUSED = "excused:", 2
+"""A note may instead hold this word, and how many of the turn's runs worked and were excused."""
 _AFTERWARDS = "A budget counts only what the agent reports, and one turn can pass it."
 
 
@@ -32,6 +35,8 @@ class ReportedUsage:
         self._distrusted: set[Kind] = set()
         self._noted: set[Kind] = set()
         self._begun = False
+        self.worked = False
+        """The run got further than its first request, so it may have spent much."""
 
     @property
     def metered(self) -> bool:
@@ -83,6 +88,18 @@ class ReportedUsage:
         self._begun = False
         await self._note()
 
+    async def _forgive(self) -> bool:
+        """Excuse a run that a limit ended, unless too many have worked with nothing counted."""
+        await self._note()
+        if self.worked and self._noted:
+            last = await newest(self.turn, lambda entry: entry.data.startswith(EXCUSED), "memory")
+            earlier = int(last.data.split()[1]) if last and last.turn == self.turn.id else 0
+            if earlier >= MOST_EXCUSED:
+                return False
+            await self.turn.remember(f"{EXCUSED} {earlier + 1}", numbers=NOTE)
+        await self._excuse()
+        return True
+
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
         """Wrap the agent's run, and halt if it or the run before it went uncounted."""
@@ -103,7 +120,8 @@ class ReportedUsage:
             await self._excuse()
             raise
         except Exception as error:
-            await self._settle(f"It failed with: {headline(str(error), 500)}")
+            if not (isinstance(error, Transient) and await self._forgive()):
+                await self._settle(f"It failed with: {headline(str(error), 500)}")
             raise
         else:
             await self._settle()
@@ -111,21 +129,27 @@ class ReportedUsage:
             noting.cancel()
 
 
-@asynccontextmanager
-async def counted(turn: Turn, advice: str) -> AsyncIterator[ReportedUsage]:
-    """Count one run of an agent. `advice` says how to get it to report its usage."""
-    if not (has_key := bool(providers.configured())):
-        warnings.warn(
-            "The worker has no Anthropic, OpenAI or Gemini API key, so the agent uses its own "
-            f"sign-in. {_AFTERWARDS}",
-            stacklevel=1,
-        )
-    async with turn.gateway() if has_key else nullcontext() as gateway:
-        usage = ReportedUsage(turn, gateway, advice)
-        async with usage.watched():
-            yield usage
-            if has_key and not usage.metered:
-                warnings.warn(
-                    f"The agent sent no request through the model gateway. {_AFTERWARDS}",
-                    stacklevel=1,
-                )
+class Counting:
+    """Counts each run of one agent. `advice` says how to get it to report its usage."""
+
+    def __init__(self, advice: str) -> None:
+        self._advice, self._warned = advice, False
+
+    @asynccontextmanager
+    async def run(self, turn: Turn) -> AsyncIterator[ReportedUsage]:
+        if not (has_key := bool(providers.configured())):
+            self._warn(
+                "The worker has no Anthropic, OpenAI or Gemini API key, so the agent uses its own "
+                "sign-in."
+            )
+        async with turn.gateway() if has_key else nullcontext() as gateway:
+            usage = ReportedUsage(turn, gateway, self._advice)
+            async with usage.watched():
+                yield usage
+                if has_key and not usage.metered:
+                    self._warn("The agent sent no request through the model gateway.")
+
+    def _warn(self, why: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(f"{why} {_AFTERWARDS}", stacklevel=1)

@@ -170,6 +170,8 @@ async def opened(turn: "Turn", token: str) -> AsyncIterator[Relay]:
         try:
             yield relay
         except Exception as error:
+            if isinstance(error, Transient) and isinstance(relay.failure, Transient):
+                error.retry_after = error.retry_after or relay.failure.retry_after
             if not relay.failure or isinstance(error, Permanent | Transient | Unusable):
                 raise
             if isinstance(error, GoalError):
