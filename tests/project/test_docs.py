@@ -19,7 +19,7 @@ from threadgoal.cli.app import app
 from threadgoal.rules import views
 from threadgoal.rules.commands import COMMANDS
 
-PAGES = [REPO / "README.md", *sorted((REPO / "docs").glob("*.md"))]
+PAGES = [REPO / "README.md", REPO / "examples/README.md", *sorted(REPO.glob("docs/*.md"))]
 SCHEMAS = REPO / "docs" / "schemas.json"
 QUERIES = {
     "goal": views.Goal,
@@ -44,6 +44,11 @@ def shell_lines(program):
     return [shlex.split(line)[1:] for line in lines if line.startswith(f"{program} ")]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
 def schemas():
     signals = {name: (model, "validation") for name, model in COMMANDS.items() if name != "report"}
     queries = {name: (model, "serialization") for name, model in QUERIES.items()}
@@ -62,9 +67,10 @@ async def test_the_python_examples_run(page, own_server, scripted, tmp_path):
             return call("deploy", region="eu")
         return "Done." if "Claim recorded" in request.tail else DONE
 
-    env = scripted(script).env | {"TEMPORAL_ADDRESS": (await own_server.ensure()).address}
-    code = "\n".join(blocks(page, "python")).encode()
-    ran = await run(sys.executable, "-c", RUNNER, stdin=code, env=env, cwd=tmp_path)
+    code, env = "\n".join(blocks(page, "python")), scripted(script).env
+    if ".connect(" in code:  # a simulated thread needs no server
+        env = env | {"TEMPORAL_ADDRESS": (await own_server.ensure()).address}
+    ran = await run(sys.executable, "-c", RUNNER, stdin=code.encode(), env=env, cwd=tmp_path)
     assert ran.code == 0, ran.err
 
 
@@ -94,13 +100,15 @@ def test_the_schemas_are_those_of_the_models():
     assert written["signals"] == current["signals"] and fields(written) == fields(current)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_named_tests_and_linked_files_exist(page):
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPO)))
+def test_named_tests_and_linked_files_and_headings_exist(page):
     tests = "".join(file.read_text() for file in (REPO / "tests").rglob("test_*.py"))
     text = page.read_text()
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
-    links = re.findall(r"\]\((?!http|#)([^)#]+)", text)
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
 
 
 def test_the_models_that_examples_name_are_current(monkeypatch):
