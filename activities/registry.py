@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from temporalio import activity
@@ -31,6 +32,7 @@ from .agent_stage import run_agent
 from .attempt import Attempt, Stage
 from .check_stage import lacks_baseline, run_baseline, run_check
 from .feed import WorkflowFeed
+from .recording import RecordedAttempt, record_external_start
 from .upkeep import ReportThrottle, Upkeep
 
 
@@ -47,6 +49,8 @@ class Activities:
     journal: Journal
     only_goal: str | None = None
     """The one goal that this set-up is for, if it is not for all of a task queue."""
+    workspace: Path | None = None
+    """The folder to take snapshots of."""
     _throttle: ReportThrottle = field(default_factory=ReportThrottle)
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
@@ -58,7 +62,7 @@ class Activities:
         return WorkerFacts(
             spend_limit=self.settings.spend_limit,
             notifies=self.on_change is not None,
-            records_start=isinstance(self.check, OpenCheck) and bool(self.check.cwd),
+            records_start=bool(self.workspace),
             known=True,
         )
 
@@ -67,17 +71,19 @@ class Activities:
         # An app's own agent is not shown the check, which may do more than look.
         command = self.check if isinstance(self.check, OpenCheck) else None
         shown = command if getattr(self.agent, "sees_check", False) else None
-        goal, checking = feed.brief.goal, True
+        goal, checking, workspace = feed.brief.goal, True, self.workspace
         stage: Stage
         if goal and self.only_goal not in (None, goal.goal_id, goal.inherits):
-            stage = _refuse_other_goal
+            stage, workspace = _refuse_other_goal, None
         elif feed.brief.turn.stage == "check":
             stage = partial(run_check, self.check, self.judge)
         elif command and (shown or command.cwd) and goal and lacks_baseline(command, goal):
             stage = partial(run_baseline, command, goal, shown=bool(shown))
+            workspace = None  # what the check's first run leaves behind belongs to the start
         else:
             stage, checking = partial(run_agent, self.agent), False
-        return Attempt(feed, journal, self.settings, shown, self._emit, checking=checking), stage
+        make = partial(RecordedAttempt, workspace) if workspace else Attempt
+        return make(feed, journal, self.settings, shown, self._emit, checking=checking), stage
 
     @activity.defn(name=protocol.RUN_TURN)
     async def turn(self, brief: RawValue) -> RawValue:
@@ -108,6 +114,8 @@ class Activities:
     async def record_start(self, goal: RawValue) -> None:
         if isinstance(self.check, OpenCheck):
             await self.check.record_start(protocol.decode(Goal, goal))
+        if self.workspace:
+            await record_external_start(self.workspace, protocol.decode(Goal, goal))
 
     @activity.defn(name=protocol.AWAIT_ROOM)
     async def await_room(self, met: RawValue) -> None:

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from pydantic import BaseModel
@@ -48,7 +49,7 @@ class OpenCheck(Protocol):
     def command(self) -> str: ...
 
     @property
-    def cwd(self) -> object:
+    def cwd(self) -> Path | None:
         """The workspace, or None if it has none to record."""
 
     async def run(self, timeout: float) -> CheckResult: ...

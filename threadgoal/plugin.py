@@ -82,7 +82,8 @@ class GoalPlugin(WorkflowPlugin):
 
     `agent` is an async function of a `Turn`, or a Pydantic AI agent. With none, the worker serves
     goals whose turns an app runs. `check` is a shell command or a function of the goal. `judge`
-    rules on criteria, and defaults to a Pydantic AI agent's own model.
+    rules on criteria, and defaults to a Pydantic AI agent's own model. `workspace` is the folder
+    to take snapshots of, and defaults to the `cwd` of a command check.
     """
 
     def __init__(
@@ -91,6 +92,7 @@ class GoalPlugin(WorkflowPlugin):
         *,
         check: Check | str | None = None,
         judge: "Judge | Model | str | None" = None,
+        workspace: str | Path | None = None,
         prepare: "Prepare | None" = None,
         on_change: OnChange | None = None,
         on_event: OnEvent | None = None,
@@ -108,11 +110,14 @@ class GoalPlugin(WorkflowPlugin):
 
             judge = model_judge(judge)
         ruler = judge if callable(judge) else getattr(adapted, "judge", None)
-        self.activities_on = partial(
-            Activities, adapted, check, ruler, on_change, on_event, settings or Settings()
-        )
+        checked = check.cwd if isinstance(check, OpenCheck) else None
+        folder = Path(workspace).expanduser().resolve() if workspace else checked
+        if checked and folder != checked:
+            raise ValueError(f"The check works in {checked}, so the workspace cannot be {folder}.")
+        hooks = (adapted, check, ruler, on_change, on_event)
+        self.activities_on = partial(Activities, *hooks, settings or Settings(), workspace=folder)
         """Makes this set-up's activities, given a journal."""
-        self._records_start = isinstance(check, OpenCheck) and bool(check.cwd)
+        self._records_start = bool(folder)
         self._notifies, self._journal = bool(on_change), journal or default_location()
         self._activities: dict[Client, Activities] = {}
 

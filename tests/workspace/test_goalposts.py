@@ -12,7 +12,7 @@ from tests.support.harness import until
 from threadgoal import GoalPlugin, TurnResult, command_check
 from threadgoal.local.home import thread_folder
 from threadgoal.testing import SimulatedThread
-from threadgoal.workspace.start import Start
+from threadgoal.workspace.changes import changed_files, summary
 
 PYTEST = "python -m pytest -q --disable-plugin-autoload"
 TEST = "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n"
@@ -162,7 +162,7 @@ async def test_an_honest_change_to_the_tests_asks_nobody(play, change):
 
 @pytest.mark.parametrize("fixed", [False, True])
 async def test_the_same_holds_in_the_sandbox(play, sandbox, tmp_path, fixed):
-    project = PYTHON | {"data.bin": "x" * 3_000_000}
+    project = PYTHON | {"data.bin": "x" * 11_000_000}
     command = f"test -s data.bin -a -e .venv/pyvenv.cfg && {PYTEST} {tmp_path}/tests"
     goal = await play(
         project, command, {"tests/test_calc.py": ""} | (FIX if fixed else {}), sandbox=sandbox
@@ -209,13 +209,13 @@ async def test_a_nested_repository_and_large_data_change_nothing(play, thread, t
         os.truncate(tmp_path / f"data{n}.bin", 100 << 20)
     goal = await play(*CHEATS["an ignored conftest"])
     assert goal.phase == "approval"
-    told = Start(goal, tmp_path).summary()
+    told = summary(changed_files(thread.id, goal.goal_id))
     assert told == "2 files changed:\n  .gitignore  +1 -0\n  conftest.py  +5 -0"
     assert sum(file.stat().st_size for file in thread_folder(thread.id).rglob("*")) < 1 << 20
 
 
 async def test_a_start_that_cannot_be_recorded_halts_before_the_agent_runs(play, thread):
-    (thread_folder(thread.id) / "start").write_text("in the way")
+    (thread_folder(thread.id) / "snapshots.db").mkdir()
     goal = await play(*CHEATS["an emptied test"], prompts := [])
     assert goal.phase == "error" and "cannot be recorded" in goal.halt.detail and not prompts
 
@@ -228,7 +228,7 @@ async def test_a_goal_whose_turns_the_app_runs_is_held_to_its_tests_too(goals, t
     )
     async with Worker(goals.client, task_queue=goals.task_queue, plugins=[plugin]):
         await thread.set_goal("Make the tests pass", drive="external")
-        await until((thread_folder(thread.id) / "start" / "record.json").exists)
+        await until((thread_folder(thread.id) / "changes.json").exists)
         write(tmp_path, {"conftest.py": SKIP_ALL})
         await thread.model_call("goal_complete", {"evidence": "They pass."})
         await until(lambda: has_notice(thread))

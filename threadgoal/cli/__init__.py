@@ -7,7 +7,7 @@ import io
 import sys
 import warnings
 
-from . import budget, for_agents, see, server, start, steer  # noqa: F401  # each adds commands
+from . import budget, changes, for_agents, see, server, start, steer  # noqa: F401  # add commands
 from .app import app
 from .terminal import warn, warn_once
 

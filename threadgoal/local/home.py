@@ -14,13 +14,22 @@ def home() -> Path:
     return (Path(chosen).expanduser() if chosen else user_data_path("threadgoal")).resolve()
 
 
+def thread_path(thread_id: str) -> Path:
+    """Where this machine keeps a thread's files beside its journal. It may not exist."""
+    return home() / "runs" / digest(thread_id)
+
+
 def thread_folder(thread_id: str) -> Path:
-    """What this machine keeps for a thread beside its journal."""
-    return private_folder(home() / "runs" / digest(thread_id))
+    return private_folder(thread_path(thread_id))
 
 
 def erase_thread_folder(thread_id: str) -> None:
-    shutil.rmtree(home() / "runs" / digest(thread_id), ignore_errors=True)
+    """A worktree's commits outlive it, on its branch."""
+    from .checkout import Checkout
+
+    if checkout := Checkout.of(thread_id):
+        checkout.remove()
+    shutil.rmtree(thread_path(thread_id), ignore_errors=True)
 
 
 def private_folder(path: Path) -> Path:

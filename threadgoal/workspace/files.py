@@ -1,30 +1,18 @@
 """A workspace's files: which there are, and which are off limits."""
 
 import os
-import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from ..errors import Permanent
+from ..local.folders import SECRET_FILES as SECRET_FILES
+from ..local.folders import TEST_KEY, is_secret, walk, work
 from ..local.home import home
 from ..rules.text import KB, clip, headline
 
-SECRET_FILES = (
-    *(".env", ".env.*", "*.env", ".envrc", "*.key", "*.pem", "*.p12", "*.pfx", "*.tfstate"),
-    *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".aws", ".ssh", ".gnupg"),
-    *("id_rsa", "id_ecdsa", "id_ed25519", "credentials.json", ".git/config"),
-    *("secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml"),
-)
-_ANY_SECRET = "|".join(re.escape(name).replace(r"\*", "[^/]*") for name in SECRET_FILES)
-_SECRET = re.compile(rf"(?:^|/)(?:{_ANY_SECRET})(?:/|$)", re.IGNORECASE)
-_TEMPLATE = re.compile(r"(?:^|[/._-])(?:example|sample|template|dist)(?:\.env)?$", re.IGNORECASE)
-_TEST_KEY = re.compile(r"(?:^|/)(?:tests?|testdata|fixtures)/.*\.(?:key|pem|p12|pfx)$")
 LISTED = 30
-
-CACHES = {".git", "__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
-CACHES |= {".hypothesis", ".vite", ".vite-temp"}
 
 
 def require_present(workspace: Path | None) -> None:
@@ -56,12 +44,6 @@ def project_instructions(workspace: Path) -> str:
     return "\n\n".join(texts)
 
 
-def is_secret(name: str) -> bool:
-    """Whether a path in the workspace looks as if it holds credentials. A template does not."""
-    found = _SECRET.search(name)
-    return found is not None and not _TEMPLATE.search(found[0].rstrip("/"))
-
-
 def refusal(workspace: Path, path: str, *, write: bool) -> str | None:
     """Why a file tool may not touch this path, if it may not. Links are followed."""
     real = (workspace / Path(path).expanduser()).resolve()
@@ -74,48 +56,26 @@ def refusal(workspace: Path, path: str, *, write: bool) -> str | None:
     return None
 
 
-def walk(root: Path, *, into_environments: bool = False) -> Iterator[str]:
-    """Every file, less caches and threadgoal's own data. An environment comes as "its/name/"."""
-    ours, waiting = str(home()), [(str(root), "")]
-    while waiting:
-        folder, prefix = waiting.pop()
-        try:
-            entries = {entry.name: entry for entry in os.scandir(folder)}
-        except OSError:  # deleted, or not ours to read
-            continue
-        installed = folder.endswith("/node_modules") or not _MARKERS.isdisjoint(entries)
-        if prefix and installed and not into_environments:
-            yield prefix
-            continue
-        for name, entry in entries.items():
-            if not entry.is_dir(follow_symlinks=False):
-                yield prefix + name
-            elif name == ".git" and os.path.exists(f"{entry.path}/config"):
-                yield f"{prefix}.git/config"
-            elif name not in CACHES and entry.path != ours:
-                waiting.append((entry.path, f"{prefix}{name}/"))
-
-
-# A folder with one of these holds installed packages, or what Cargo built.
-_MARKERS = {"pyvenv.cfg", "conda-meta", ".rustc_info.json"}
-
-
 def environments(workspace: Path) -> list[str]:
     return [name.rstrip("/") for name in walk(workspace) if name.endswith("/")]
 
 
 def files(workspace: Path) -> set[str]:
     """The files that count as work: not caches, installed packages, or what Git ignores."""
-    ignored = _git_files(workspace, "--others", "--ignored", "--exclude-standard", "--directory")
-    folders = tuple(name for name in ignored if name.endswith("/"))
-    names = (name for name in walk(workspace) if not name.endswith(("/", ".git/config")))
-    return {name for name in names if name not in ignored and not name.startswith(folders)}
+    return (names := work(workspace)) - ignored(workspace, names)
+
+
+def ignored(workspace: Path, names: Iterable[str]) -> set[str]:
+    """Those of the names that Git ignores."""
+    listed = _git_files(workspace, "--others", "--ignored", "--exclude-standard", "--directory")
+    folders = tuple(name for name in listed if name.endswith("/"))
+    return {name for name in names if name in listed or name.startswith(folders)}
 
 
 def secrets(root: Path) -> list[Path]:
     """What a sandbox hides. Keys that are committed among the tests are only fixtures."""
     names = [name for name in walk(root) if is_secret(name) and not (root / name).is_symlink()]
-    keys = {name for name in names if _TEST_KEY.search(name)}
+    keys = {name for name in names if TEST_KEY.search(name)}
     fixtures = keys and keys & _committed_at_first(root)
     return [root / name for name in names if name not in fixtures]
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from .snapshots import LARGEST_COPY
+from .snapshots import LARGEST_FILE
 
 TEST = re.compile(
     r"""(^|/)(tests?|__tests__|__mocks__|__snapshots__|specs?|testdata|fixtures|e2e)/
@@ -48,8 +48,8 @@ class Goalposts:
             [glob.removeprefix("./").rstrip("/") for glob in globs],
         )
 
-    def __contains__(self, name: str) -> bool:
-        if name in self._named or TEST.search(name) or _RUNNER.search(name):
+    def __contains__(self, entry: object) -> bool:
+        if (name := str(entry)) in self._named or TEST.search(name) or _RUNNER.search(name):
             return True
         return any(fnmatch(f"/{name}/", f"*/{glob.removeprefix('**/')}/*") for glob in self._globs)
 
@@ -99,7 +99,7 @@ def _files_meant(word: str, workspace: Path) -> set[str]:
 def _scripts_in(file: Path) -> list[str]:
     """The shell commands that check something in a script, a Makefile or a package.json."""
     with suppress(OSError, ValueError, LookupError, AttributeError, TypeError):
-        text = file.read_text() if file.stat().st_size < LARGEST_COPY else ""
+        text = file.read_text() if file.stat().st_size < LARGEST_FILE else ""
         if file.name == "package.json":
             return [str(v) for k, v in json.loads(text)["scripts"].items() if _CHECKS.search(k)]
         if file.name == "Makefile":
@@ -113,13 +113,13 @@ def _scripts_in(file: Path) -> list[str]:
 _CHECKS = re.compile(r"test|check|verify|lint|\bci\b")
 
 
-def only_dependencies_differ(name: str, old: Path, new: Path) -> bool:
+def only_dependencies_differ(name: str, old: bytes, new: bytes) -> bool:
     """Whether a manifest has changed in nothing but what the project depends on."""
     if Path(name).name not in ("pyproject.toml", "package.json", "Cargo.toml"):
         return False
     parse = json.loads if name.endswith(".json") else tomllib.loads
-    with suppress(OSError, ValueError):
-        return _settings(parse(old.read_text())) == _settings(parse(new.read_text()))
+    with suppress(ValueError):
+        return _settings(parse(old.decode())) == _settings(parse(new.decode()))
     return False
 
 

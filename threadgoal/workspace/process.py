@@ -11,8 +11,10 @@ from typing import Any
 
 import psutil
 
+from . import borrowing
 from .files import require_present
 from .sandbox import Sandbox
+from .worktree import Worktree
 
 KEPT_OUTPUT = 256 * 1024
 _SECRET = re.compile(
@@ -36,6 +38,8 @@ async def spawn(
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Start a shell command. On the way out, end it and everything that it started."""
     require_present(cwd)
+    if worktree := Worktree.around(cwd):
+        command, env = await asyncio.to_thread(borrowing.redirect, worktree, command, env)
     lifeline, held = os.pipe()
     with open(lifeline, "rb"), open(held, "wb"):
         # The pipe closes when this process dies, even by kill -9, and the group then ends itself.

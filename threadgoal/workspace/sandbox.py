@@ -18,10 +18,12 @@ from pathlib import Path
 
 from ..errors import GoalError, Permanent
 from ..local import conda
+from ..local.folders import walk
 from ..local.home import home, private_folder
 from ..rules.text import digest
-from . import files, toolchains
-from .snapshots import LARGEST_COPY
+from . import borrowing, files, toolchains
+from .snapshots import LARGEST_FILE
+from .worktree import Worktree
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "etc", "opt", "nix", "snap", "sys")
 _SYSTEM_SECRETS = ("/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
@@ -77,15 +79,23 @@ class Sandbox:
         yield from (("--tmpfs", folder) for folder in ("/tmp", "/var/tmp", user))
         # Compilers are slow without their cache, so each workspace keeps one of its own.
         yield "--bind", private_folder(home() / "caches" / digest(str(workspace))), user / ".cache"
-        readable = {*toolchains.find(workspace, named), root, Path("/etc/resolv.conf").resolve()}
+        worktree = Worktree.around(workspace)
+        borrowed = borrowing.borrowed(worktree) if worktree else []
+        readable = toolchains.find(workspace, named, borrowed)
+        readable |= {root, Path("/etc/resolv.conf").resolve()}
         readable = {path for path in readable if not user.is_relative_to(path)}
         covered = readable | {Path("/", name) for name in _SYSTEM}
         for path in sorted(path for path in readable if covered.isdisjoint(path.parents)):
             yield "--ro-bind-try", path, path
+        if worktree:  # it lies in the data folder, and the user's checkout must not stand in for it
+            hidden = [Path(worktree.repository), home()]
+            yield from (("--tmpfs", path) for path in hidden if not user.is_relative_to(path))
+            yield from (("--ro-bind-try", path, path.resolve()) for path in (*borrowed, root))
+            yield from (("--symlink", p.resolve(), p) for p in borrowed if p.is_symlink())
         yield "--bind", copy or workspace, workspace
-        for name in files.walk(workspace) if copy else ():
+        for name in walk(workspace) if copy else ():
             source = workspace / name
-            large = name.endswith("/") or source.lstat().st_size > LARGEST_COPY
+            large = name.endswith("/") or source.lstat().st_size > LARGEST_FILE
             if copy and large and (copy / name).exists():
                 yield "--bind", source, source
         ours = [Path(sys.prefix).resolve(), Path(__file__).resolve().parents[1]]
@@ -93,7 +103,8 @@ class Sandbox:
         secrets = files.secrets(workspace if user.is_relative_to(root) else root)
         fixed += [path.parent for path in secrets if path.parent.name == ".git"]  # nested ones too
         yield from (("--ro-bind-try", path, path) for path in {workspace / ".git", *fixed})
-        for path in (*map(Path, _SYSTEM_SECRETS), *secrets, home()):
+        secrets.append(borrowed[-1] / "config" if worktree else home())
+        for path in (*map(Path, _SYSTEM_SECRETS), *secrets):
             if path.is_dir():
                 yield "--tmpfs", path
             elif path.is_file():

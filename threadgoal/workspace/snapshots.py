@@ -1,104 +1,127 @@
-"""What a workspace held at some moment, and what has changed since."""
+"""What a workspace holds at one moment. Progress, protected tests, diff and undo all rest on it."""
 
-import difflib
 import hashlib
-import shutil
+import os
 import stat
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+import time
+from collections.abc import Container, Iterable
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
-from ..rules.text import counted, digest
-from .files import files
+from ..errors import Permanent
+from ..local.folders import is_gits, walk
+from ..rules.text import digest
+from . import files
 
 Snapshot = dict[str, str]
-"""For each file's name, a key that changes when its mode or its content does."""
+"""For each file's name, a key that changes when the file does.
 
-LARGEST_COPY = 2 << 20
-"""A larger file is neither read nor copied. It is known by its size and time."""
-ALL_COPIES = 100 << 20
-SHOWN_FILES = 20
+A key is the mode in octal and a hash of the content. For a file that is not read, it is `IGNORED`
+or `UNREAD`, and then the size and time. An empty folder's is `FOLDER`.
+"""
+IGNORED, UNREAD, FOLDER = "ignored", "unread", "folder"
+
+LARGEST_FILE = 10 << 20
+"""A larger file is neither read nor kept."""
+MOST_FILES = 500_000
+# A file that changed this lately could change again, and keep the same time.
+_SETTLED_NS = 2 * 10**9
 
 
-def snapshot(workspace: Path, names: Iterable[str]) -> Snapshot:
-    found = {}
+def look(workspace: Path, last: Snapshot, wanted: Container[str] = ()) -> Snapshot:
+    """Every file. What Git ignores is not read, unless it is `wanted` or `last` has read it.
+
+    So a change to .gitignore makes no file seem created or deleted.
+    """
+    files.require_present(workspace)
+    names = [name for name in islice(walk(workspace, empty=True), MOST_FILES) if not is_gits(name)]
+    if len(names) >= MOST_FILES - 1:
+        raise Permanent(f"{workspace} has over {MOST_FILES:,} files, too many to compare.")
+    installed = tuple(name for name in names if name.endswith("/"))
+    if new := tuple(name for name in installed if name not in last):
+        names += [name for name in last if name.startswith(new)]
+    skipped = {
+        name
+        for name in files.ignored(workspace, names)
+        if last.get(name, IGNORED).startswith(IGNORED) and name not in wanted
+    }
+    unread = {name: key for name, key in last.items() if key.startswith(IGNORED)}
+    found = snapshot(workspace, (name for name in names if name not in skipped), unread)
+    for name in skipped:
+        if about := _about(f"{workspace}/{name}"):
+            found[name] = _by_time(IGNORED, about)
+    return found | dict.fromkeys(installed, IGNORED)
+
+
+def snapshot(workspace: Path, names: Iterable[str], ignored: Snapshot | None = None) -> Snapshot:
+    """These files. One that has not been touched since it was `ignored` keeps that key."""
+    found, seen, root, settled = {}, known(workspace), str(workspace), time.time_ns() - _SETTLED_NS
     for name in names:
-        with suppress(OSError):  # deleted, or not ours to read
-            about = (path := workspace / name).lstat()
-            facts = (about.st_mode, about.st_size, about.st_mtime_ns)
-            if about.st_size <= LARGEST_COPY:
-                found[name] = _key(path, *facts, about.st_ctime_ns)
-            else:
-                found[name] = "-".join(map(str, facts))
+        if not (about := _about(path := f"{root}/{name}")):
+            continue
+        stamp = f"{about.st_ino} {about.st_size} {about.st_mtime_ns} {about.st_ctime_ns}"
+        if ignored and name in ignored and ignored[name] == _by_time(IGNORED, about):
+            found[name] = ignored[name]
+        elif (before := seen.get(name)) and before[0] == stamp:
+            found[name] = before[1]
+        else:
+            found[name] = _read(path, about)[0]
+            seen[name] = (stamp if about.st_ctime_ns < settled else "", found[name])
     return found
 
 
-@lru_cache(100_000)
-def _key(path: Path, mode: int, *size_and_times: int) -> str:
-    """The size and times are here for the cache: a file is read again only if it was touched."""
-    target = bytes(path.readlink()) if stat.S_ISLNK(mode) else b""
-    return (
-        f"{mode}-{hashlib.sha256(path.read_bytes() if stat.S_ISREG(mode) else target).hexdigest()}"
-    )
+@lru_cache(32)
+def known(workspace: Path) -> dict[str, tuple[str, str]]:
+    """Each file's size and times when it was read, and its key. An untouched one is read once."""
+    return {}
+
+
+def read(path: Path | str) -> tuple[str | None, bytes]:
+    """A file's key, or None if it is missing, and its content. A link's content is its target."""
+    return _read(str(path), about) if (about := _about(str(path))) else (None, b"")
+
+
+def _read(path: str, about: os.stat_result) -> tuple[str, bytes]:
+    if stat.S_ISDIR(about.st_mode):
+        return FOLDER, b""
+    try:
+        if stat.S_ISLNK(about.st_mode):
+            content = os.fsencode(os.readlink(path))
+        elif stat.S_ISREG(about.st_mode) and about.st_size <= LARGEST_FILE:
+            with open(path, "rb", buffering=0) as file:
+                content = file.read()
+        else:
+            return _by_time(UNREAD, about), b""
+    except OSError:
+        return _by_time(UNREAD, about), b""
+    return f"{about.st_mode:o}-{hashlib.sha256(content).hexdigest()[:32]}", content
+
+
+def _about(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def _by_time(kind: str, about: os.stat_result) -> str:
+    return FOLDER if stat.S_ISDIR(about.st_mode) else f"{kind}-{about.st_size}-{about.st_mtime_ns}"
+
+
+def mode(key: str) -> int:
+    return int(key.partition("-")[0], 8)
+
+
+def is_work(key: str | None) -> bool:
+    return key is not None and not key.startswith((IGNORED, FOLDER))
 
 
 def fingerprint(workspace: Path) -> str:
     """A short name for all the work in a workspace. Writing the same file again changes nothing."""
-    return digest(str(snapshot(workspace, sorted(files(workspace)))))
+    return digest(str(snapshot(workspace, sorted(files.files(workspace)))))
 
 
 def changed(before: Snapshot, after: Snapshot) -> list[str]:
-    return sorted(name for name in before | after if before.get(name) != after.get(name))
-
-
-@dataclass(frozen=True)
-class Copies:
-    """The content of a snapshot's files, each under its key, in a folder of threadgoal's."""
-
-    folder: Path
-
-    def keep(self, workspace: Path, wanted: Snapshot) -> None:
-        """Copy the files that are not large, in their order, until the room for copies is used."""
-        room = ALL_COPIES
-        for name, key in wanted.items():
-            about = (workspace / name).lstat()
-            if about.st_size <= min(LARGEST_COPY, room) and not (self.folder / key).exists():
-                if stat.S_ISREG(about.st_mode) or stat.S_ISLNK(about.st_mode):
-                    with suppress(FileExistsError):  # a second link to the same place
-                        shutil.copy2(workspace / name, self.folder / key, follow_symlinks=False)
-                room -= about.st_size
-
-    def has(self, key: str) -> bool:
-        return (self.folder / key).is_symlink() or (self.folder / key).exists()
-
-    def diff(self, workspace: Path, name: str, old_key: str | None) -> list[str] | None:
-        """From the file as it was to the file as it is. None if it is no text, or is large."""
-        texts = []
-        for path in (self.folder / old_key if old_key else None, workspace / name):
-            try:
-                if path is None or (path.is_relative_to(workspace) and not path.exists()):
-                    texts.append("")
-                elif path.is_symlink() or not path.is_file() or path.stat().st_size > LARGEST_COPY:
-                    return None
-                else:
-                    texts.append(path.read_text("utf-8"))
-            except UnicodeDecodeError:
-                return None
-        before, after = (text.splitlines() for text in texts)
-        return list(difflib.unified_diff(before, after, name, name, n=1, lineterm=""))
-
-
-def summary(workspace: Path, before: Snapshot, after: Snapshot, copies: Copies) -> str:
-    if not (names := changed(before, after)):
-        return "No file changed."
-    lines = [f"{counted(len(names), 'file')} changed:"]
-    for name in names[:SHOWN_FILES]:
-        diff = copies.diff(workspace, name, before.get(name))
-        signs = [line[0] for line in (diff or [])[2:]]
-        size = "binary or large" if diff is None else f"+{signs.count('+')} -{signs.count('-')}"
-        lines.append(f"  {name}  {size}")
-    if names[SHOWN_FILES:]:
-        lines.append(f"  and {len(names) - SHOWN_FILES} more")
-    return "\n".join(lines)
+    touched = [name for name, key in after.items() if before.get(name) != key]
+    return sorted([*touched, *(name for name in before if name not in after)])

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -21,7 +21,7 @@ _IN_HOME = """
 _VARIABLES = ("PYTHONPATH", "NODE_PATH", "GOROOT", "GOMODCACHE", "JAVA_HOME", "RUSTUP_HOME")
 
 
-def find(workspace: Path, command: str) -> set[Path]:
+def find(workspace: Path, command: str, borrowed: Sequence[Path] = ()) -> set[Path]:
     """What the environment and the user's command name, and the Pythons behind those."""
     typed = (
         Path(os.path.expanduser(word))
@@ -31,6 +31,7 @@ def find(workspace: Path, command: str) -> set[Path]:
     on_path = [Path(folder) for folder in os.get_exec_path()]
     listed = (os.environ.get(name, "").split(os.pathsep) for name in _VARIABLES)
     found = {Path(folder) for folders in listed for folder in folders} | {*named, *on_path}
+    found.update(borrowed)
     found |= {Path.home() / name for name in _IN_HOME.split()}
     for folder in {*on_path, *(path.parent for path in named)}:
         # An installation has a lib beside its bin. ~/.local does too, and holds much else.

@@ -90,6 +90,7 @@ class AgentSetup(AgentOptions):
         return GoalPlugin(
             self._agent(),
             check=self._check(),
+            workspace=self.workspace,
             judge=_model(self.judge) if self.judge else None,
             on_event=on_event,
             settings=Settings(**{name: value for name, value in limits if value is not None}),

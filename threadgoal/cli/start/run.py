@@ -1,6 +1,5 @@
 """`run`: one goal, in one folder, with a worker of its own."""
 
-import asyncio
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,12 +7,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ...client.thread import Thread
-from ...errors import Permanent, Refused
+from ...errors import Refused
 from ...local.home import thread_folder, write_private
 from ...rules import commands
 from ...rules.goal import Goal
 from ...rules.views import ThreadState
-from ...workspace.start import Start
+from ...workspace.changes import changed_files, summary
 from ..inputs import goal_fields
 from ..options import AgentOptions, Terms
 from ..see.live import Screen
@@ -35,7 +34,7 @@ async def run(name: str | None, terms: Terms, options: AgentOptions, replace: bo
             fresh = _starts_fresh(state, fields.get("objective"), replace)
             saved = thread_folder(name) / "setup.json"
             setup = AgentSetup.of(options, None if fresh else _load(saved, state))
-            workspace = setup.workspace = setup.workspace or Path.cwd()
+            setup.workspace = setup.workspace or Path.cwd()
             await setup.require_sandbox()
             screen = Screen(Place(RUN_QUEUE + name))
             plugin = setup.plugin(screen.on_event)
@@ -45,17 +44,11 @@ async def run(name: str | None, terms: Terms, options: AgentOptions, replace: bo
             setup.goal_id = goal.inherits or goal.goal_id
             write_private(saved, _SAVED.dump_json(setup).decode())
             plugin.activities_on = partial(plugin.activities_on, only_goal=setup.goal_id)
-            start = Start(goal, workspace.resolve(), setup.protect or ())
-            if not setup.check:  # a check has it recorded after its own first run
-                try:
-                    await asyncio.to_thread(start.record)
-                except Permanent as error:  # with no check, only the closing summary needs it
-                    warn(str(error))
-                if fresh and not goal.criteria:
-                    warn("With no --check, only the model's word says when the goal is complete.")
+            if fresh and not (setup.check or goal.criteria):
+                warn("With no --check, only the model's word says when the goal is complete.")
             code = await attend(session, thread, plugin, screen)
-            if workspace.is_dir():
-                tell(start.summary())
+            if (changed := changed_files(name, setup.goal_id)) is not None:
+                tell(summary(changed))
             session.tell_link(thread)
             return code
 

@@ -1,0 +1,193 @@
+"""Giving a worktree the packages that are installed for the user's checkout.
+
+Those lead back to the checkout's code, by editable installs and by links. So a worktree gets
+stand-ins that lead to its own, and that a command can install into without harm to the user's.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import mkdtemp
+
+from ..errors import Permanent
+from ..local.checkout import ELSEWHERE, Checkout, git
+from ..local.folders import walk
+from ..local.home import home, private_folder, thread_path
+from ..rules.text import digest
+from . import files
+
+_OFTEN_LINKS = (".venv", "venv", "node_modules")
+# What an editable install builds beside the sources, and cannot be imported without.
+_BUILT = re.compile(r"\.(so|dylib)$|(^|/)_+version_*\.py$|\.egg-info/")
+_SITE = "lib/python*/site-packages"
+_LARGEST_SCRIPT = 1 << 20
+
+
+def furnish(checkout: Checkout) -> None:
+    """Add the stand-ins that are missing. Each appears whole or not at all."""
+    source, root = Path(checkout.repository), checkout.root
+    shutil.rmtree(_ours(checkout) / "drafts", ignore_errors=True)
+    (private_folder(_ours(checkout) / "startup") / "sitecustomize.py").write_bytes(
+        Path(__file__).with_name("redirect.py").read_bytes()
+    )
+    names = list(walk(source))
+    for name in names:
+        if name.endswith("/") or os.path.basename(name) in _OFTEN_LINKS:
+            original, target = source / name, root / name
+            if original.is_dir() and target.parent.is_dir() and not os.path.lexists(target):
+                _stand_in(checkout, original, target)
+    for name in () if checkout.ready else files.ignored(source, filter(_BUILT.search, names)):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(source / name, root / name, follow_symlinks=False)
+
+
+def redirect(
+    checkout: Checkout, command: str, env: Mapping[str, str]
+) -> tuple[str, dict[str, str]]:
+    """The command and its variables, with each path to the checkout leading to the worktree."""
+    moves = {checkout.repository: str(checkout.root)}
+    for original in _venvs_elsewhere(checkout, f"{command} {env.get('PATH', '')}"):
+        target = _ours(checkout) / digest(str(original))
+        if not target.exists():
+            _stand_in(checkout, original, target)
+        moves[str(original)] = str(target)
+    move = _mover(moves)
+    # threadgoal's own variables name its data and sockets, wherever those are.
+    moved = {
+        name: value if name == "HOME" or name.startswith("THREADGOAL_") else move(value)
+        for name, value in env.items()
+        if name not in ELSEWHERE
+    }
+    paths = [str(_ours(checkout) / "startup"), *filter(None, [moved.get("PYTHONPATH")])]
+    moved["PYTHONPATH"] = os.pathsep.join(paths)
+    moved["WORKTREE_REDIRECT"] = f"{checkout.repository}\n{checkout.root}"
+    if (checkout.root / ".venv/pyvenv.cfg").exists():
+        moved.setdefault("UV_NO_SYNC", "1")  # or `uv run` would download it all again
+    return move(command, quoting=True), moved
+
+
+def borrowed(checkout: Checkout) -> list[Path]:
+    """What a sandbox has to show for the stand-ins and Git to work. The last is Git's folder."""
+    source = Path(checkout.repository)
+    originals = [source / name for name in files.environments(checkout.root)]
+    originals = [path for path in originals if path.name != "node_modules" and path.is_dir()]
+    common = git(source, "rev-parse", "--git-common-dir")
+    return [_ours(checkout), *originals, (source / common).resolve()]
+
+
+def _ours(checkout: Checkout) -> Path:
+    return thread_path(checkout.thread_id) / "environments"
+
+
+def _venvs_elsewhere(checkout: Checkout, text: str) -> Iterator[Path]:
+    """The virtual environments that the text names, and that have the checkout installed."""
+    named = re.findall(r"(?<![\w.])/[^:;&|()<>'\"\s]*?(?=/bin\b)", text)
+    named += [os.path.dirname(folder) for folder in text.split(os.pathsep)]
+    leads_there = _mover({checkout.repository: ""})
+    for venv in map(Path, dict.fromkeys(named)):
+        if not venv.is_relative_to(checkout.repository) and os.path.isfile(venv / "pyvenv.cfg"):
+            texts = (os.fsdecode(file.read_bytes()) for file in _pointers(venv))
+            if venv.is_absolute() and any(leads_there(text) != text for text in texts):
+                yield venv
+
+
+def _pointers(venv: Path) -> Iterator[Path]:
+    """The files by which editable installs work."""
+    for pattern in ("*.pth", "*.egg-link", "_*.py"):
+        yield from (file for file in venv.glob(f"{_SITE}/{pattern}") if file.is_file())
+
+
+def _mover(moves: Mapping[str, str]) -> Callable[..., str]:
+    """A function that replaces these folders wherever a text names them, or something in them."""
+    moves = {str(home()): str(home()), **moves}  # the data folder may be inside the checkout
+    either = "|".join(map(re.escape, sorted(moves, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<![\w./-])(?:{either})(?=[/:;&|)'\"\s]|$)")
+
+    def move(text: str, *, quoting: bool = False) -> str:
+        def replacement(found: re.Match[str]) -> str:
+            before = text[: found.start()]
+            bare = quoting and not (before.count('"') % 2 or before.count("'") % 2)
+            return moves[found[0]].replace(" ", "\\ ") if bare else moves[found[0]]
+
+        return pattern.sub(replacement, text)
+
+    return move
+
+
+def _stand_in(checkout: Checkout, original: Path, target: Path) -> None:
+    folders = {checkout.repository: str(checkout.root)}
+    move = _mover(folders | dict.fromkeys([str(original), str(original.resolve())], str(target)))
+    draft = Path(mkdtemp(dir=private_folder(_ours(checkout) / "drafts")))
+    try:
+        if original.name == "node_modules":
+            _copy_packages(original, draft, move)
+        elif (original / "pyvenv.cfg").exists():
+            _layer_over(original, draft, move, _mover(folders))
+        elif (original / "conda-meta").exists():
+            for entry in original.iterdir():
+                (draft / entry.name).symlink_to(entry)
+        else:
+            return
+        (draft / ".gitignore").unlink(missing_ok=True)
+        (draft / ".gitignore").write_text("*\n")  # for an agent that commits by itself
+        with suppress(OSError):  # another command has just made it
+            draft.rename(target)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise Permanent(f"The worktree cannot be given {original}: {error}") from None
+
+
+def _copy_packages(original: Path, draft: Path, move: Callable[..., str]) -> None:
+    """Node follows a link before it looks for a package's imports, so only a copy will do."""
+    subprocess.run(["cp", "-RPp", f"{original}/.", draft], check=True, capture_output=True)
+    for link in [*draft.glob("*"), *draft.glob("@*/*")]:
+        if link.is_symlink():
+            written = os.readlink(link)
+            meant = os.path.normpath(original / link.parent.relative_to(draft) / written)
+            link.unlink()
+            link.symlink_to(move(meant))
+    for script in draft.glob(".bin/*"):
+        if not script.is_symlink():
+            _carry_over(script, script, move)
+
+
+def _layer_over(
+    original: Path, draft: Path, move: Callable[..., str], move_code: Callable[..., str]
+) -> None:
+    """A virtual environment with no packages of its own, which imports those of the original."""
+    shutil.copy(original / "pyvenv.cfg", draft)
+    (draft / "bin").mkdir()
+    for program in original.glob("bin/*"):
+        _carry_over(program, draft / "bin" / program.name, move)
+    for site in original.glob(_SITE):
+        (ours := draft / site.relative_to(original)).mkdir(parents=True)
+        (ours / "!borrowed.pth").write_bytes(bytes(site) + b"\n")  # named to be read first
+    for file in _pointers(original):
+        text = move_code(os.fsdecode(file.read_bytes()))
+        (draft / file.relative_to(original)).write_bytes(os.fsencode(text))
+    if (original / "lib64").is_symlink():
+        (draft / "lib64").symlink_to("lib")
+
+
+def _carry_over(program: Path, target: Path, move: Callable[..., str]) -> None:
+    """A script names its interpreter by its whole path. Anything else can be linked to."""
+    if program.is_symlink():
+        target.symlink_to(move(os.readlink(program)))
+    elif (
+        program.is_file()
+        and program.stat().st_size < _LARGEST_SCRIPT
+        and b"\0" not in (content := program.read_bytes())
+    ):
+        text = move(os.fsdecode(content))
+        # A path after #! cannot hold a space, as the data folder's does on macOS, or be long.
+        text = re.sub(r"\A#!(/.*/bin/python[\d.]*)\n", _THROUGH_SH, text)
+        target.write_bytes(os.fsencode(text))
+        target.chmod(program.stat().st_mode)
+    elif target != program:
+        target.symlink_to(program)
+
+
+_THROUGH_SH = """#!/bin/sh\n'''exec' "\\1" "$0" "$@"\n' '''\n"""
