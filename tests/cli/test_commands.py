@@ -20,8 +20,8 @@ from tests.support.harness import THREADGOAL, cli, finished, free_port, run, sta
 from threadgoal import Approval, NoServer, Permanent, Refused, TurnResult
 from threadgoal.cli import amounts, inputs
 from threadgoal.cli.app import app
+from threadgoal.cli.names import Place
 from threadgoal.cli.see import view
-from threadgoal.cli.session import Place
 from threadgoal.local.embedded import other_people
 from threadgoal.rules import commands
 from threadgoal.rules.todos import markdown

@@ -87,7 +87,7 @@ async def test_exit_codes_replacing_and_starting_fresh(project, scripted):
         return await cli("run", *args, cwd=project, env=model.env)
 
     limited = await run("a", *MODEL, "--token-budget", "100", "--allow-shell")
-    assert limited.code == 3 and "threadgoal run --token-budget MORE" in limited.out
+    assert limited.code == 3 and "threadgoal run --token-budget +200k" in limited.out
     assert (await run("--token-budget", "none")).code == 4
     assert (await run("b", *MODEL, "--replace")).code == 0
     assert (await run("b", *MODEL)).code == 0

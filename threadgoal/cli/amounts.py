@@ -1,6 +1,7 @@
 """Numbers as people type them. A form that could mean two things is refused."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 
 from typer import BadParameter
@@ -20,6 +21,20 @@ _SECONDS = {
     for name in names.split()
     for spelling in (name, name + "s" if len(name) > 1 else name)
 }
+
+
+class More(float):
+    """What `+1usd` parses to: add this to the limit."""
+
+
+def or_more(parse: Callable[[str], float]) -> Callable[[str], float]:
+    """A parser for a limit, which also takes an amount with a plus in front."""
+
+    def limit(text: str) -> float:
+        amount = text.strip().removeprefix("+")
+        return parse(text) if amount == text.strip() or _removes(amount) else More(parse(amount))
+
+    return limit
 
 
 def _removes(text: str) -> bool:

@@ -10,8 +10,14 @@ from .app import STEER, command, connect
 from .terminal import tell, tell_json, warn
 
 # These do not read the environment, where the same names are a single goal's limits.
-Cost = Annotated[float | None, Option(help="5usd, or none.", metavar="USD", parser=amounts.dollars)]
-Tokens = Annotated[float | None, Option(help="200k, or none.", metavar="N", parser=amounts.tokens)]
+Cost = Annotated[
+    float | None,
+    Option(help="5usd, +1usd or none.", metavar="USD", parser=amounts.or_more(amounts.dollars)),
+]
+Tokens = Annotated[
+    float | None,
+    Option(help="200k, +50k or none.", metavar="N", parser=amounts.or_more(amounts.tokens)),
+]
 Per = Annotated[Literal["day", "month", "none"] | None, Option(help="In UTC. none is in total.")]
 
 
@@ -27,6 +33,7 @@ async def _budget(
 ) -> None:
     """Cap what many threads spend together, or list such budgets."""
     from ..errors import Refused
+    from .inputs import added_up
 
     given = {"cost_budget": cost_budget, "token_budget": token_budget, "per": per}
     terms: dict[str, Any] = {
@@ -38,10 +45,10 @@ async def _budget(
         raise Refused("invalid", 'Name the threads by a prefix, such as night/, or "" for all.')
     async with connect() as session:
         goals, prefix = session.goals, prefix or ""
+        budgets = await goals.budgets(prefix)
         if terms:
+            terms = added_up(terms, next((old for old in budgets if old.prefix == prefix), None))
             budgets = [budget] if (budget := await goals.set_budget(prefix, **terms)) else []
-        else:
-            budgets = await goals.budgets(prefix)
     if json:
         tell_json(budgets)
     elif budgets:

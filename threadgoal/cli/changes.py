@@ -26,7 +26,7 @@ async def _diff(
 ) -> None:
     """Show what a goal changed in its workspace, as a patch."""
     from ..workspace.history import History
-    from .session import folder_thread
+    from .names import folder_thread
 
     history, terminal = History(which.id or folder_thread()), sys.stdout.isatty()
     patch, left_out = history.diff(turn, binary=not terminal)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import Refused
 from ..rules import commands
-from .amounts import NONE
+from .amounts import NONE, More
 from .options import Terms
 
 LARGEST_FILE = 1 << 20
@@ -41,6 +41,8 @@ def goal_fields(terms: Terms, signal: str) -> dict[str, Any]:
     fields = {name: None if value == NONE else value for name, value in limits.items()}
     if terms.criterion:
         fields["criteria"] = None if terms.criterion == ["none"] else terms.criterion
+    if terms.after:
+        fields["after"] = None if terms.after == ["none"] else terms.after
     if terms.file and terms.objective is not None:
         raise Refused("invalid", "Give the objective or --file, not both.")
     if terms.file or terms.objective == "-":
@@ -49,6 +51,18 @@ def goal_fields(terms: Terms, signal: str) -> dict[str, Any]:
         fields["objective"] = terms.objective.strip()
     commands.parse(signal, fields)
     return fields
+
+
+def added_up(fields: dict[str, Any], limited: object) -> dict[str, Any]:
+    """The fields, with each amount such as +1usd added to that limit of a goal or shared budget."""
+    sums = {}
+    for name, more in fields.items():
+        if isinstance(more, More):
+            if (limit := getattr(limited, name, None)) is None:
+                words = name.removesuffix("_seconds").replace("_", " ")
+                raise Refused("invalid", f"There is no {words} to add to. Leave out the plus.")
+            sums[name] = round(limit + more, 9)
+    return fields | sums
 
 
 def checklist(text: str) -> Any:

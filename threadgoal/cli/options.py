@@ -21,7 +21,7 @@ def _setting(name: str, text: str, metavar: str, panel: str | None = None, **mor
 
 
 def _limit(name: str, text: str, metavar: str, parser: Any) -> Any:
-    return _setting(name, text, metavar, "Limits", parser=parser)
+    return _setting(name, text, metavar, "Limits", parser=amounts.or_more(parser))
 
 
 def _agent(name: str, text: str, metavar: str = "", **more: Any) -> Any:
@@ -34,10 +34,17 @@ def _safety(name: str, text: str, metavar: str = "") -> Any:
     return _setting(name, text, metavar, "Safety")
 
 
+def _away(name: str, text: str, metavar: str) -> Any:
+    return _setting(name, text, metavar, _AWAY["rich_help_panel"])
+
+
+_AWAY: dict[str, Any] = {"rich_help_panel": "While you are away"}
+_LIST: dict[str, Any] = {"rich_help_panel": "A list of goals"}
 Thread = Annotated[str | None, _setting("thread", "Default: this folder's thread.", "ID")]
 TaskQueue = Annotated[str | None, _setting("task-queue", "Default: threadgoal.", "NAME")]
 Json = Annotated[bool, flag("json", "Print JSON.")]
 Replace = Annotated[bool, flag("replace", "Drop an unfinished goal.")]
+DryRun = Annotated[bool, flag("dry-run", "Only name the threads.")]
 Phase = Annotated[str | None, Option(help="Only this phase.", metavar="NAME")]
 Prefix = Annotated[str | None, Option(help="Only ids that start so.", metavar="TEXT")]
 
@@ -61,7 +68,7 @@ class Many(One):
     phase: Phase = None
     prefix: Prefix = None
     every: Annotated[bool, flag("all", "Every thread.")] = False
-    dry_run: Annotated[bool, flag("dry-run", "Only name the threads.")] = False
+    dry_run: DryRun = False
 
 
 @dataclass
@@ -75,8 +82,11 @@ class Terms:
     criterion: Annotated[
         list[str] | None, Option(help="What a judge must find true. Repeatable.", metavar="TEXT")
     ] = None
+    after: Annotated[
+        list[str] | None, Option(help="Wait for this thread's goal. Repeatable.", metavar="THREAD")
+    ] = None
     cost_budget: Annotated[
-        float | None, _limit("cost-budget", "5usd, 2.50.", "USD", amounts.dollars)
+        float | None, _limit("cost-budget", "5usd, or +1usd for more.", "USD", amounts.dollars)
     ] = None
     token_budget: Annotated[
         float | None, _limit("token-budget", "200k, 1.5M.", "N", amounts.tokens)
@@ -120,4 +130,27 @@ class AgentOptions:
     ] = None
     request_timeout: Annotated[
         float | None, _agent("request-timeout", "Default: 10m.", "TIME", parser=amounts.timeout)
+    ] = None
+    notify: Annotated[str | None, _away("notify", "An Apprise URL to tell of stops.", "URL")] = None
+    on_stop: Annotated[
+        str | None, _away("on-stop", "Gets each stop as JSON on stdin.", "COMMAND")
+    ] = None
+
+
+@dataclass
+class RunOptions:
+    """How `run` goes about its goal, or about a list of goals."""
+
+    worktree: Annotated[bool, flag("worktree", "Work on a branch of its own.", **_AWAY)] = False
+    detach: Annotated[bool, flag("detach", "Leave it running in the background.", **_AWAY)] = False
+    each: Annotated[
+        Path | None, Option(help="A Markdown list: one goal an item.", metavar="FILE", **_LIST)
+    ] = None
+    parallel: Annotated[
+        int | None, Option(help="Goals at once. Default: 1.", metavar="N", min=1, **_LIST)
+    ] = None
+    in_order: Annotated[bool, flag("in-order", "Each builds on the one before.", **_LIST)] = False
+    total_budget: Annotated[
+        float | None,
+        Option(help="For all of them.", metavar="USD", parser=amounts.dollars, **_LIST),
     ] = None

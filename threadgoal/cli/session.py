@@ -1,13 +1,9 @@
 """A command's connection to the server and its threads."""
 
 import os
-import re
-import shlex
 import time
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, Self
 
 from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
@@ -25,27 +21,9 @@ from ..local.server import connect
 from ..rules import words
 from ..rules.goal import Goal
 from ..rules.row import Listing
-from ..rules.text import digest, headline
+from ..rules.text import headline
+from .names import RUN_QUEUE, Place, folder_thread, serve_command
 from .terminal import tell, warn
-
-RUN_QUEUE, MCP_QUEUE = "run:", "mcp:"
-DEMO = "demo"
-
-
-def folder_thread() -> str:
-    folder = Path.cwd().resolve()
-    name = re.sub(r"[^A-Za-z0-9._-]+", "-", folder.name)[:40].strip("-") or "folder"
-    return f"{name}-{digest(str(folder), 6)}"
-
-
-@dataclass(frozen=True)
-class Place:
-    """What the server knows of a thread, beside the state that the thread itself holds."""
-
-    queue: str
-    closed: str | None = None
-    """How its workflow was ended, if it was."""
-    has_worker: bool = True
 
 
 class Session:
@@ -87,12 +65,13 @@ class Session:
         with suppress(NoThread):
             found = _readable(await thread.listing()).task_queue
         if queue and queue != found:
+            served = f" It runs with: {serve_command(found)}" * found.startswith(RUN_QUEUE)
             raise Refused(
                 "not_allowed",
                 f"Thread {thread.id} belongs to task queue {found!r}, and so to another agent. "
-                "Use another --thread, or delete this one.",
+                f"Use another --thread, or delete this one.{served}",
             )
-        await self.stand_by(found, anywhere=found == queue == RUN_QUEUE + thread.id)
+        await self.stand_by(found, anywhere=found == queue and found.startswith(RUN_QUEUE))
         return thread
 
     async def steer(self, thread: Thread, name: str, **fields: Any) -> None:
@@ -135,6 +114,12 @@ class Session:
         polls = await last_polls(self.client, queue, turns=True)
         return time.time() - max(polls, default=0) / 1e9 < 70
 
+    def stays(self, queue: str) -> bool:
+        """Whether the queue's worker outlives a stop. That of `run` does only in the background."""
+        from .locks import is_in_background
+
+        return not queue.startswith(RUN_QUEUE) or is_in_background(queue.removeprefix(RUN_QUEUE))
+
     async def place(self, thread: Thread) -> Place:
         run = await self.client.get_workflow_handle(protocol.PREFIX + thread.id).describe()
         status = run.status.name.lower() if run.status else "running"
@@ -175,18 +160,3 @@ def refuse_to_replace(goal: Goal | None, objective: str) -> None:
             f"Thread {goal.thread_id} has an unfinished goal ({goal.phase}): "
             f"{headline(goal.objective)!r}. Add --replace to drop it, or use another --thread.",
         )
-
-
-def serve_command(queue: str) -> str:
-    if queue == RUN_QUEUE + DEMO:
-        return "threadgoal demo"
-    if queue.startswith(RUN_QUEUE):
-        return f"threadgoal run{thread_flag(queue.removeprefix(RUN_QUEUE))}"
-    if queue.startswith(MCP_QUEUE):
-        return f"threadgoal mcp --thread {shlex.quote(queue.removeprefix(MCP_QUEUE))}"
-    chosen = "" if queue == protocol.TASK_QUEUE else f" --task-queue {shlex.quote(queue)}"
-    return f"threadgoal worker --model NAME{chosen}"
-
-
-def thread_flag(thread_id: str) -> str:
-    return "" if thread_id == folder_thread() else f" --thread {shlex.quote(thread_id)}"

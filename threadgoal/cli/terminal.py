@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import time
 from functools import cache
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -17,12 +18,22 @@ def tell(text: str) -> None:
     print(inert(text), flush=True)
 
 
+def tell_with_time(text: str) -> None:
+    tell(f"{time.strftime('%H:%M:%S')}  {text}")
+
+
 def warn(text: str) -> None:
     """For standard error: problems, and remarks that a script would not want in its output."""
     print(inert(text), file=sys.stderr, flush=True)
 
 
 warn_once = cache(warn)
+
+
+def ring() -> None:
+    """Ring the terminal's bell, for a question that waits."""
+    if sys.stdout.isatty():
+        print("\a", end="", flush=True)
 
 
 def tell_json(value: object, *, indent: int | None = 2) -> None:

@@ -74,9 +74,15 @@ class Thread:
         raise Refused("no_goal", f"{command} was applied, but the goal has been cleared since.")
 
     async def set_goal(
-        self, objective: str, *, if_absent: bool = False, **terms: Unpack[Terms]
+        self,
+        objective: str,
+        *,
+        if_absent: bool = False,
+        queued: bool = False,
+        **terms: Unpack[Terms],
     ) -> Goal:
-        return await self._change("set_goal", objective=objective, if_absent=if_absent, **terms)
+        flags = {"if_absent": if_absent, "queued": queued}
+        return await self._change("set_goal", objective=objective, **flags, **terms)
 
     async def amend(self, objective: str | None = None, **terms: Unpack[Terms]) -> Goal:
         return await self._change("amend", objective=objective, **terms)
@@ -100,6 +106,9 @@ class Thread:
 
     async def user_turn(self, message: str | None = None, **only: Unpack[ForGoal]) -> Goal | None:
         return (await self.send("user_turn", message=message, **only)).goal
+
+    async def notice(self, text: str, **only: Unpack[ForGoal]) -> None:
+        await self.send("notice", text=text, **only)
 
     async def approve(
         self, call_id: str, allow: bool = True, **only: Unpack[ForGoal]

@@ -16,6 +16,7 @@ Verifier = Literal["host", "check", "criteria", "check+criteria"]
 
 PHASES: tuple[Phase, ...] = get_args(Phase)
 NEEDING_A_PERSON = (*get_args(HaltReason), "budget_limited")
+QUESTIONS = ("blocked", "approval")
 MAX_TURNS = 64
 SPEND_LIMIT = 10_000_000
 

@@ -4,10 +4,13 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from .goal import Drive, Goal, Phase
+from .goal import QUESTIONS, Drive, Goal, Phase
+from .remedy import Remedy, remedy
 from .state import State
-from .text import headline
+from .text import KB, clip, headline
 from .words import remarks, why
+
+_WITH_THE_PHASE = ("question", "remedy", "retrying")
 
 
 class Listing(BaseModel):
@@ -21,7 +24,13 @@ class Listing(BaseModel):
     detail: str = ""
     remarks: str = ""
     """Changed tests, a check that passed from the start, and spend since completion."""
+    question: str = ""
+    """What a blocked goal asks, or what waits for approval, where `detail` is too short for it."""
+    remedy: Remedy | None = None
     after: list[str] = []
+    queued: bool = False
+    retrying: bool = False
+    """It is waiting in the middle of a turn."""
     drive: Drive | None = None
     busy: bool = False
     """A turn runs that the phase does not imply: a ticked one, or one that is being cut."""
@@ -40,15 +49,20 @@ def listing(state: State) -> Listing:
     if not (goal := state.goal):
         cut = bool(state.turn and state.turn.interrupted)
         return Listing(thread_id=state.thread_id, has_journal=has_journal, busy=cut)
+    detail = headline(reason := why(goal), 120)
     return Listing(
         thread_id=state.thread_id,
         has_journal=has_journal,
         goal_id=goal.goal_id,
         objective=headline(goal.objective, 120),
         phase=goal.phase,
-        detail=headline(why(goal), 120),
+        detail=detail,
         remarks=headline(remarks(goal), 240),
+        question=clip(reason, KB) if goal.phase in QUESTIONS and detail != reason else "",
+        remedy=remedy(state),
         after=goal.after,
+        queued=goal.queued,
+        retrying=bool(state.turn and goal.wake_at),
         drive=goal.drive,
         busy=_busy(state, goal),
         tokens_used=goal.tokens_used,
@@ -66,7 +80,11 @@ def _busy(state: State, goal: Goal) -> bool:
 
 def is_stale(shown: Listing | None, fresh: Listing) -> bool:
     """Every update is a write to the server, so the spend of a working goal may lag by 30 s."""
-    if shown is None or not (shown.updated_at and fresh.updated_at):
+    if shown is None:
+        return True
+    # These change with the phase. By themselves they cause no update, which old histories lack.
+    fresh = fresh.model_copy(update={name: vars(shown)[name] for name in _WITH_THE_PHASE})
+    if not (shown.updated_at and fresh.updated_at):
         return shown != fresh
     lagging = {"updated_at"}
     if fresh.drive == "scheduled" and not fresh.busy:

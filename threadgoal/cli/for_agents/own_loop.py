@@ -12,7 +12,8 @@ from ...plugin import GoalPlugin
 from ...rules import tools
 from ...toolbox import ToolResult
 from ...workspace.check import command_check
-from ..session import MCP_QUEUE, Session
+from ..names import MCP_QUEUE
+from ..session import Session
 from ..start.worker import hosting
 
 # Less than the minute after which many MCP clients give up on a call.

@@ -1,9 +1,11 @@
 """The commands that only look."""
 
 import sys
-from contextlib import aclosing, closing
 from typing import Annotated, Any
 
+from typer import Option
+
+from .. import amounts
 from .. import options as o
 from ..app import SEE, command, connect
 from ..terminal import tell, tell_json, warn
@@ -54,25 +56,40 @@ async def _list(phase: o.Phase = None, prefix: o.Prefix = None, json: o.Json = F
 
 
 @command(SEE, "watch release")
-async def _watch(which: o.One, json: o.Json = False) -> int | None:
-    """Follow a goal until it stops. Exit codes are those of run."""
-    from ..session import Place
-    from .live import Screen, exit_code
+async def _watch(which: o.One, prefix: o.Prefix = None, json: o.Json = False) -> int:
+    """Follow a goal, or many, until the work stops. Exit codes are those of run."""
+    from ...errors import Refused
+    from .watch import watch_many, watch_one
+
+    if prefix is not None and which.id is not None:
+        raise Refused("invalid", "Give a thread or --prefix, not both.")
+    async with connect() as session:
+        if prefix is not None:
+            return await watch_many(session, prefix, json)
+        return await watch_one(session, await session.thread(which.id), json)
+
+
+@command(SEE, "report --since 12h --markdown")
+async def _report(
+    prefix: o.Prefix = None,
+    since: Annotated[
+        float | None,
+        Option(help="Only goals that changed so lately.", metavar="TIME", parser=amounts.timeout),
+    ] = None,
+    markdown: Annotated[bool, o.flag("markdown", "Print Markdown.")] = False,
+    json: o.Json = False,
+) -> None:
+    """Show how each goal ended, what it changed and what to type next."""
+    from . import report, report_views
 
     async with connect() as session:
-        thread = await session.thread(which.id)
-        if (first := await thread.state()).turn or first.messages:
-            await session.remark_if_idle(thread)
-        with closing(Screen(Place(await thread.task_queue()))) as screen:
-            async with aclosing(thread.watch()) as states:
-                async for state in states:
-                    if json:
-                        tell_json(state, indent=None)
-                    else:
-                        screen.show(state)
-                    if (code := exit_code(state)) is not None:
-                        return code
-    return None
+        found = await report.gather(session, prefix or "", since)
+    if json:
+        tell_json(found)
+    elif markdown:
+        tell(report_views.markdown(found))
+    else:
+        report_views.show(found)
 
 
 @command(SEE, "log release --full")

@@ -8,11 +8,12 @@ from rich.live import Live
 
 from ...hooks import Event
 from ...rules import words
+from ...rules.goal import QUESTIONS
 from ...rules.text import headline
 from ...rules.todos import markdown
 from ...rules.views import ThreadState
-from ..session import Place
-from ..terminal import tell
+from ..names import Place
+from ..terminal import ring, tell
 from . import view
 
 EXIT_CODES = {"complete": 0, "budget_limited": 3}
@@ -66,6 +67,8 @@ class Screen:
                     self.line(f"  | {text}", "yellow")
             self.line(words.turn_line(turn), "bold")
         goal, was = state.goal, before.goal
+        if goal and goal.phase in QUESTIONS and not (was and was.phase == goal.phase):
+            ring()
         if goal and goal.phase in ("waiting", "paused") and not (was and was.phase == goal.phase):
             self.line(f"{goal.phase.capitalize()}. {words.why(goal)}", view.colour(goal.phase))
 

@@ -1,7 +1,5 @@
 """A thread's state as a person reads it."""
 
-import shlex
-
 from rich.console import Group, RenderableType
 from rich.panel import Panel
 from rich.progress_bar import ProgressBar
@@ -10,10 +8,12 @@ from rich.text import Text
 
 from ...rules import words
 from ...rules.goal import Goal
+from ...rules.remedy import remedy
 from ...rules.text import headline
 from ...rules.todos import BOXES, Todo, markdown
 from ...rules.views import ThreadState
-from ..session import RUN_QUEUE, Place, serve_command, thread_flag
+from ..names import Place
+from ..next_step import next_step
 from ..terminal import inert
 
 SHOWN_TODOS = 10
@@ -28,32 +28,10 @@ def colour(phase: str | None) -> str:
     return _COLOURS.get(phase or "", "yellow")
 
 
-def next_step(state: ThreadState, place: Place) -> str | None:
-    """The command that sets the thread going again."""
-    goal, on = state.goal, thread_flag(state.thread_id)
-    if place.closed:
-        return f"threadgoal delete{on}"
-    own = serve_command(place.queue) if place.queue.startswith(RUN_QUEUE) else None
-    if (limit := state.shared_limit) and not (goal and goal.spent()):
-        return f"threadgoal budget {shlex.quote(limit.prefix)} {_more_of(limit.budget)}"
-    if not goal:
-        return None
-    if not goal.stopped:
-        return None if _is_served(goal, place) else serve_command(place.queue)
-    if (budget := goal.spent()) and (goal.status == "budget_limited" or state.messages):
-        return f"{own or f'threadgoal amend{on}'} {_more_of(budget)}"
-    if goal.status == "complete" and not goal.outdated:
-        return None
-    if goal.phase == "approval":
-        call = next((call.call_id for call in state.approvals if call.allow is None), "ID")
-        return f"threadgoal approve {call}{on}" + (f" && {own}" if own else "")
-    if goal.phase == "blocked":
-        return f'threadgoal say "ANSWER"{on}' + (f"; {own}" if own else "")
-    return own or f"threadgoal resume{on}"
-
-
-def _more_of(budget: str) -> str:
-    return f"--{budget.removesuffix('_seconds').replace('_', '-')} MORE"
+def next_command(state: ThreadState, place: Place) -> str | None:
+    goal = state.goal
+    at_work = bool(goal and not goal.stopped and goal.drive != "external")
+    return next_step(state.thread_id, remedy(state), place, at_work=at_work)
 
 
 def _is_served(goal: Goal, place: Place) -> bool:
@@ -74,7 +52,7 @@ def _facts(
     rows = words.facts(state, step)
     if place.closed or not place.has_worker:
         rows.pop("Now", None)
-    if way_out and (command := next_step(state, place)):
+    if way_out and (command := next_command(state, place)):
         rows["Next"] = command
     return rows
 

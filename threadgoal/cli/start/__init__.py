@@ -19,16 +19,31 @@ async def _demo(slow: Annotated[bool, o.flag("slow", "Leave time to kill it.")] 
 
 @command(START, 'run "make the tests pass" --model openai:gpt-6.2-sol --check "pytest -q"')
 async def _run(
-    options: o.AgentOptions, terms: o.Terms, thread: o.Thread = None, replace: o.Replace = False
+    options: o.AgentOptions,
+    terms: o.Terms,
+    how: o.RunOptions,
+    thread: o.Thread = None,
+    replace: o.Replace = False,
 ) -> int:
-    """Work on a goal in this folder until it stops.
+    """Work on a goal, or a list of goals, in this folder until the work stops.
 
     Ctrl-C pauses. With no objective, it picks the goal up again.
     Exit codes: 0 complete, 3 budget-limited, 4 halted, 130 interrupted.
     """
+    from ...errors import Refused
+    from ..names import is_list
+
+    if how.each or (thread and is_list(thread) and not (terms.objective or terms.file)):
+        from .each import run_list
+
+        if replace:
+            raise Refused("invalid", "To do a list again, give it another name with --thread.")
+        return await run_list(thread, terms, options, how)
+    if how.parallel or how.in_order or how.total_budget:
+        raise Refused("invalid", "--parallel, --in-order and --total-budget need --each FILE.")
     from .run import run
 
-    return await run(thread, terms, options, replace)
+    return await run(thread, terms, options, how, replace)
 
 
 @command(START, "worker --model openai:gpt-6.2-sol --workspace .")
@@ -42,8 +57,8 @@ async def _worker(
     from .agent_setup import AgentSetup
     from .worker import hosting, print_stops, stop_signal
 
-    await (setup := AgentSetup.of(options)).require_sandbox()
-    plugin, queue = setup.plugin(), task_queue or TASK_QUEUE
+    await (setup := AgentSetup().overlaid(options)).require_sandbox()
+    plugin, queue = setup.plugin(stays=True), task_queue or TASK_QUEUE
     async with connect(prometheus) as session:
         asked = stop_signal()
         print_stops()
@@ -65,11 +80,12 @@ async def _set(
     ] = None,
 ) -> None:
     """Give a thread a goal, for a worker to run."""
-    from ..inputs import goal_fields
+    from ..inputs import added_up, goal_fields
     from ..session import refuse_to_replace
 
     flags = {"drive": drive, "replaceable": replaceable, "if_absent": if_absent}
-    fields = goal_fields(terms, "set_goal") | {name: on for name, on in flags.items() if on}
+    fields = added_up(goal_fields(terms, "set_goal"), None)
+    fields |= {name: on for name, on in flags.items() if on}
     async with connect() as session:
         chosen = await session.thread(thread, task_queue)
         if not (replace or if_absent):

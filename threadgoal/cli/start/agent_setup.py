@@ -1,11 +1,11 @@
-"""An agent set-up as the command line gives it: checked, saved, and turned into a plugin."""
+"""An agent set-up as the command line gives it: checked, and turned into a plugin."""
 
 import importlib
 import os
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import typer
 
@@ -17,28 +17,26 @@ from ...workspace.check import CommandCheck, command_check
 from ...workspace.sandbox import NoSandbox, Sandbox
 from ..inputs import read
 from ..options import AgentOptions
+from .notices import Notices, services
 
 _KINDS = ("model", "agent", "acp", "exec")
 
 
 @dataclass
 class AgentSetup(AgentOptions):
-    """The options in force. They are saved on this machine, as no signal may name what runs."""
+    """The options in force."""
 
     folder: Path = field(default_factory=Path.cwd)
     """Where `agent` is imported from."""
-    goal_id: str | None = None
-    """The goal that `run` saved these for. No other goal gets them."""
 
-    @staticmethod
-    def of(options: AgentOptions, saved: "AgentSetup | None" = None) -> "AgentSetup":
-        """What was given, over what was saved."""
+    def overlaid(self, options: AgentOptions) -> Self:
+        """These options, with those that were given in their place."""
         given = {name: value for name, value in vars(options).items() if value not in (None, [])}
         if blank := [name for name, value in given.items() if str(value).strip() == ""]:
             raise Refused("invalid", f"--{blank[0]} is blank.")
         if given.keys() & _KINDS:
             given = dict.fromkeys(_KINDS) | {"folder": Path.cwd()} | given
-        setup = replace(saved or AgentSetup(), **given)
+        setup = replace(self, **given)
         if sum(bool(getattr(setup, kind)) for kind in _KINDS) != 1:
             raise Refused(
                 "invalid",
@@ -52,6 +50,8 @@ class AgentSetup(AgentOptions):
             )
         if (setup.mcp_config or setup.instructions) and not setup.model:
             raise Refused("invalid", "--mcp-config and --instructions need the built-in --model.")
+        if setup.notify:
+            services(setup.notify)
         return setup
 
     async def require_sandbox(self) -> None:
@@ -81,7 +81,11 @@ class AgentSetup(AgentOptions):
             allow_test_changes=bool(self.allow_test_changes),
         )
 
-    def plugin(self, on_event: OnEvent | None = None) -> GoalPlugin:
+    def notices(self, *, stays: bool) -> Notices:
+        return Notices(self.notify, self.on_stop, self.folder, stays)
+
+    def plugin(self, on_event: OnEvent | None = None, *, stays: bool = False) -> GoalPlugin:
+        """`stays` says that its worker will outlive a stop."""
         if not self.workspace and (self.allow_shell or self.acp or self.exec):
             raise Refused("invalid", "Commands need a folder to run in. Add --workspace.")
         if self.workspace and not self.workspace.is_dir():
@@ -92,6 +96,7 @@ class AgentSetup(AgentOptions):
             check=self._check(),
             workspace=self.workspace,
             judge=_model(self.judge) if self.judge else None,
+            on_change=self.notices(stays=stays).on_change if self.notify or self.on_stop else None,
             on_event=on_event,
             settings=Settings(**{name: value for name, value in limits if value is not None}),
         )

@@ -3,32 +3,18 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import aclosing, contextmanager, suppress
-
-from filelock import FileLock, Timeout
+from contextlib import aclosing, suppress
+from dataclasses import replace
 
 from ...client.thread import Thread
-from ...errors import GoalError, Refused
-from ...local.home import thread_folder
+from ...errors import GoalError
 from ...plugin import GoalPlugin
 from ...rules.views import ThreadState
 from ..see.live import INTERRUPTED, Screen, exit_code
-from ..session import Session, thread_flag
+from ..session import Session
 from ..terminal import tell, warn
-from .worker import hosting, stop_signal
-
-
-@contextmanager
-def alone(thread_id: str) -> Iterator[None]:
-    try:
-        lock = FileLock(thread_folder(thread_id) / "lock", timeout=0, mode=0o600).acquire()
-    except Timeout:
-        cause = f"Thread {thread_id} is running in another terminal."
-        way = f"Follow it with: threadgoal watch{thread_flag(thread_id)}"
-        raise Refused("not_allowed", f"{cause} {way}") from None
-    with lock:
-        yield
+from .notices import sent
+from .worker import first_of, hosting, stop_signal
 
 
 async def attend(session: Session, thread: Thread, plugin: GoalPlugin, screen: Screen) -> int:
@@ -36,15 +22,18 @@ async def attend(session: Session, thread: Thread, plugin: GoalPlugin, screen: S
     try:
         async with hosting(session, screen.place.queue, plugin):
             following = asyncio.create_task(_follow(thread, screen))
-            await asyncio.wait([following, asked], return_when=asyncio.FIRST_COMPLETED)
+            await first_of(following, asked)
             if following.done():
+                await sent(thread)
                 return following.result()
             following.cancel()
             if asked.result() != signal.SIGINT:  # a shutdown is not the user's pause
                 return 128 + asked.result()
-            await _pause(thread, screen)
+            if state := await interrupt(thread):
+                screen.show(state)
             return INTERRUPTED
     finally:
+        screen.place = replace(screen.place, has_worker=False)
         screen.close()
 
 
@@ -61,17 +50,18 @@ async def _follow(thread: Thread, screen: Screen) -> int:
             return code or 0
 
 
-async def _pause(thread: Thread, screen: Screen) -> None:
+async def interrupt(thread: Thread) -> ThreadState | None:
+    """Pause for Ctrl-C, and return the state once the cut turn is charged."""
     try:
         await thread.pause("Interrupted with Ctrl-C.")
     except GoalError as error:
-        return warn(f"Could not pause: {error}")
+        warn(f"Could not pause: {error}")
+        return None
     with suppress(TimeoutError):
         async with asyncio.timeout(15), aclosing(thread.watch()) as states:
             async for state in states:
-                screen.show(state)
-                if not state.turn:  # so the cut turn is charged
-                    return None
+                if not state.turn:
+                    return state
     return None
 
 

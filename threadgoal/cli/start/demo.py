@@ -10,11 +10,14 @@ from ...plugin import GoalPlugin
 from ...rules.budget import estimate_tokens
 from ...rules.goal import Goal
 from ...turn.turn import Turn, TurnResult
+from ..locks import alone
+from ..names import DEMO, RUN_QUEUE, Place
 from ..see.live import Screen
-from ..session import DEMO, RUN_QUEUE, Place, Session
+from ..session import Session
 from ..terminal import tell
-from .attend import alone, attend
+from .attend import attend
 from .run import pick_up
+from .takeover import take_over
 
 WORK = {
     "Bump the version": ("VERSION", "2.0.0"),
@@ -76,6 +79,7 @@ async def demo(slow: bool) -> int:
     folder = home() / "demo"
     with alone(DEMO):
         async with Session() as session:
+            await take_over(session.client, [DEMO], RUN_QUEUE + DEMO)
             thread = await session.thread(DEMO, RUN_QUEUE + DEMO)
             tell("A scripted agent plays the model. The server, tools and check are real.")
             goal = await thread.goal()

@@ -1,65 +1,81 @@
 """`run`: one goal, in one folder, with a worker of its own."""
 
+import asyncio
 from functools import partial
-from pathlib import Path
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from ...client.thread import Thread
 from ...errors import Refused
-from ...local.home import thread_folder, write_private
 from ...rules import commands
 from ...rules.goal import Goal
 from ...rules.views import ThreadState
 from ...workspace.changes import changed_files, summary
-from ..inputs import goal_fields
-from ..options import AgentOptions, Terms
+from ...workspace.worktree import Worktree
+from ..inputs import added_up, goal_fields
+from ..locks import alone, is_in_background
+from ..names import RUN_QUEUE, Place, folder_thread
+from ..options import AgentOptions, RunOptions, Terms
 from ..see.live import Screen
-from ..session import RUN_QUEUE, Place, Session, folder_thread, refuse_to_replace
+from ..see.watch import listed, watch_one
+from ..session import Session, refuse_to_replace
 from ..terminal import tell, warn
-from .agent_setup import AgentSetup
-from .attend import alone, attend
+from .attend import attend
+from .saved import Saved
+from .takeover import take_over
 
-_SAVED = TypeAdapter(AgentSetup)
 
-
-async def run(name: str | None, terms: Terms, options: AgentOptions, replace: bool) -> int:
+async def run(
+    name: str | None, terms: Terms, options: AgentOptions, how: RunOptions, replace: bool
+) -> int:
     fields = goal_fields(terms, "amend")
     name = commands.thread_name(folder_thread() if name is None else name)
-    with alone(name):
-        async with Session() as session:
+    async with Session() as session:
+        with alone(name):
+            await take_over(session.client, [name], RUN_QUEUE + name)
             thread = await session.thread(name, RUN_QUEUE + name)
             state = await thread.state() if await thread.exists() else None
             fresh = _starts_fresh(state, fields.get("objective"), replace)
-            saved = thread_folder(name) / "setup.json"
-            setup = AgentSetup.of(options, None if fresh else _load(saved, state))
-            setup.workspace = setup.workspace or Path.cwd()
-            await setup.require_sandbox()
+            goal = None if fresh or not state else state.goal
+            fields = added_up(fields, goal)
+            setup = await Saved.given(options, how, Saved.of(goal) if goal else None)
+            await setup.plan_worktree(name)
             screen = Screen(Place(RUN_QUEUE + name))
-            plugin = setup.plugin(screen.on_event)
+            plugin = (await asyncio.to_thread(setup.ready_for, name)).plugin(screen.on_event)
             if fresh and state:
                 await _make_way(thread, state)
-            goal = await (thread.set_goal(**fields) if fresh else pick_up(thread, fields))
-            setup.goal_id = goal.inherits or goal.goal_id
-            write_private(saved, _SAVED.dump_json(setup).decode())
-            plugin.activities_on = partial(plugin.activities_on, only_goal=setup.goal_id)
-            if fresh and not (setup.check or goal.criteria):
+            if fresh and not (setup.check or fields.get("criteria")):
                 warn("With no --check, only the model's word says when the goal is complete.")
-            code = await attend(session, thread, plugin, screen)
-            if (changed := changed_files(name, setup.goal_id)) is not None:
-                tell(summary(changed))
-            session.tell_link(thread)
-            return code
+
+            # A process in the background must not begin before the options are saved.
+            detached = is_in_background(name)
+            if fresh:
+                goal = await thread.set_goal(**fields, queued=detached)
+            assert goal
+            setup.save(goal)
+            await pick_up(thread, {} if fresh else fields)
+            if detached or how.detach:
+                from . import background
+
+                await listed(session, name, [name])
+                background.start(name)
+            else:
+                plugin.activities_on = partial(plugin.activities_on, only_goal=setup.goal_id)
+                code = await attend(session, thread, plugin, screen)
+        if how.detach:
+            return 0
+        if detached:
+            code = await watch_one(session, thread)
+        _tell_changes(goal, setup)
+        session.tell_link(thread)
+        return code
 
 
-def _load(saved: Path, state: ThreadState | None) -> AgentSetup | None:
-    """The saved options, if they were for this goal. No other gets them, or their shell."""
-    setup, goal = (
-        _SAVED.validate_json(saved.read_bytes()) if saved.exists() else None,
-        state and state.goal,
-    )
-    return setup if setup and goal and setup.goal_id == (goal.inherits or goal.goal_id) else None
+def _tell_changes(goal: Goal, setup: Saved) -> None:
+    if (changes := changed_files(goal.thread_id, goal.goal_id)) is not None:
+        tell(summary(changes))
+    worktree = Worktree.of(goal.thread_id) if setup.worktree else None
+    if worktree and (command := worktree.merge_command()):
+        tell(f"The work is on the branch {worktree.branch}. To merge it: {command}")
 
 
 def _starts_fresh(state: ThreadState | None, objective: str | None, replace: bool) -> bool:
@@ -83,10 +99,7 @@ async def _make_way(thread: Thread, state: ThreadState) -> None:
         await thread.delete_todos()
 
 
-async def pick_up(thread: Thread, terms: dict[str, Any]) -> Goal:
-    if (await thread.state()).turn:
-        warn("Picking up a turn that was cut off. That can take 15 seconds.")
+async def pick_up(thread: Thread, terms: dict[str, Any]) -> None:
     goal = await thread.amend(**terms)
-    if goal.stopped and goal.phase != "approval":
+    if goal.queued or (goal.stopped and goal.phase != "approval"):
         await thread.resume()
-    return goal

@@ -5,7 +5,7 @@ import logging
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
+from typing import Any
 
 from temporalio.worker import Worker
 
@@ -14,7 +14,7 @@ from ...local.embedded import EmbeddedServer
 from ...local.queues import Queue
 from ...plugin import GoalPlugin
 from ..session import Session
-from ..terminal import tell
+from ..terminal import tell_with_time
 
 TURNS_AT_ONCE = 500  # a turn mostly waits for its model
 
@@ -69,11 +69,18 @@ def stop_signal() -> "asyncio.Future[int]":
     return asked
 
 
+async def first_of(*waits: "asyncio.Future[Any]") -> None:
+    """Wait until one is done. If that one failed, raise its error."""
+    done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    for wait in done:
+        wait.result()
+
+
 class _Printer(logging.Handler):
     """Prints each record as a line with the time."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"{datetime.now():%H:%M:%S}  {record.getMessage().strip()}")
+        tell_with_time(record.getMessage().strip())
 
 
 def print_stops() -> None:

@@ -28,15 +28,18 @@ async def _say(
     return await say(message, thread, task_queue, new)
 
 
-@command(STEER, "amend --thread release --token-budget 4M")
-async def _amend(terms: o.Terms, thread: o.Thread = None) -> None:
-    """Change a goal's wording or limits. A limit of none removes it."""
-    from ...errors import Refused
-    from ..inputs import goal_fields
+@command(STEER, "amend --thread release --cost-budget +1usd")
+async def _amend(
+    terms: o.Terms,
+    thread: o.Thread = None,
+    phase: o.Phase = None,
+    prefix: o.Prefix = None,
+    dry_run: o.DryRun = False,
+) -> int:
+    """Change the wording or limits of one goal or many. A limit of none removes it."""
+    from .bulk import amend
 
-    if not (fields := goal_fields(terms, "amend")):
-        raise Refused("invalid", "Give a new objective, a criterion or a limit to amend.")
-    await _steer(thread, "amend", **fields)
+    return await amend(o.Many(thread=thread, phase=phase, prefix=prefix, dry_run=dry_run), terms)
 
 
 @command(STEER, "pause --prefix nightly/ --dry-run")

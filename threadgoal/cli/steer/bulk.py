@@ -11,8 +11,10 @@ from ...client.thread import Thread
 from ...errors import GoalError, Refused
 from ...rules.text import counted
 from ...rules.words import standing
-from ..options import Many
-from ..session import Session
+from ..amounts import More
+from ..inputs import added_up, goal_fields
+from ..options import Many, Terms
+from ..session import Session, awaits_worker
 from ..terminal import tell, warn
 
 AT_ONCE = 32
@@ -32,6 +34,8 @@ async def _chosen(session: Session, which: Many, skip: tuple[str | None, ...] = 
     if skip and (encoded := sum(row.encoded for row in rows)):
         warn(f"Left alone, as only the app has the codec: {counted(encoded, 'thread')}.")
     rows = [row for row in rows if which.phase or row.phase not in skip]
+    if "queued" in skip:
+        rows = [row for row in rows if not (row.queued and row.phase == "waiting")]
     for queue in {row.task_queue for row in rows if skip and not which.dry_run}:
         await session.stand_by(queue)
     return [session.goals.thread(name) for name in sorted(row.thread_id for row in rows)]
@@ -64,6 +68,24 @@ async def _each(
     return 0 if all(await asyncio.gather(*map(one, threads))) else 1
 
 
+async def amend(which: Many, terms: Terms) -> int:
+    if not (fields := goal_fields(terms, "amend")):
+        raise Refused("invalid", "Give a new objective, a criterion or a limit to amend.")
+    if "objective" in fields and (which.phase or which.prefix):
+        raise Refused("invalid", "An objective is for one goal. Name it with --thread.")
+
+    async def act(thread: Thread) -> str:
+        adds = any(isinstance(value, More) for value in fields.values())
+        goal = await thread.amend(**added_up(fields, await thread.goal() if adds else None))
+        if len(threads) == 1 and awaits_worker(goal):
+            await session.remark_if_idle(thread)
+        return standing(thread.id, goal)
+
+    async with Session() as session:
+        threads = await _chosen(session, which, skip=(None, "complete"))
+        return await _each(threads, which, "amend", act)
+
+
 async def pause(which: Many, reason: str | None, hold: bool) -> int:
     async def act(thread: Thread) -> str:
         return standing(thread.id, await thread.pause(reason, hold=hold))
@@ -82,7 +104,7 @@ async def resume(which: Many, note: str | None, fresh: bool) -> int:
         return standing(thread.id, goal)
 
     async with Session() as session:
-        skip = (None, "complete", "budget_limited", "working", "approval")
+        skip = (None, "complete", "budget_limited", "working", "approval", "queued")
         threads = await _chosen(session, which, skip)
         code = await _each(threads, which, "resume", act)
         if len(threads) == 1 and not which.dry_run:

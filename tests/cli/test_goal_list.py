@@ -1,0 +1,54 @@
+"""Reading a list of goals, as people write one."""
+
+import pytest
+
+from threadgoal import Refused
+from threadgoal.cli.start.goal_list import objectives
+
+TWO = ["Fix the login", "Add a test"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "- Fix the login\n- Add a test\n",
+        "# Tonight\n\n* Fix the login  \n\n## Later\n+ Add a test",
+        "1. Fix the login\n2) Add a test\n",
+        "- [ ] Fix the login\n- [x] Done already\n- [] Add a test\n- [ ]\n-\n",
+        "[ ] Fix the login\n[X] Done already\n[ ] Add a test\n",
+        "• Fix the login\n•\tAdd a test\n",
+        "-Fix the login\n-\xa0Add a test\n",
+        "    - Fix the login\n    - Add a test\n",
+        "- Fix the login\n<!--\n- Not tonight\n-->\n---\n - Add a test\n",
+    ],
+)
+def test_each_open_item_is_a_goal(text, capsys):
+    assert objectives(text) == TWO and not capsys.readouterr().err
+
+
+def test_what_is_under_an_item_belongs_to_it():
+    text = "- [Issue](x) first\n  - keep the API\n\n  ```\n  - make test\n  ```\n- Two\nlines\n"
+    assert objectives(text) == [
+        "[Issue](x) first\n- keep the API\n\n```\n- make test\n```",
+        "Two\nlines",
+    ]
+
+
+def test_text_that_no_goal_gets_is_pointed_out(capsys):
+    assert objectives("Never touch the docs.\n\n- Fix the login\n- Add a test\n") == TWO
+    assert "Line 1 is in no item" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "no list"),
+        ("Fix the login\nAdd a test\n", "no list"),
+        ("- [x] Done\n", "ticked off"),
+        ("- a\n- b\n- a\n", "Lines 1 and 3"),
+        ("".join(f"- goal {n}\n" for n in range(101)), "limit is 100"),
+    ],
+)
+def test_a_list_that_cannot_be_run_is_refused(text, words):
+    with pytest.raises(Refused, match=words):
+        objectives(text)

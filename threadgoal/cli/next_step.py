@@ -1,0 +1,35 @@
+"""The command that a person types next."""
+
+import shlex
+
+from ..rules.remedy import Remedy
+from .names import RUN_QUEUE, Place, is_list, serve_command, thread_flag
+
+_MORE = {
+    "cost_budget": "--cost-budget +1usd",
+    "token_budget": "--token-budget +200k",
+    "time_budget_seconds": "--time-budget +30m",
+}
+
+
+def next_step(thread_id: str, remedy: Remedy | None, place: Place, *, at_work: bool) -> str | None:
+    """`at_work` says that the goal has not stopped, and that a worker should run its turns."""
+    on, serve = thread_flag(thread_id, place.named), serve_command(place.queue, place.named)
+    if place.closed:
+        return f"threadgoal delete{on}"
+    if not remedy:
+        return serve if at_work and not place.has_worker else None
+    more = _MORE.get(remedy.subject)
+    step = {
+        "amend": f"threadgoal amend{on} {more}",
+        "share_more": f"threadgoal budget {shlex.quote(remedy.prefix)} {more}",
+        "approve": f"threadgoal approve {shlex.quote(remedy.subject)}{on}",
+        "answer": f'threadgoal say "ANSWER"{on}',
+        "resume": f"threadgoal resume{on}",
+    }[remedy.step]
+    if place.has_worker or not place.queue.startswith(RUN_QUEUE):
+        return step
+    # The `run` that served the thread has ended, so it has to be started again.
+    if remedy.step in ("amend", "resume") and not is_list(place.queue):
+        return f"{serve} {more}" if more else serve
+    return f"{step}; {serve}" if remedy.step == "answer" else f"{step} && {serve}"

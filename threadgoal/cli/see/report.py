@@ -1,0 +1,102 @@
+"""What became of many goals. It reads their rows and this machine's files, and asks no thread."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from ...rules.goal import NEEDING_A_PERSON, QUESTIONS
+from ...rules.row import Listing
+from ...workspace.changes import Change, changed_files
+from ...workspace.worktree import Worktree
+from ..names import Place, thread_flag
+from ..next_step import next_step
+from ..session import Session
+
+
+@dataclass
+class Item:
+    """One goal."""
+
+    thread_id: str
+    objective: str
+    outcome: str
+    """Its phase, or "no worker" if it should be at work and nothing runs it."""
+    needs_a_person: bool
+    why: str
+    """The reason for the outcome. For a complete goal, what verified it."""
+    question: str | None
+    remarks: str
+    turns: int
+    tokens: int
+    cost: float
+    files: list[Change] | None
+    """Null if this machine has no snapshots of its workspace."""
+    branch: str | None
+    next: str | None
+
+
+@dataclass
+class Report:
+    """The goals, with those that need a person first, and their totals."""
+
+    goals: list[Item]
+    outcomes: dict[str, int]
+    tokens: int
+    cost: float
+
+
+async def gather(session: Session, prefix: str, since: float | None) -> Report:
+    rows = [row async for row in session.goals.threads(prefix=prefix) if row.phase]
+    if since:
+        start = datetime.now(UTC) - timedelta(seconds=min(since, 10**9))
+        rows = [row for row in rows if _is_active(row) or (row.updated_at or start) >= start]
+    return await of(session, rows)
+
+
+async def of(session: Session, rows: Iterable[Listing]) -> Report:
+    rows = list(rows)
+    queues = {row.task_queue for row in rows if row.remedy or _is_active(row)}
+    served = {queue for queue in queues if await session.has_worker(queue)}
+    items = [_item(row, row.task_queue in served) for row in rows]
+    items.sort(key=lambda i: (not i.needs_a_person, i.outcome == "complete", i.thread_id))
+    return Report(
+        goals=items,
+        outcomes=dict(Counter(item.outcome for item in items)),
+        tokens=sum(item.tokens for item in items),
+        cost=round(sum(item.cost for item in items), 9),
+    )
+
+
+def _is_active(row: Listing) -> bool:
+    return row.phase in ("working", "waiting") and row.drive != "external"
+
+
+def _item(row: Listing, has_worker: bool) -> Item:
+    name, worktree = row.thread_id, Worktree.of(row.thread_id)
+    files = changed_files(name, row.goal_id or "")
+    abandoned, asks = _is_active(row) and not has_worker, row.phase in QUESTIONS
+    needs_a_person = abandoned or bool(row.remedy) or row.phase in NEEDING_A_PERSON
+    place = Place(row.task_queue, has_worker=has_worker, named=True)
+    command = next_step(name, row.remedy, place, at_work=_is_active(row))
+    if needs_a_person and not command:
+        command = f"threadgoal status{thread_flag(name, named=True)}"
+    elif row.phase == "complete" and not command and worktree:
+        command = worktree.merge_command()
+    elif row.phase == "complete" and not command and files:
+        command = f"threadgoal diff{thread_flag(name, named=True)}"
+    return Item(
+        thread_id=name,
+        objective=row.objective,
+        outcome="no worker" if abandoned and not (row.queued or row.after) else str(row.phase),
+        needs_a_person=needs_a_person,
+        why="" if asks else row.detail,
+        question=(row.question or row.detail) if asks else None,
+        remarks=row.remarks,
+        turns=row.turns_used,
+        tokens=row.tokens_used,
+        cost=row.cost_used,
+        files=files,
+        branch=worktree.branch if worktree and files is not None else None,
+        next=command,
+    )

@@ -1,0 +1,91 @@
+"""A report for a terminal, and as Markdown."""
+
+import re
+
+import typer
+
+from ...rules.text import counted, headline
+from ..terminal import inert
+from .report import Item, Report
+
+SHOWN_FILES = 5
+_COLOURS = {"complete": "green", "working": "cyan", "waiting": "blue", "error": "red"}
+
+
+def show(report: Report) -> None:
+    """The lines are styled by hand, as a table widget takes seconds over thousands of goals."""
+    lines = []
+    for title, items in _sections(report).items():
+        lines += [typer.style(f"{title} ({len(items)})", bold=True, underline=True), ""]
+        for item in items:
+            outcome = typer.style(item.outcome, _COLOURS.get(item.outcome, "yellow"), bold=True)
+            lines.append(f"{outcome}  {typer.style(inert(item.objective), bold=True)}")
+            for label, text in _facts(item).items():
+                shown = inert(text).replace("\n", "\n" + " " * 12)
+                lines.append(f"  {typer.style(f'{label:<8}', dim=True)}  {shown}")
+            lines.append("")
+    typer.echo("\n".join([*lines, _totals(report)]))
+
+
+def markdown(report: Report) -> str:
+    """What users and models wrote goes in code spans, where no renderer finds links or markup."""
+    parts = ["# Report", _totals(report).replace("$", r"\$")]
+    for title, items in _sections(report).items():
+        parts.append(f"## {title}")
+        for item in items:
+            parts.append(f"### {item.outcome}: {_code(item.objective)}")
+            facts = _facts(item).items()
+            parts.append("\n".join(f"- **{label}:** {_code(text)}" for label, text in facts))
+    return "\n\n".join(parts)
+
+
+def _code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {' '.join(text.splitlines())} {fence}"
+
+
+def _sections(report: Report) -> dict[str, list[Item]]:
+    sections: dict[str, list[Item]] = {}
+    for item in report.goals:
+        rest = "Complete" if item.outcome == "complete" else "Still to come"
+        sections.setdefault("Needs you" if item.needs_a_person else rest, []).append(item)
+    return sections
+
+
+def _facts(item: Item) -> dict[str, str]:
+    rows = {
+        "Thread": item.thread_id,
+        "Why": item.why,
+        "Question": item.question,
+        "Note": item.remarks,
+        "Spent": item.turns
+        and f"{_spend(item.tokens, item.cost)} in {counted(item.turns, 'turn')}",
+        "Changed": _files(item),
+        "Branch": item.branch,
+        "Next": item.next,
+    }
+    return {label: text for label, text in rows.items() if isinstance(text, str) and text}
+
+
+def _files(item: Item) -> str | None:
+    if not item.files:
+        return None if item.files is None else "no file"
+    names = [
+        headline(file.name, 60) + ("" if file.added is None else f" +{file.added} -{file.removed}")
+        for file in item.files[:SHOWN_FILES]
+    ]
+    more = len(item.files) - len(names)
+    return ", ".join(names) + (f" and {more:,} more" if more else "")
+
+
+def _spend(tokens: int, cost: float) -> str:
+    dollars = f"${cost:,.{2 if cost >= 0.1 else 4}f} and " if cost else ""
+    return dollars + counted(tokens, "token")
+
+
+def _totals(report: Report) -> str:
+    if not report.goals:
+        return "No goal matches."
+    outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in report.outcomes.items())
+    spend = _spend(report.tokens, report.cost)
+    return f"{counted(len(report.goals), 'goal')}: {outcomes}. Spent in all: {spend}."

@@ -1,0 +1,130 @@
+"""Following one goal, or all under a prefix, until the work stops."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from contextlib import aclosing, closing, suppress
+from dataclasses import replace
+
+from temporalio.service import RPCError
+
+from ...client.thread import Thread
+from ...errors import Refused
+from ...rules.goal import QUESTIONS
+from ...rules.row import Listing
+from ...rules.text import headline
+from ..names import serve_command
+from ..session import Session
+from ..terminal import ring, tell_json, tell_with_time, warn
+from . import report, report_views
+from .live import EXIT_CODES, HALTED, Screen, exit_code
+
+LOOK_EVERY = 0.5
+Rows = dict[str, Listing]
+
+
+async def watch_one(session: Session, thread: Thread, json: bool = False) -> int:
+    if (first := await thread.state()).turn or first.messages:
+        await session.remark_if_idle(thread)
+    with closing(Screen(await session.place(thread))) as screen:
+        async with aclosing(thread.watch()) as states:
+            async for state in states:
+                if json:
+                    tell_json(state, indent=None)
+                else:
+                    screen.show(state)
+                if (code := exit_code(state)) is not None:
+                    break
+        screen.place = replace(screen.place, has_worker=session.stays(screen.place.queue))
+    return code or 0
+
+
+async def watch_many(session: Session, prefix: str, json: bool = False) -> int:
+    narrator = Narrator(json)
+    async for rows in looks(session, prefix):
+        if not rows:
+            raise Refused("no_thread", f"No thread with a goal starts with {prefix!r}.")
+        if not narrator.told:
+            for queue in {row.task_queue for row in rows.values() if goes_on(row, rows)}:
+                if not await session.has_worker(queue):
+                    warn(f"No worker is running these goals. Start one: {serve_command(queue)}")
+        narrator.tell(rows)
+        if not any(goes_on(row, rows) for row in rows.values()):
+            break
+    if not json:
+        report_views.show(await report.of(session, rows.values()))
+    return worst_code(rows.values())
+
+
+async def looks(session: Session, prefix: str, queue: str | None = None) -> AsyncIterator[Rows]:
+    """The rows of the threads with a goal, again and again. It outlasts a server's restart.
+
+    One request covers any number of threads, and needs no worker.
+    """
+    clock = asyncio.get_running_loop().time
+    while True:
+        began, rows = clock(), None
+        with suppress(RPCError):
+            rows = await look(session, prefix, queue)
+        took = clock() - began
+        if rows is not None:
+            yield rows
+        await asyncio.sleep(min(max(LOOK_EVERY, 10 * took), 10))
+
+
+async def look(session: Session, prefix: str, queue: str | None = None) -> Rows:
+    found = session.goals.threads(prefix=prefix)
+    return {
+        row.thread_id: row async for row in found if row.phase and queue in (None, row.task_queue)
+    }
+
+
+async def listed(session: Session, prefix: str, thread_ids: Iterable[str]) -> None:
+    """Wait until the server's list, which lags, shows what these threads have done so far."""
+    own = [await session.goals.thread(name).listing() for name in thread_ids]
+    times = {row.thread_id: row.updated_at for row in own if row.updated_at}
+    with suppress(TimeoutError):
+        async with asyncio.timeout(15):
+            async for rows in looks(session, prefix):
+                shown = {name: row.updated_at for name, row in rows.items() if row.updated_at}
+                if all(name in shown and shown[name] >= at for name, at in times.items()):
+                    return
+
+
+def goes_on(row: Listing, rows: Rows) -> bool:
+    """Whether there is more to wait for. A pause may be lifted from elsewhere."""
+    if row.phase != "waiting":
+        return row.busy or row.phase in ("working", "paused")
+    if any(rows[name].phase != "complete" for name in row.after if name in rows):
+        return False  # if the goal before it is still at work, that one answers for both
+    return not (row.queued and is_out_of_budget(rows.values()))
+
+
+def is_out_of_budget(rows: Iterable[Listing]) -> bool:
+    """Whether a shared budget holds one of these goals, and so would hold the next to begin."""
+    return any(row.remedy and row.remedy.step == "share_more" for row in rows)
+
+
+def worst_code(rows: Iterable[Listing]) -> int:
+    stopped = (row.phase for row in rows if row.phase and row.phase != "waiting")
+    return max((EXIT_CODES.get(phase, HALTED) for phase in stopped), default=HALTED)
+
+
+class Narrator:
+    """Prints a line whenever a goal's phase, or the reason for it, changes."""
+
+    def __init__(self, json: bool = False) -> None:
+        self.told: dict[str, str] = {}
+        self._json = json
+
+    def tell(self, rows: Rows) -> None:
+        for name, row in sorted(rows.items()):
+            line = f"{name}: {row.phase}. {headline(row.question or row.detail, 300)}".strip()
+            if self.told.get(name) == line:
+                continue
+            if self._json:
+                tell_json(row, indent=None)
+            else:
+                tell_with_time(line)
+                if row.phase in QUESTIONS and name in self.told:
+                    ring()
+            self.told[name] = line

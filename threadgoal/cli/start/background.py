@@ -1,0 +1,75 @@
+"""`run --detach`: a process with no terminal, which serves its goals until all are complete."""
+
+import asyncio
+import fcntl
+import logging
+import subprocess
+import sys
+from contextlib import suppress
+
+from ...errors import Refused
+from ...local.home import thread_folder
+from ..locks import alone, background_lock
+from ..names import selector
+from ..see.watch import Rows
+from ..session import Session
+from ..terminal import tell
+from .runner import Runner
+from .worker import first_of, stop_signal
+
+# The shell starts the process again if it crashes or is killed. Both hold the lock.
+_RESTARTING = 'for _ in 1 2 3 4 5 6 7 8 9 10; do "$@" && break; sleep 1; done'
+
+
+def start(name: str) -> None:
+    """Start the process, unless there is one. It then finds the new goals by itself."""
+    (log := thread_folder(name) / "log").touch(mode=0o600)
+    with background_lock(name) as lock, log.open("ab") as output:
+        if lock:
+            module = [sys.executable, "-P", "-m", __name__, name, str(lock.fileno())]
+            subprocess.Popen(
+                ["/bin/sh", "-c", _RESTARTING, "sh", *module],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+    which = selector(name)
+    tell(f"Running in the background. Its log is {log}")
+    tell(f"To follow it: threadgoal watch{which}\nTo stop it: threadgoal pause{which}")
+
+
+async def main(name: str, lock: int) -> None:
+    async with Session() as session:
+        runner = Runner(session, name)
+        async with runner.serving(stays=True):
+            ends = [_until_complete(runner, name, lock), _until_the_server_is_stopped(session)]
+            tasks = [asyncio.create_task(end) for end in ends]
+            await first_of(*tasks, stop_signal())
+            for task in tasks:
+                task.cancel()
+
+
+async def _until_complete(runner: Runner, name: str, lock: int) -> None:
+    async for rows in runner.rounds():
+        if _all_complete(rows):
+            await runner.notices_sent(rows)
+            with suppress(Refused), alone(name, wait=0):  # so that no command adds a goal just now
+                if _all_complete(await runner.look()):
+                    return fcntl.flock(lock, fcntl.LOCK_UN)
+    return None
+
+
+def _all_complete(rows: Rows) -> bool:
+    return all(row.phase == "complete" and not row.busy for row in rows.values())
+
+
+async def _until_the_server_is_stopped(session: Session) -> None:
+    while not (embedded := session.server.embedded) or embedded.record().pid:
+        await asyncio.sleep(1)
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    asyncio.run(main(sys.argv[1], int(sys.argv[2])))

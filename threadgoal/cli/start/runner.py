@@ -1,0 +1,83 @@
+"""Serving all the goals of one `run`: it starts those that are queued as places come free."""
+
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+
+from wakepy import keep
+
+from ...errors import GoalError
+from ...rules.row import Listing
+from ...rules.text import digest
+from ..names import RUN_QUEUE
+from ..see.watch import Rows, goes_on, is_out_of_budget, look, looks
+from ..session import Session
+from .dispatch import Places, dispatching_plugin
+from .notices import sent
+from .saved import Saved
+from .takeover import take_over
+from .worker import hosting
+
+
+class Runner:
+    """It keeps nothing that a restart would lose: the goals and their phases are the queue."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self._session, self._name, self._queue = session, name, RUN_QUEUE + name
+        self._places, self._awake = Places(), ExitStack()
+        self._is_awake = False
+
+    async def look(self) -> Rows:
+        return await look(self._session, self._name, self._queue)
+
+    @asynccontextmanager
+    async def serving(self, *, stays: bool) -> AsyncIterator[None]:
+        await take_over(self._session.client, await self.look(), self._queue)
+        plugin = dispatching_plugin(self._places, stays=stays)
+        with self._awake:
+            async with hosting(self._session, self._queue, plugin):
+                yield
+
+    async def rounds(self) -> AsyncIterator[Rows]:
+        """The goals' rows, each time after it has acted on them."""
+        async for rows in looks(self._session, self._name, self._queue):
+            at_work = {name for name, row in rows.items() if is_at_work(row)}
+            self._places.keep_only(at_work)
+            self._keep_awake(any(goes_on(r, rows) and r.phase != "paused" for r in rows.values()))
+            await self._start_queued(rows, len(at_work))
+            yield rows
+
+    async def _start_queued(self, rows: Rows, at_work: int) -> None:
+        unfinished = (name for name, row in rows.items() if row.phase != "complete")
+        setups = {name: Saved.load(name) for name in unfinished}
+        items = {name: setup.item for name, setup in setups.items() if setup and setup.item}
+        self._places.size = max((item.parallel for item in items.values()), default=1)
+        if is_out_of_budget(rows.values()):
+            return
+        ready = [rows[name] for name in items if _is_next_in_line(rows[name])]
+        ready.sort(key=lambda row: items[row.thread_id].position)
+        for row in ready[: max(self._places.size - at_work, 0)]:
+            # The list may lag and show this row again. With the same id, that changes nothing.
+            once = digest(f"start {row.goal_id} {row.updated_at}")
+            with suppress(GoalError):
+                await self._session.goals.thread(row.thread_id).resume(id=once, goal_id=row.goal_id)
+
+    def _keep_awake(self, wanted: bool) -> None:
+        if wanted and not self._is_awake:
+            self._awake.enter_context(keep.running(on_fail="pass"))
+        elif not wanted:
+            self._awake.close()
+        self._is_awake = wanted
+
+    async def notices_sent(self, rows: Rows) -> None:
+        for name in rows:
+            if (setup := Saved.load(name)) and (setup.notify or setup.on_stop):
+                await sent(self._session.goals.thread(name))
+
+
+def is_at_work(row: Listing) -> bool:
+    """A goal that waits to retry, as at a usage limit, keeps its place: the next would wait too."""
+    return row.phase == "working" or row.retrying or row.busy
+
+
+def _is_next_in_line(row: Listing) -> bool:
+    return row.phase == "waiting" and row.queued and not row.after

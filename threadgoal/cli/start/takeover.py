@@ -1,0 +1,44 @@
+"""Taking threads over from a worker that was killed, without waiting for the server to notice."""
+
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import ResetStickyTaskQueueRequest
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError
+
+from ... import protocol
+
+
+async def take_over(client: Client, thread_ids: Iterable[str], queue: str) -> None:
+    """For a caller that holds the queue's lock. What fails here happens anyway, after a timeout."""
+    for thread_id in thread_ids:
+        with suppress(RPCError):
+            run = await client.get_workflow_handle(protocol.PREFIX + thread_id).describe()
+            if run.task_queue != queue:
+                continue
+            # Or the thread's next task would be offered to the dead worker first.
+            execution = WorkflowExecution(workflow_id=run.id, run_id=run.run_id)
+            await client.workflow_service.reset_sticky_task_queue(
+                ResetStickyTaskQueueRequest(namespace=client.namespace, execution=execution)
+            )
+            for task in run.raw_description.pending_activities:
+                if task.HasField("last_started_time") and _is_dead(task.last_worker_identity):
+                    lost = client.get_async_activity_handle(
+                        workflow_id=run.id, run_id=run.run_id, activity_id=task.activity_id
+                    )
+                    await lost.fail(ApplicationError("Its process has ended."))
+
+
+def _is_dead(identity: str) -> bool:
+    """A worker is known as PID@HOST. Of one on another machine, nothing can be said."""
+    pid, _, host = identity.partition("@")
+    if host != socket.gethostname() or not pid.isdecimal():
+        return False
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    return True
