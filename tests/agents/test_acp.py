@@ -132,6 +132,7 @@ async def test_a_command_that_comes_again_is_progress_only_if_the_files_changed(
     assert [turn.made_progress for turn in turns] == [True, True, False]
 
 
+@pytest.mark.in_memory
 async def test_a_command_that_is_no_agent_halts_with_what_it_said(thread, serve, tmp_path):
     async with serve(AcpAgent("echo Unknown option >&2", tmp_path, allow_shell=False)):
         await thread.set_goal("Ship it")

@@ -3,11 +3,12 @@
 import pytest
 
 from tests.support.adapters import acp_agent, exec_agent
-from tests.support.gateway import provider  # noqa: F401
+from tests.support.gateway import CHAT, client_for, provider  # noqa: F401
 from tests.support.harness import state_when, until
 from tests.support.model_server import Fail, Say, call
-from threadgoal import Settings
+from threadgoal import Settings, TurnResult
 from threadgoal.agents.outside.command import CommandAgent
+from threadgoal.agents.outside.usage import Counting
 
 # ruff: noqa: F811
 
@@ -33,6 +34,34 @@ async def test_what_the_gateway_charged_is_not_charged_again(
         await thread.set_goal("Ship it", cost_budget=1, max_turns=1)
         goal = await thread.wait()
     assert (goal.phase, goal.usage.requests, goal.tokens_used) == ("turn_limit", 2, model.bill)
+
+
+@pytest.mark.parametrize(
+    ("report", "elsewhere", "cost"),
+    [
+        (lambda turn, bill: (bill + 700, 0.5) if turn == 2 else (None, None), 700, 0.5),
+        (lambda turn, bill: (None, 0.25), 0, 0.5),
+        (lambda turn, bill: (bill, 0.5) if turn == 2 else (None, None), 0, None),
+        (lambda turn, bill: (bill - 5, None) if turn == 2 else (5, None), 0, None),
+    ],
+    ids=["a second provider", "known only by its cost", "other prices", "a late report"],
+)
+async def test_only_what_reports_add_to_the_gateways_count_is_charged(
+    report, elsewhere, cost, provider, thread, serve
+):
+    model = provider("Drafted.")
+
+    async def agent(turn):
+        async with Counting("").run(turn) as usage, client_for(usage.gateway) as http:
+            await CHAT.ask(http)
+            await usage.charge(*report(turn.number, model.bill))
+        return TurnResult(made_progress=True)
+
+    async with serve(agent):
+        await thread.set_goal("Ship it", cost_budget=1, max_turns=2)
+        goal = await thread.wait()
+    assert (goal.phase, goal.tokens_used) == ("turn_limit", model.bill + elsewhere), goal.halt
+    assert goal.cost_used == pytest.approx(cost) if cost else 0 < goal.cost_used < 0.01
 
 
 @both
@@ -68,11 +97,12 @@ async def test_an_agent_that_goes_around_the_gateway_is_charged_by_its_reports(
 
 
 async def test_a_worker_with_no_key_says_that_budgets_rest_on_reports(thread, serve, tmp_path):
-    with pytest.warns(UserWarning, match="own sign-in"):
-        async with serve(CommandAgent('echo "[$ANTHROPIC_BASE_URL]"', tmp_path)):
+    with pytest.warns(UserWarning, match="own sign-in") as warned:
+        async with serve(CommandAgent('touch a; echo "[$ANTHROPIC_BASE_URL]"', tmp_path)):
             await thread.set_goal("Ship it")
             await thread.wait()
-            assert (await thread.state()).turns[0].reply == "[]"
+            assert [turn.reply for turn in (await thread.state()).turns] == ["[]", "[]"]
+    assert sum("own sign-in" in str(warning.message) for warning in warned) == 1
 
 
 @pytest.mark.parametrize(

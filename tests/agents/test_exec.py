@@ -50,6 +50,7 @@ async def test_a_new_todo_is_progress(play):
     assert [turn.made_progress for turn in state.turns] == [True, False]
 
 
+@pytest.mark.in_memory
 @pytest.mark.parametrize(
     ("command", "cause"),
     [("echo Out of credit; exit 3", "3. Out of credit"), ("no-such-agent", "not found")],

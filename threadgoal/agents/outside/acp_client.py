@@ -18,6 +18,7 @@ from ...turn.turn import Turn
 from ...workspace.snapshots import fingerprint
 from .acp_policy import Call, Policy, is_ours
 from .notes import newest
+from .unrouted import CARRIED
 from .usage import NOTE, ReportedUsage
 
 MARKED = {"acp": 1}
@@ -35,7 +36,9 @@ class Saved(BaseModel):
 
     @classmethod
     async def read(cls, turn: Turn) -> Self:
-        last = await newest(turn, lambda entry: entry.numbers != NOTE, "memory", "fresh")
+        last = await newest(
+            turn, lambda entry: entry.numbers not in (NOTE, CARRIED), "memory", "fresh"
+        )
         return cls.model_validate_json(last.data) if last and last.numbers == MARKED else cls()
 
 

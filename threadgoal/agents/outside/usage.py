@@ -1,4 +1,4 @@
-"""How an outside agent's usage is counted: by the gateway, or else by what the agent reports.
+"""How an outside agent's usage is counted: by the gateway, and beyond that by what it reports.
 
 A turn that neither counts must not be followed by another under a budget. It may be cut off at any
 point, so it leaves a note in the journal before it begins, and the next attempt halts on that note.
@@ -13,8 +13,10 @@ from typing import Literal
 
 from ...errors import Permanent, Transient
 from ...rules.text import headline
+from ...rules.usage import Usage
 from ...turn.gateway import Gateway, providers
 from ...turn.turn import Turn
+from . import unrouted
 from .notes import newest
 
 Kind = Literal["token", "cost"]
@@ -29,12 +31,14 @@ _AFTERWARDS = "A budget counts only what the agent reports, and one turn can pas
 class ReportedUsage:
     """Charges an agent's reports, and knows which kinds of usage nothing has counted."""
 
-    def __init__(self, turn: Turn, gateway: Gateway | None, advice: str) -> None:
-        self.turn, self.gateway, self._advice = turn, gateway, advice
+    def __init__(self, turn: Turn, advice: str) -> None:
+        self.turn, self._advice = turn, advice
+        self.gateway: Gateway | None = None
         self._uncounted = set(KINDS)
         self._distrusted: set[Kind] = set()
         self._noted: set[Kind] = set()
         self._begun = False
+        self._beside_gateway = Usage()
         self.worked = False
         """The run got further than its first request, so it may have spent much."""
 
@@ -51,12 +55,19 @@ class ReportedUsage:
     async def charge(self, tokens: int | None, cost: float | None) -> None:
         """None is unknown, which is not the same as zero."""
         if self.metered:
+            self._beside_gateway += Usage(tokens=tokens or 0, cost=cost or 0)
             return
         given = {"token": tokens, "cost": cost}
         self._uncounted -= {kind for kind in KINDS if given[kind] is not None} - self._distrusted
         if tokens or cost:
             await self.turn.charge(tokens or 0, cost or 0, final=True)
         await self._note()
+
+    async def charge_unrouted(self) -> None:
+        """Call this once the gateway has closed, and so has charged all that it will."""
+        if (reported := self._beside_gateway) != Usage():
+            whole = "token" not in self._distrusted
+            await unrouted.charge(self.turn, reported, tokens_are_whole=whole)
 
     def distrust(self, kind: Kind, why: str) -> None:
         """The agent's reports of this kind are too low to hold a budget with."""
@@ -142,12 +153,17 @@ class Counting:
                 "The worker has no Anthropic, OpenAI or Gemini API key, so the agent uses its own "
                 "sign-in."
             )
-        async with turn.gateway() if has_key else nullcontext() as gateway:
-            usage = ReportedUsage(turn, gateway, self._advice)
-            async with usage.watched():
+        usage = ReportedUsage(turn, self._advice)
+        try:
+            async with (
+                turn.gateway() if has_key else nullcontext() as usage.gateway,
+                usage.watched(),
+            ):
                 yield usage
                 if has_key and not usage.metered:
                     self._warn("The agent sent no request through the model gateway.")
+        finally:
+            await usage.charge_unrouted()
 
     def _warn(self, why: str) -> None:
         if not self._warned:
