@@ -5,7 +5,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -247,7 +247,6 @@ async def test_opencode_reaches_gemini_through_the_gateway(routed, thread, serve
     config = json.loads(os.environ["OPENCODE_CONFIG_CONTENT"])
     config |= {"model": "google/gemini-2.5-pro", "enabled_providers": ["google"]}
     monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(config))
-    monkeypatch.setenv("GOOGLE_GENERATIVE_AI_API_KEY", "scripted-key")
     routed.steps += [ours("goal_complete", evidence="Read."), "Done."]
     async with serve(routed.agent(allow_shell=False)):
         await thread.set_goal("Read it", token_budget=1_000_000)
@@ -281,14 +280,19 @@ async def test_it_finishes_a_goal_in_two_turns_with_todos_and_a_check(real, thre
 
 
 async def test_a_pause_in_mid_turn_ends_it_with_what_it_started(real, thread, serve):
-    pid = real.workspace / "pid"
-    real.steps += [real.program.shell("echo $$ > pid.new; mv pid.new pid; exec sleep 300")]
+    def sleeper():
+        """By its name, as a sandbox gives it another process id than the one it has here."""
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if process.cmdline() == ["sleep", "300"]:
+                    return process
+        return None
+
+    real.steps += [real.program.shell("exec sleep 300")]
     real.steps += [ours("goal_complete", evidence="Done."), "Done."]
     async with serve(real.agent(allow_shell=True)):
         await thread.set_goal("Wait for the build")
-        await until(pid.exists, 120)
-        line = [psutil.Process(int(pid.read_text()))]
-        line += line[0].parents()
+        line = (await until(sleeper, 120)).parents()
         top = next(process for process in line if process.ppid() == os.getpid())
         family = [process.pid for process in (top, *top.children(recursive=True))]
         await thread.pause()
@@ -314,6 +318,29 @@ async def test_by_default_it_edits_the_workspace_and_nothing_else(routed, thread
     assert (goal.status, goal.tokens_used) == ("complete", routed.model.bill), goal.halt
     assert [path.name for path in workspace.iterdir() if path.is_file()] == ["notes.md"]
     assert not (tmp_path / "outside").exists()
+
+
+@pytest.mark.parametrize(
+    ("routed", "tool", "argument"),
+    [
+        ("claude", "Read", "file_path"),
+        ("gemini", "read_file", "file_path"),
+        ("opencode", "read", "filePath"),
+    ],
+    indirect=["routed"],
+)
+async def test_by_default_it_reads_the_workspace_but_no_secret(
+    routed, tool, argument, thread, serve
+):
+    for name, text in {"notes.md": "heron", "secrets.toml": "osprey"}.items():
+        (routed.workspace / name).write_text(text)
+        routed.steps.append(call(tool, **{argument: str(routed.workspace / name)}))
+    async with serve(routed.agent(allow_shell=False)):
+        await thread.set_goal("Read them", max_turns=2)
+        goal = await thread.wait()
+    assert goal.phase != "error", goal.halt
+    assert "heron" in routed.requests[-1].text and "osprey" not in routed.requests[-1].text
+    assert not routed.steps
 
 
 @pytest.mark.parametrize(

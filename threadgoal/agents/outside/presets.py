@@ -1,9 +1,11 @@
 """The coding agents that `--acp` knows by name, each set up so that the policy holds."""
 
 import json
+import shlex
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ...errors import GoalError
@@ -50,7 +52,11 @@ def _codex(allow_shell: bool) -> Launch:
 
 def _gemini(allow_shell: bool) -> Launch:
     """Gemini CLI starts no MCP server, and so lacks our tools, in a folder that is not trusted."""
-    return Launch("gemini --acp --skip-trust --approval-mode default", "@google/gemini-cli")
+    command = ["gemini", "--acp", "--approval-mode", "default"]
+    if not allow_shell:  # with --policy, it would take the place of the user's own
+        command += ["--admin-policy", str(Path(__file__).with_name("gemini-no-shell.toml"))]
+    env = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}  # --skip-trust comes too late for its .env file
+    return Launch(shlex.join(command), "@google/gemini-cli", env=env)
 
 
 def _opencode(allow_shell: bool) -> Launch:

@@ -31,7 +31,8 @@ def _opencode(gateway: Gateway) -> dict[str, str]:
     try:
         settings = json.loads(os.environ.get(name) or "{}")
         google = settings.setdefault("provider", {}).setdefault("google", {})
-        google.setdefault("options", {}).setdefault("baseURL", f"{gateway.gemini_url}/v1beta")
+        if "baseURL" not in (options := google.setdefault("options", {})):
+            options |= {"baseURL": f"{gateway.gemini_url}/v1beta", "apiKey": gateway.token}
     except (ValueError, AttributeError):  # what is not plain JSON is left for OpenCode to read
         return {}
     return {name: json.dumps(settings)}
