@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+from temporalio.worker import Worker
 
 from tests.support.harness import cli, until
 from threadgoal import GoalError, GoalPlugin, TurnResult
@@ -54,7 +55,8 @@ def turn(thread, folder):
 
 
 def go_back(history, to="0"):
-    assert not undo.carry_out(history, planned := undo.plan(history, to))
+    planned = undo.plan(history, to)
+    assert not undo.carry_out(history, planned)
     history.close("Undo")
     return planned
 
@@ -182,6 +184,19 @@ async def has_ended(thread, turns):
     return len((await thread.state()).turns) == turns
 
 
+async def test_a_patch_of_a_subfolder_applies_in_its_repository(turn, history, folder):
+    subprocess.run(["git", "init", "-q", folder.parent], check=True)
+    await turn({"a": "2\n"})
+    subprocess.run(["git", "apply", "-R"], input=history.diff()[0], cwd=folder, check=True)
+    assert (folder / "a").read_text() == "1\n"
+
+
+async def test_the_turns_that_an_app_runs_are_the_goals(thread, history, folder):
+    history.start(folder, await thread.set_goal("Change things", drive="external"))
+    write(folder, {"a": "2\n"})
+    assert b"+2" in history.diff()[0] and go_back(history).names == ["a"]
+
+
 async def test_what_a_killed_worker_left_is_its_turns(turn, history, folder):
     goal = await turn({})
     history.open_turn(folder, goal, 2)
@@ -208,7 +223,7 @@ async def test_the_store_grows_by_what_changed_and_a_new_goal_frees_the_rest(
     assert history.file.stat().st_size < 100_000
 
 
-async def test_diff_and_undo_from_the_terminal(serve, folder, goals):
+async def test_diff_and_undo_from_the_terminal(folder, goals):
     prompts, thread = [], goals.thread(goals.task_queue)
 
     async def agent(turn):
@@ -216,7 +231,8 @@ async def test_diff_and_undo_from_the_terminal(serve, folder, goals):
         write(folder, {"a": "\x1b[2J\n"})
         await asyncio.Event().wait()
 
-    async with serve(agent, workspace=folder):
+    plugins = [GoalPlugin(agent, workspace=folder)]
+    async with Worker(goals.client, task_queue=goals.task_queue, plugins=plugins):
         await thread.set_goal("Change things")
         await until(lambda: prompts)
         assert "Pause first" in (await cli("undo", thread.id, "--yes")).err

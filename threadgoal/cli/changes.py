@@ -25,13 +25,15 @@ async def _diff(
     turn: Annotated[int | None, typer.Option(help="Only this turn's.", metavar="N")] = None,
 ) -> None:
     """Show what a goal changed in its workspace, as a patch."""
+    from ..rules.commands import thread_name
     from ..workspace.history import History
     from .names import folder_thread
 
-    history, terminal = History(which.id or folder_thread()), sys.stdout.isatty()
+    history = History(thread_name(folder_thread() if which.id is None else which.id))
+    terminal = sys.stdout.isatty()
     patch, left_out = history.diff(turn, binary=not terminal)
     if terminal:
-        for line in inert(patch.decode(errors="backslashreplace")).splitlines():
+        for line in inert(patch.decode(errors="backslashreplace")).split("\n")[:-1]:
             typer.secho(line, fg=_COLOURS.get(line[:1]))
     else:
         sys.stdout.buffer.write(patch)
@@ -77,9 +79,9 @@ async def _undo(
         tell(f"To take this back: threadgoal undo {back}")
         news = f"The user put these files back as they were {planned.point}. Read them again:"
         try:
-            await thread.send("notice", text=clip(_listed(news, done), 3 * KB), files_changed=True)
-        finally:
             history.close(f"Put the files back as they were {planned.point}")
+        finally:
+            await thread.send("notice", text=clip(_listed(news, done), 3 * KB), files_changed=True)
     if failed:
         warn(_listed("Error: Could not put back:", (f"{n}: {why}" for n, why in failed.items())))
     return 1 if failed else 0
@@ -89,18 +91,17 @@ async def _require_rest(session: "Session", thread: "Thread") -> None:
     import shlex
 
     from ..errors import Refused
-    from .session import awaits_worker
 
     state = await thread.state()
     goal, turn = state.goal, state.turn
     if turn and turn.interrupted and not (await session.place(thread)).has_worker:
         turn = None  # its worker was killed, and the next one will only count what it spent
-    due = awaits_worker(goal) or (goal and goal.wake_at and not goal.stopped)
+    due = goal and not goal.stopped
     unfinished = goal and goal.status != "complete"
     if turn and turn.interrupted:
         raise Refused("not_allowed", "The last turn is still stopping. Try again in a moment.")
     if turn or due or (state.messages and not (state.parked or unfinished)):
-        cause = "A turn is running" if turn else "A turn is about to run"
+        cause = "A turn is running" if turn else "A turn may start at any moment"
         way = f"threadgoal pause {shlex.quote(thread.id)}"
         raise Refused("not_allowed", f"{cause}, and would work on these files. Pause first: {way}")
 
@@ -109,10 +110,11 @@ def _describe(undo: "Undo") -> None:
     if undo.files:
         marked = (name + " (deleted)" * (not undo.files[name][1]) for name in undo.names)
         tell(_listed(f"In {undo.workspace}, these go back to how they were {undo.point}:", marked))
+        tell("An edit that anyone made during a turn counts as that turn's.")
     else:
         tell(f"There is nothing to undo. What the goal changed is as it was {undo.point}.")
     if undo.shared:
-        also = "You or another goal changed these too. Those changes go as well, and are kept:"
+        also = "You or another goal changed these too. A snapshot keeps that work, but it goes:"
         tell(_listed(also, undo.shared, most=len(undo.shared)))
     if undo.uncovered:
         tell(_listed("These stay as they are, being ignored or very large:", undo.uncovered))

@@ -50,15 +50,20 @@ def redirect(
 ) -> tuple[str, dict[str, str]]:
     """The command and its variables, with each path to the checkout leading to the worktree."""
     moves = {checkout.repository: str(checkout.root)}
-    for original in _venvs_elsewhere(checkout, f"{command} {env.get('PATH', '')}"):
+    for original in _venvs_elsewhere(checkout, command, os.get_exec_path(env)):
         target = _ours(checkout) / digest(str(original))
         if not target.exists():
             _stand_in(checkout, original, target)
         moves[str(original)] = str(target)
     move = _mover(moves)
-    # threadgoal's own variables name its data and sockets, wherever those are.
+
+    def move_value(value: str) -> str:
+        """What the worktree lacks, such as an ignored file with a key, stays where it is."""
+        paths = ((path, move(path)) for path in value.split(os.pathsep))
+        return os.pathsep.join(new if os.path.exists(new) else old for old, new in paths)
+
     moved = {
-        name: value if name == "HOME" or name.startswith("THREADGOAL_") else move(value)
+        name: value if name == "HOME" else move_value(value)
         for name, value in env.items()
         if name not in ELSEWHERE
     }
@@ -83,10 +88,10 @@ def _ours(checkout: Checkout) -> Path:
     return thread_path(checkout.thread_id) / "environments"
 
 
-def _venvs_elsewhere(checkout: Checkout, text: str) -> Iterator[Path]:
-    """The virtual environments that the text names, and that have the checkout installed."""
-    named = re.findall(r"(?<![\w.])/[^:;&|()<>'\"\s]*?(?=/bin\b)", text)
-    named += [os.path.dirname(folder) for folder in text.split(os.pathsep)]
+def _venvs_elsewhere(checkout: Checkout, command: str, path: list[str]) -> Iterator[Path]:
+    """The virtual environments that the command or PATH names, if they lead to the checkout."""
+    named = re.findall(r"(?<![\w.])/[^:;&|()<>'\"\s]*?(?=/bin\b)", command)
+    named += map(os.path.dirname, path)
     leads_there = _mover({checkout.repository: ""})
     for venv in map(Path, dict.fromkeys(named)):
         if not venv.is_relative_to(checkout.repository) and os.path.isfile(venv / "pyvenv.cfg"):

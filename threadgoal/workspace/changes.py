@@ -34,7 +34,7 @@ def summary(changes: list[Change]) -> str:
     lines = [f"{counted(len(changes), 'file')} changed:"]
     for change in changes[:SHOWN_FILES]:
         size = "binary or large" if change.added is None else f"+{change.added} -{change.removed}"
-        lines.append(f"  {change.name}  {size}")
+        lines.append(f"  {change.name}  {size}".replace("\n", "\\n"))
     if changes[SHOWN_FILES:]:
         lines.append(f"  and {len(changes) - SHOWN_FILES} more")
     return "\n".join(lines)

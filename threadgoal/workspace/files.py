@@ -22,7 +22,9 @@ def require_present(workspace: Path | None) -> None:
 
 def repository(workspace: Path) -> Path:
     """The root of the Git repository that the workspace is in, or else the workspace."""
-    return next((p for p in (workspace, *workspace.parents) if (p / ".git").exists()), workspace)
+    folders = (workspace, *workspace.parents)
+    tops = (p for p in folders if (p / ".git").is_file() or (p / ".git/HEAD").exists())
+    return next(tops, workspace)
 
 
 def listing(workspace: Path) -> str:

@@ -16,7 +16,7 @@ from ..local.folders import is_secret, walk
 from ..local.home import thread_path
 from ..rules.goal import Goal
 from ..rules.text import encodable
-from . import changes, patches, snapshots
+from . import changes, files, patches, snapshots
 from .changes import Change
 from .goalposts import Goalposts
 from .patches import Version
@@ -26,6 +26,7 @@ from .store import Edit, Record, Store
 # Of the installed packages, these are watched: what loads by itself, and the test runners.
 SELF_LOADING = re.compile(r"\.pth$|/(site|user)customize\b")
 _RUNNERS = re.compile(r"/(\.?bin|_?pytest\w*|pluggy|@?(jest|vitest)[\w-]*|mocha|chai|expect)/")
+PYTEST = re.compile(r"/lib/[^/]+/site-packages/(_?pytest|pluggy)[/.].*")
 
 
 class History:
@@ -56,7 +57,8 @@ class History:
             record = store.record()
             if not (record and is_of(record, workspace, goal)):
                 record = self._begin(store, workspace, goal, Goalposts((), ()))
-            elif not (goal and goal.drive == "external"):  # there, the app's turn came before this
+            else:
+                record.external = bool(goal and goal.drive == "external")
                 self.catch_up(store, record)
             if goal and changes.changed_files(self.thread_id, goal.goal_id) is None:
                 changes.save(self.thread_id, [record.goal_id, goal.goal_id], _counted(store))
@@ -80,7 +82,12 @@ class History:
         store.forget_the_past()
         goal_id = (goal.inherits or goal.goal_id) if goal else ""
         changes.save(self.thread_id, [goal_id, goal.goal_id if goal else ""], [])
-        return Record(goal_id=goal_id, workspace=str(workspace), installed=watched(workspace, now))
+        return Record(
+            goal_id=goal_id,
+            workspace=str(workspace),
+            external=bool(goal and goal.drive == "external"),
+            installed=watched(workspace, now),
+        )
 
     def catch_up(self, store: Store, record: Record) -> Snapshot:
         """Take a snapshot. What it finds changed is the open step's, or else somebody else's."""
@@ -88,10 +95,10 @@ class History:
         last = store.latest(workspace)
         now = snapshots.look(workspace, last, posts)
         if names := store.update(workspace, last, now, posts):
-            step = record.open or store.add_step("other")
+            step = record.open or store.add_step("turn" if record.external else "other")
             for name in names:
                 store.add_edit(Edit(step, name, last.get(name), now.get(name)))
-            if record.open:
+            if record.open or record.external:
                 changes.save(self.thread_id, [record.goal_id], _counted(store))
         return now
 
@@ -111,8 +118,11 @@ class History:
     def diff(self, turn: int | None = None, *, binary: bool = True) -> tuple[bytes, list[str]]:
         """The goal's or a turn's changes as a patch, and the files that it has to leave out."""
         with self.reading() as (store, record):
-            if record.open and Path(record.workspace).is_dir():
+            workspace = Path(record.workspace)
+            if (record.open or record.external) and workspace.is_dir():
                 self.catch_up(store, record)
+            # In a repository, `git apply` reads names from its top, and passes over any others.
+            subfolder = workspace.relative_to(files.repository(workspace))
             steps = own_steps(store) if turn is None else steps_of_turn(store, turn)
             parts, left_out = [], []
             for edit in net_edits(store, steps):
@@ -122,7 +132,7 @@ class History:
                     continue
                 was, now = (snapshots.mode(key) if key else 0 for key in (edit.old, edit.new))
                 versions = Version(was, old), Version(now, new)
-                parts.append(patches.patch(edit.name, *versions, binary=binary))
+                parts.append(patches.patch(str(subfolder / edit.name), *versions, binary=binary))
         return b"".join(parts), list(dict.fromkeys(left_out))
 
 
@@ -139,7 +149,9 @@ def watched(workspace: Path, now: Snapshot) -> Snapshot:
         if folder.endswith("/")
         for name in walk(workspace / folder, into_environments=True)
     )
-    names = (name for name in packages if _RUNNERS.search(name) or SELF_LOADING.search(name))
+    names = (
+        n for n in packages if _RUNNERS.search(n) or SELF_LOADING.search(n) or PYTEST.search(n)
+    )
     return {encodable(name): key for name, key in snapshots.snapshot(workspace, names).items()}
 
 
@@ -148,7 +160,7 @@ def own_steps(store: Store) -> set[int]:
 
 
 def steps_of_turn(store: Store, number: int) -> set[int]:
-    turns = [step for step in store.steps() if step.kind == "turn"]
+    turns = [step for step in store.steps() if step.kind == "turn" and step.number]
     if found := {step.id for step in turns if step.number == number}:
         return found
     known = f"turns {turns[0].number} to {turns[-1].number}" if turns else "no turn yet"

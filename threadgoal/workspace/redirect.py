@@ -13,7 +13,7 @@ import sys
 def _redirect(checkout: str, worktree: str) -> None:
     def moved(path: str) -> str:
         inside = (path + "/").startswith(checkout + "/") and not path.startswith(worktree)
-        installed = "/lib/python" in path or path == os.path.dirname(__file__)
+        installed = "/lib/python3" in path[len(checkout) :] or path == os.path.dirname(__file__)
         return worktree + path[len(checkout) :] if inside and not installed else path
 
     sys.path[:] = map(moved, sys.path)

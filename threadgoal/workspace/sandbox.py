@@ -19,7 +19,7 @@ from pathlib import Path
 from ..errors import GoalError, Permanent
 from ..local import conda
 from ..local.folders import walk
-from ..local.home import home, private_folder
+from ..local.home import home, private_folder, thread_path
 from ..rules.text import digest
 from . import borrowing, files, toolchains
 from .snapshots import LARGEST_FILE
@@ -78,8 +78,9 @@ class Sandbox:
         yield "--dev", "/dev", "--proc", "/proc"
         yield from (("--tmpfs", folder) for folder in ("/tmp", "/var/tmp", user))
         # Compilers are slow without their cache, so each workspace keeps one of its own.
-        yield "--bind", private_folder(home() / "caches" / digest(str(workspace))), user / ".cache"
         worktree = Worktree.around(workspace)
+        caches = (thread_path(worktree.thread_id) if worktree else home()) / "caches"
+        yield "--bind", private_folder(caches / digest(str(workspace))), user / ".cache"
         borrowed = borrowing.borrowed(worktree) if worktree else []
         readable = toolchains.find(workspace, named, borrowed)
         readable |= {root, Path("/etc/resolv.conf").resolve()}

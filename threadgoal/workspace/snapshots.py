@@ -39,8 +39,8 @@ def look(workspace: Path, last: Snapshot, wanted: Container[str] = ()) -> Snapsh
     if len(names) >= MOST_FILES - 1:
         raise Permanent(f"{workspace} has over {MOST_FILES:,} files, too many to compare.")
     installed = tuple(name for name in names if name.endswith("/"))
-    if new := tuple(name for name in installed if name not in last):
-        names += [name for name in last if name.startswith(new)]
+    # A folder of work may have been made to look like an environment.
+    names += [name for name in last if name.startswith(installed)]
     skipped = {
         name
         for name in files.ignored(workspace, names)

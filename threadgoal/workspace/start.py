@@ -14,7 +14,7 @@ from ..rules.goal import Goal
 from ..rules.text import KB, clip, digest
 from . import files, goalposts, patches, snapshots
 from .goalposts import TEST, Goalposts
-from .history import SELF_LOADING, History, is_of, watched
+from .history import PYTEST, SELF_LOADING, History, is_of, watched
 from .snapshots import FOLDER, LARGEST_FILE, Snapshot
 from .store import Store
 from .undo import place
@@ -70,7 +70,10 @@ class Start:
             tampered = [
                 name
                 for name in snapshots.changed(record.installed, installed)
-                if name in record.installed or SELF_LOADING.search(name)
+                if SELF_LOADING.search(name)
+                or name in record.installed
+                # In a worktree's environment, a new pytest would hide the one that it borrows.
+                or PYTEST.sub("/bin/pytest", name) in record.installed
             ]
             tampered += [name for name in first if name.startswith(hidden) and name in posts]
             if not (names or tampered):

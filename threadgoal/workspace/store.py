@@ -40,6 +40,8 @@ class Record(BaseModel):
     goal_id: str
     """Empty if the thread has only chatted."""
     workspace: str
+    external: bool = False
+    """An app runs the goal's turns, unseen. So every edit counts as the goal's."""
     protect: list[str] = []
     named: list[str] | None = None
     """The files that the check names. None if no check has asked for the start to be recorded."""

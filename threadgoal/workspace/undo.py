@@ -85,18 +85,20 @@ def carry_out(history: History, undo: Undo) -> dict[str, str]:
     failed = {}
     with history.reading() as (store, _):
         # What goes is removed first, as it may stand where a folder was.
-        for name, (_now, key) in sorted(undo.files.items(), key=lambda item: bool(item[1][1])):
+        for name, (now, key) in sorted(undo.files.items(), key=lambda item: bool(item[1][1])):
             try:
-                _put_back(undo.workspace, name, key, store)
+                _put_back(undo.workspace, name, now, key, store)
             except OSError as error:
                 failed[name] = error.strerror or str(error)
     return failed
 
 
-def _put_back(workspace: Path, name: str, key: str | None, store: Store) -> None:
+def _put_back(workspace: Path, name: str, now: str | None, key: str | None, store: Store) -> None:
     path, folder = workspace / name, workspace / os.path.dirname(name)
     if folder.resolve() != folder:
         raise OSError("Its folder is now a link")
+    if snapshots.read(path)[0] not in (now, None, FOLDER):
+        raise OSError("It has changed since the last snapshot")
     if key == FOLDER:
         folder.mkdir(parents=True, exist_ok=True)
     elif key:
