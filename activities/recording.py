@@ -53,7 +53,7 @@ class RecordedAttempt(Attempt):
         brief = self.feed.brief
         about = headline(brief.goal.objective, 60) if brief.goal else "Answer a message"
         message = f"{about} (turn {brief.turn.number})\n\n{headline(outcome.reply, 500)}"
-        await _try(brief.thread_id, lambda history: history.close(message))
+        await _try(brief.thread_id, lambda h: h.close(message, opened_here=bool(self._before)))
 
 
 async def record_external_start(workspace: Path, goal: Goal) -> None:

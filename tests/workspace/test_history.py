@@ -202,7 +202,10 @@ async def test_what_a_killed_worker_left_is_its_turns(turn, history, folder):
     history.open_turn(folder, goal, 2)
     write(folder, {"left": ""})
     history.open_turn(folder, goal, 2)
+    write(folder, {"later": ""})
+    history.close("Turn 2")
     assert b"left" in history.diff(2)[0]
+    assert undo.plan(history, "0").shared == ["left"]  # a person may have written it since
 
 
 async def test_a_snapshot_that_fails_loses_no_usage(turn, thread, caplog):

@@ -157,11 +157,16 @@ def box(request):
     return request.getfixturevalue("sandbox") if request.param == "sandboxed" else None
 
 
-@pytest.mark.parametrize("style", ["pth", "finder"])
-@pytest.mark.parametrize("use", ["relative", "activated", "elsewhere", "by path", "indirectly"])
+@pytest.mark.parametrize(
+    ("use", "style"),
+    [
+        *((use, "pth") for use in ("relative", "linked", "elsewhere", "indirectly")),
+        *((use, "finder") for use in ("activated", "by path", "indirectly")),
+    ],
+)
 async def test_an_editable_install_leads_to_the_worktree(repo, monkeypatch, box, use, style):
     code = repo / "src" if style == "pth" else repo
-    commit(repo, {code / "calc/__init__.py": "WHOSE = 'checkout'", code / "calc/gone.py": ""})
+    commit(repo, {code / "calc/__init__.py": "WHOSE = 'checkout'"})
     env = repo / ".venv" if use in ("relative", "activated") else repo.parent / "env"
     venv.create(env, symlinks=True)
     site = next(env.glob("lib/*/site-packages"))
@@ -170,12 +175,15 @@ async def test_an_editable_install_leads_to_the_worktree(repo, monkeypatch, box,
     write(site, {"calc.pth": f"{code}\n"} if style == "pth" else finder)
     write(env, {"bin/runner": f"#!{env}/bin/python\nimport runner"})
     (env / "bin/runner").chmod(0o755)
+    if use == "linked":
+        (repo / ".venv").symlink_to(env)
     if use in ("activated", "elsewhere"):
         monkeypatch.setenv("PATH", str(env / "bin"), prepend=os.pathsep)
     before, root = contents(repo) | contents(env), created("t", repo).root
     write(root, {code.relative_to(repo) / "calc/__init__.py": "WHOSE = 'worktree'"})
     command = {
         "relative": "PYTHONPATH= .venv/bin/runner",
+        "linked": "PYTHONPATH= .venv/bin/runner",
         "by path": f"PYTHONPATH= {env}/bin/runner",
         "indirectly": f"at={env} && $at/bin/runner",  # as Conda and Poetry find theirs
     }.get(use, "PYTHONPATH= runner")

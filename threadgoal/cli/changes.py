@@ -114,7 +114,7 @@ def _describe(undo: "Undo") -> None:
     else:
         tell(f"There is nothing to undo. What the goal changed is as it was {undo.point}.")
     if undo.shared:
-        also = "You or another goal changed these too. A snapshot keeps that work, but it goes:"
+        also = "These may hold your work or another goal's too. It goes, but a snapshot keeps it:"
         tell(_listed(also, undo.shared, most=len(undo.shared)))
     if undo.uncovered:
         tell(_listed("These stay as they are, being ignored or very large:", undo.uncovered))

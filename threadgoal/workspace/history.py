@@ -63,15 +63,19 @@ class History:
             if goal and changes.changed_files(self.thread_id, goal.goal_id) is None:
                 changes.save(self.thread_id, [record.goal_id, goal.goal_id], _counted(store))
             record.open = store.add_step("turn", number)
+            record.unended.append(record.open)
             store.save(record)
 
-    def close(self, message: str) -> None:
+    def close(self, message: str, *, opened_here: bool = True) -> None:
         """Take the snapshot after an attempt or an undo. In a worktree, commit it too."""
         try:
             with Store.open(self.file) as store:
                 if (record := store.record()) and record.open:
                     self.catch_up(store, record)
-                    store.save(record.model_copy(update={"open": None}))
+                    if opened_here and record.open in record.unended:
+                        record.unended.remove(record.open)
+                    record.open = None
+                    store.save(record)
         finally:
             if checkout := Checkout.of(self.thread_id):
                 checkout.commit(message)

@@ -49,6 +49,8 @@ class Record(BaseModel):
     """The watched files of virtual environments and node_modules at the start."""
     open: int | None = None
     """The step that is under way, or that a killed process left. New edits are its own."""
+    unended: list[int] = []
+    """The steps whose end nobody saw. Their edits may include a person's from after the kill."""
 
 
 class Step(NamedTuple):

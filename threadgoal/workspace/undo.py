@@ -25,7 +25,7 @@ class Undo:
     files: dict[str, tuple[str | None, str | None]]
     """Each file's key now, and the one that it gets."""
     shared: list[str]
-    """Those of the files that somebody else has changed too."""
+    """Those of the files that somebody else has changed too, or may have after a kill."""
     uncovered: list[str]
     """What the goal changed, but the snapshots do not hold."""
 
@@ -61,7 +61,7 @@ def _plan(history: History, store: Store, record: Record, to: str) -> Undo:
     for edit in (edit for edit in store.edits() if edit.step > after):
         if edit.step in own:
             wanted.setdefault(edit.name, edit.old)
-        elif edit.name in wanted:
+        if edit.name in wanted and (edit.step not in own or edit.step in record.unended):
             shared.add(edit.name)
     keys = {name: (now.get(name), old) for name, old in wanted.items() if now.get(name) != old}
     # A file whose present content is not kept stays, as that could not be undone in its turn.
