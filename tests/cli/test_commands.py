@@ -21,7 +21,7 @@ from threadgoal import Approval, NoServer, Permanent, Refused, TurnResult
 from threadgoal.cli import amounts, inputs
 from threadgoal.cli.app import app
 from threadgoal.cli.names import Place
-from threadgoal.cli.see import view
+from threadgoal.cli.see.panel import panel
 from threadgoal.local.embedded import other_people
 from threadgoal.rules import commands
 from threadgoal.rules.todos import markdown
@@ -186,9 +186,9 @@ async def test_what_others_wrote_stays_text(thread, serve):
         for args in (["status"], ["status", "--json"], ["log"], ["log", "--full"], ["todos"]):
             shown.append(await cli(*args, *on))
         shown.append(await cli("list", "--prefix", thread.id))
-        panel = Console(width=200, record=True)
-        panel.print(view.panel(await thread.state(), Place("queue")))
-    for out in (*(ran.out for ran in shown), panel.export_text()):
+        console = Console(width=200, record=True)
+        console.print(panel(await thread.state(), Place("queue")))
+    for out in (*(ran.out for ran in shown), console.export_text()):
         assert "[bold red]x[/] :smile:" in out and not set(out) & set("\x1b\x07\x9b\u202e")
 
 

@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that help and an agent's calls start fast.
 """
 
+import gc
 import io
 import sys
 import warnings
@@ -13,6 +14,7 @@ from .terminal import warn, warn_once
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make many objects that stay, and none worth looking for
     warnings.showwarning = lambda message, *_, **__: warn_once(f"Warning: {message}")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -31,3 +33,5 @@ def main() -> None:
             raise
         warn(f"Error: {error}")
         raise SystemExit(5 if isinstance(error, NoServer | NoWorker | RPCError) else 1) from None
+    finally:
+        gc.freeze()  # or Python would go through them all again as it exits

@@ -7,6 +7,11 @@ import time
 from functools import cache
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {"working": "cyan", "waiting": "blue", "complete": "green", "error": "red"}
+
+
+def colour(phase: str) -> str:
+    return _COLOURS.get(phase, "yellow")
 
 
 def inert(text: str) -> str:

@@ -62,7 +62,7 @@ Criteria = Annotated[list[Filled], Field(max_length=20), BeforeValidator(_listed
 class Command(BaseModel):
     """The payload of a signal."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
     name: ClassVar[str]
     first: ClassVar[str | None] = None

@@ -45,7 +45,7 @@ _ITEMS = {"type": "array", "items": {"type": "object", "properties": _ITEM, "req
 class Tool(BaseModel):
     """A tool's arguments. The docstring of each subclass is what the model reads."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
     name: ClassVar[str]
 

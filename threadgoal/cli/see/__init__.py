@@ -19,14 +19,16 @@ async def _status(which: o.One, json: o.Json = False) -> None:
         state, place = await thread.state(), await session.place(thread)
         if json:
             return tell_json(state)
-        from rich.console import Console
-
-        from . import view
-
         if sys.stdout.isatty():
-            Console().print(view.panel(state, place))
+            from rich.console import Console
+
+            from .panel import panel
+
+            Console().print(panel(state, place))
         else:
-            tell(view.lines(state, place))
+            from .view import lines
+
+            tell(lines(state, place))
         return session.tell_link(thread)
 
 

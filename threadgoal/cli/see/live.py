@@ -13,8 +13,9 @@ from ...rules.text import headline
 from ...rules.todos import markdown
 from ...rules.views import ThreadState
 from ..names import Place
-from ..terminal import ring, tell
+from ..terminal import colour, ring, tell
 from . import view
+from .panel import panel, plain
 
 EXIT_CODES = {"complete": 0, "budget_limited": 3}
 HALTED, INTERRUPTED = 4, 130
@@ -41,7 +42,7 @@ class Screen:
 
     def line(self, text: str, style: str = "") -> None:
         if self.console.is_terminal:
-            self.console.print(view.plain(text, style))
+            self.console.print(plain(text, style))
         else:
             tell(text)
 
@@ -70,7 +71,7 @@ class Screen:
         if goal and goal.phase in QUESTIONS and not (was and was.phase == goal.phase):
             ring()
         if goal and goal.phase in ("waiting", "paused") and not (was and was.phase == goal.phase):
-            self.line(f"{goal.phase.capitalize()}. {words.why(goal)}", view.colour(goal.phase))
+            self.line(f"{goal.phase.capitalize()}. {words.why(goal)}", colour(goal.phase))
 
     async def on_event(self, event: Event) -> None:
         if event.kind == "tool":
@@ -90,7 +91,7 @@ class Screen:
             self._live = self._live or Live(
                 console=self.console, transient=True, auto_refresh=False
             )
-            self._live.update(view.panel(self.state, self.place, self.step), refresh=True)
+            self._live.update(panel(self.state, self.place, self.step), refresh=True)
             self._live.start(refresh=True)
 
     def close(self, *, next_step: bool = True) -> None:
@@ -99,7 +100,7 @@ class Screen:
             self._live.stop()
         state, self._live, self._open = self.state if self._open else None, None, False
         if state and self.console.is_terminal:
-            self.console.print(view.panel(state, self.place, way_out=next_step))
+            self.console.print(panel(state, self.place, way_out=next_step))
         elif state:
             tell(f"\n{view.lines(state, self.place)}")
 

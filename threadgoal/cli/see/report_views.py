@@ -5,11 +5,10 @@ import re
 import typer
 
 from ...rules.text import counted, headline
-from ..terminal import inert
+from ..terminal import colour, inert
 from .report import Item, Report
 
 SHOWN_FILES = 5
-_COLOURS = {"complete": "green", "working": "cyan", "waiting": "blue", "error": "red"}
 
 
 def show(report: Report) -> None:
@@ -18,7 +17,7 @@ def show(report: Report) -> None:
     for title, items in _sections(report).items():
         lines += [typer.style(f"{title} ({len(items)})", bold=True, underline=True), ""]
         for item in items:
-            outcome = typer.style(item.outcome, _COLOURS.get(item.outcome, "yellow"), bold=True)
+            outcome = typer.style(item.outcome, colour(item.outcome), bold=True)
             lines.append(f"{outcome}  {typer.style(inert(item.objective), bold=True)}")
             for label, text in _facts(item).items():
                 shown = inert(text).replace("\n", "\n" + " " * 12)

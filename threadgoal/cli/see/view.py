@@ -1,31 +1,13 @@
 """A thread's state as a person reads it."""
 
-from rich.console import Group, RenderableType
-from rich.panel import Panel
-from rich.progress_bar import ProgressBar
-from rich.table import Table
-from rich.text import Text
-
 from ...rules import words
 from ...rules.goal import Goal
 from ...rules.remedy import remedy
 from ...rules.text import headline
-from ...rules.todos import BOXES, Todo, markdown
+from ...rules.todos import markdown
 from ...rules.views import ThreadState
 from ..names import Place
 from ..next_step import next_step
-from ..terminal import inert
-
-SHOWN_TODOS = 10
-_COLOURS = {"working": "cyan", "waiting": "blue", "complete": "green", "error": "red"}
-
-
-def plain(text: str, style: str = "") -> Text:
-    return Text(inert(text), style)
-
-
-def colour(phase: str | None) -> str:
-    return _COLOURS.get(phase or "", "yellow")
 
 
 def next_command(state: ThreadState, place: Place) -> str | None:
@@ -38,7 +20,7 @@ def _is_served(goal: Goal, place: Place) -> bool:
     return place.has_worker or goal.stopped or goal.drive == "external"
 
 
-def _phase(goal: Goal | None, place: Place) -> str:
+def shown_phase(goal: Goal | None, place: Place) -> str:
     """A thread does not know that its workflow was ended, or that its worker has left."""
     phase = goal.phase if goal else "no goal"
     if place.closed:
@@ -46,7 +28,7 @@ def _phase(goal: Goal | None, place: Place) -> str:
     return phase if not goal or _is_served(goal, place) else "no worker"
 
 
-def _facts(
+def facts(
     state: ThreadState, place: Place, step: str = "", *, way_out: bool = True
 ) -> dict[str, str]:
     rows = words.facts(state, step)
@@ -59,60 +41,10 @@ def _facts(
 
 def lines(state: ThreadState, place: Place) -> str:
     """The view for a pipe."""
-    rows = {"Thread": state.thread_id, "Phase": _phase(state.goal, place)}
+    rows = {"Thread": state.thread_id, "Phase": shown_phase(state.goal, place)}
     if goal := state.goal:
         rows["Objective"] = headline(goal.objective, 500)
         rows |= {label: text for label, text, _ in words.spend(goal)}
         rows["Turns"] = str(goal.turns_used)
-    told = [f"{label}: {text}" for label, text in (rows | _facts(state, place)).items()]
+    told = [f"{label}: {text}" for label, text in (rows | facts(state, place)).items()]
     return "\n".join([*told, markdown(state.todos.items if state.todos else [])]).strip()
-
-
-def panel(
-    state: ThreadState, place: Place, step: str = "", *, way_out: bool = True
-) -> RenderableType:
-    blocks: list[RenderableType] = [Text("No goal.")]
-    if goal := state.goal:
-        blocks = [plain(headline(goal.objective, 220), "bold"), _bars(goal)]
-    if state.todos and state.todos.items:
-        blocks.append(_checklist(state.todos.items))
-    if rows := _facts(state, place, step, way_out=way_out):
-        table = Table.grid(padding=(0, 2))
-        table.add_column(style="dim", width=6)
-        table.add_column(overflow="fold")
-        for label, text in rows.items():
-            table.add_row(label, plain(text, "bold" if label == "Next" else ""))
-        blocks.append(table)
-    spaced = [piece for block in blocks for piece in (Text(), block)][1:]
-    phase = _phase(goal, place)
-    title = Text.assemble(plain(headline(state.thread_id, 50)), " · ", (phase, "bold"))
-    return Panel(Group(*spaced), title=title, title_align="left", border_style=colour(phase))
-
-
-def _bars(goal: Goal) -> Table:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="dim", width=6)
-    for label, text, share in words.spend(goal):
-        if share is not None:
-            style = "red" if share > 0.9 else "cyan"
-            bar = ProgressBar(1, share, width=24, complete_style=style, finished_style="red")
-            table.add_row(label, text, bar)
-        elif label != "Cost" or goal.cost_used:
-            table.add_row(label, text)
-    table.add_row("Turns", str(goal.turns_used))
-    return table
-
-
-def _checklist(items: list[Todo]) -> Group:
-    """A long list shows the part that is being worked on."""
-    first_open = next((i for i, item in enumerate(items) if item.status != "completed"), len(items))
-    start = max(0, min(first_open - 2, len(items) - SHOWN_TODOS))
-    styles = {"pending": "", "in_progress": "bold cyan", "completed": "green"}
-    rows = [
-        plain(f"[{BOXES[item.status]}] {headline(item.content, 70)}", styles[item.status])
-        for item in items[start : start + SHOWN_TODOS]
-    ]
-    if len(items) > SHOWN_TODOS:
-        done = sum(item.status == "completed" for item in items)
-        rows.append(Text(f"{done} of {len(items)} completed", "dim"))
-    return Group(*rows)
