@@ -16,7 +16,7 @@ import pytest
 from tests.support.agents import DONE
 from tests.support.harness import REPO, THREADGOAL, alive, cli, finished, started, until
 from tests.support.inbox import Inbox
-from tests.support.model_server import Say, call
+from tests.support.model_server import Fail, Say, call
 from threadgoal.rules import words
 
 MODEL = ("--model", "openai-chat:scripted")
@@ -84,7 +84,8 @@ async def test_five_goals_run_through_a_night(project, tmp_path, scripted, goals
         "Killed": [call("work"), Say("slow", delay=60), DONE, "Done."],
     }
     model = scripted(by_objective(scripts), tokens=lambda text: 520_000 if "GOLD" in text else 100)
-    agent = [sys.executable, REPO / "tests/support/acp_agent.py", model.url, tmp_path, "afresh"]
+    agent = [sys.executable, REPO / "tests/support/acp_agent.py", model.url, tmp_path]
+    agent += ["afresh", "lists-tools"]
     (programs := tmp_path / "bin").mkdir()
     (programs / "claude-agent-acp").write_text(f"#!/bin/sh\nexec {shlex.join(map(str, agent))}\n")
     (programs / "claude-agent-acp").chmod(0o755)
@@ -192,17 +193,21 @@ async def test_a_killed_list_is_picked_up_and_follows_its_file(project, scripted
     assert budgets == {"Cut": 100_000, "Added": 90_000}
 
 
-async def test_a_detached_goal_goes_on_when_its_budget_is_raised(project, scripted):
-    model = scripted(*writes("a"))
+async def test_a_detached_goal_goes_on_with_a_higher_budget_and_another_key(project, scripted):
+    model = scripted(Fail(401), *writes("a"))
     options = {"cwd": project, "env": model.env}
     with Inbox(failures=1) as inbox:
         away = ("--detach", "--notify", inbox.url, "--on-stop", "exit 7")
         assert (await cli("run", "a", *MODEL, "--token-budget", "100", *away, **options)).code == 0
         step = (await until(lambda: inbox.notices))[0]["message"].rpartition("threadgoal ")[2]
         assert (await cli(*shlex.split(step))).code == 0
-        assert (await cli("watch", **options)).code == 0
+        assert (await cli("watch", **options)).code == 4
+        await until(lambda: len(inbox.notices) == 2)
+        assert (await cli("run", cwd=project, env=model.env | {"OPENAI_API_KEY": "new"})).code == 0
         await until(lambda: not background_processes(project))
     assert [notice["title"].split(": ")[1] for notice in inbox.notices] == [
         "budget_limited",
+        "error",
         "complete",
     ]
+    assert model.requests[-1].headers["authorization"] == "Bearer new"

@@ -1,8 +1,9 @@
 """A scripted ACP agent on the official SDK. The scripted model tells it what to do.
 
-Usage: acp_agent.py MODEL_URL SESSIONS_FOLDER running|final|afresh
-The last word says when it reports tokens: as a running total with a cost, or when a prompt ends.
+Usage: acp_agent.py MODEL_URL SESSIONS_FOLDER running|final|afresh [lists-tools]
+The third word says when it reports tokens: as a running total with a cost, or when a prompt ends.
 With afresh, the running total is its process's, as with Claude Code.
+With lists-tools, it starts our MCP server as a session opens, as real agents do.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ import acp
 from acp import schema
 from tiny_loop import loop, work
 
-URL, SESSIONS, REPORTS = sys.argv[1:]
+URL, SESSIONS, REPORTS, *FLAGS = sys.argv[1:]
 DOLLARS_PER_TOKEN = 1e-5
 
 
@@ -40,6 +41,7 @@ class ScriptedAgent:
     async def new_session(self, mcp_servers, **rest):
         self.id, self.server = uuid.uuid4().hex, mcp_servers[0]
         self.session = {"messages": [], "tokens": 0}
+        await self.list_tools()
         return schema.NewSessionResponse(session_id=self.id)
 
     async def load_session(self, session_id, mcp_servers, **rest):
@@ -52,7 +54,12 @@ class ScriptedAgent:
         self.session = json.loads(saved.read_text())
         self.session["tokens"] *= REPORTS != "afresh"
         await self.did("edit", f"Replayed {uuid.uuid4()}")
+        await self.list_tools()
         return schema.LoadSessionResponse()
+
+    async def list_tools(self):
+        if "lists-tools" in FLAGS:
+            await self.ask_mcp("tools/list")
 
     async def prompt(self, prompt, **rest):
         messages, before = self.session["messages"], self.session["tokens"]

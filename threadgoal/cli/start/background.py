@@ -3,13 +3,18 @@
 import asyncio
 import fcntl
 import logging
+import os
+import re
+import signal
 import subprocess
 import sys
 from contextlib import suppress
 
+import psutil
+
 from ...errors import Refused
 from ...local.home import thread_folder
-from ..locks import alone, background_lock
+from ..locks import alone, background_lock, is_in_background
 from ..names import selector
 from ..see.watch import Rows
 from ..session import Session
@@ -19,6 +24,7 @@ from .worker import first_of, stop_signal
 
 # The shell starts the process again if it crashes or is killed. Both hold the lock.
 _RESTARTING = 'for _ in 1 2 3 4 5 6 7 8 9 10; do "$@" && break; sleep 1; done'
+_PROVIDER = re.compile(r"_(API_KEY|AUTH_TOKEN|BASE_URL)$")
 
 
 def start(name: str) -> None:
@@ -27,7 +33,7 @@ def start(name: str) -> None:
     with background_lock(name) as lock, log.open("ab") as output:
         if lock:
             module = [sys.executable, "-P", "-m", __name__, name, str(lock.fileno())]
-            subprocess.Popen(
+            shell = subprocess.Popen(
                 ["/bin/sh", "-c", _RESTARTING, "sh", *module],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -35,9 +41,21 @@ def start(name: str) -> None:
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
+            (thread_folder(name) / "pid").write_text(str(shell.pid))
     which = selector(name)
     tell(f"Running in the background. Its log is {log}")
     tell(f"To follow it: threadgoal watch{which}\nTo stop it: threadgoal pause{which}")
+
+
+async def end_if_outdated(name: str) -> None:
+    """End the process if this command has another key than it has, so that `start` replaces it."""
+    with suppress(psutil.Error, OSError):
+        shell = psutil.Process(int((thread_folder(name) / "pid").read_text()))
+        keys = {key: value for key, value in os.environ.items() if _PROVIDER.search(key)}
+        if __name__ in shell.cmdline() and not keys.items() <= shell.environ().items():
+            os.killpg(shell.pid, signal.SIGTERM)
+            while is_in_background(name):
+                await asyncio.sleep(0.05)
 
 
 async def main(name: str, lock: int) -> None:

@@ -41,7 +41,7 @@ async def run_list(name: str | None, terms: Terms, options: AgentOptions, how: R
     async with Session() as session:
         with alone(prefix):
             detached = is_in_background(prefix)
-            await _enqueue(session, prefix, wanted, fields, options, how, detached)
+            await _enqueue(session, prefix, wanted, fields, options, how)
             if not (detached or how.detach):
                 return await _attend(session, prefix)
             background.start(prefix)
@@ -62,7 +62,6 @@ async def _enqueue(
     fields: dict[str, Any],
     options: AgentOptions,
     how: RunOptions,
-    detached: bool,
 ) -> None:
     """Make the goals in Temporal agree with the list. Without a list, take them as they are."""
     queue, rows = RUN_QUEUE + prefix, await look(session, prefix)
@@ -85,9 +84,9 @@ async def _enqueue(
     item = _settings(was, fields, how, setup.worktree)
     if wanted.keys() - rows.keys():
         added_up(fields, None)
-    if not detached:
-        await take_over(session.client, unfinished, queue)
-    await session.stand_by(queue, anywhere=not detached)
+    await background.end_if_outdated(prefix)
+    await take_over(session.client, unfinished, queue)
+    await session.stand_by(queue, anywhere=True)
     if how.total_budget and (how.total_budget != was.total_budget or not before):
         total = None if how.total_budget == NONE else how.total_budget
         await session.goals.set_budget(prefix, cost_budget=total)

@@ -19,6 +19,7 @@ from ..see.live import Screen
 from ..see.watch import listed, watch_one
 from ..session import Session, refuse_to_replace
 from ..terminal import tell, warn
+from . import background
 from .attend import attend
 from .saved import Saved
 from .takeover import take_over
@@ -47,15 +48,14 @@ async def run(
                 warn("With no --check, only the model's word says when the goal is complete.")
 
             # A process in the background must not begin before the options are saved.
-            detached = is_in_background(name)
+            if detached := is_in_background(name):
+                await background.end_if_outdated(name)
             if fresh:
                 goal = await thread.set_goal(**fields, queued=detached)
             assert goal
             setup.save(goal)
             await pick_up(thread, {} if fresh else fields)
             if detached or how.detach:
-                from . import background
-
                 await listed(session, name, [name])
                 background.start(name)
             else:

@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 
-from wakepy import keep
-
 from ...errors import GoalError
 from ...rules.row import Listing
 from ...rules.text import digest
@@ -62,6 +60,8 @@ class Runner:
                 await self._session.goals.thread(row.thread_id).resume(id=once, goal_id=row.goal_id)
 
     def _keep_awake(self, wanted: bool) -> None:
+        from wakepy import keep
+
         if wanted and not self._is_awake:
             self._awake.enter_context(keep.running(on_fail="pass"))
         elif not wanted:

@@ -15,7 +15,7 @@ from ... import protocol
 
 
 async def take_over(client: Client, thread_ids: Iterable[str], queue: str) -> None:
-    """For a caller that holds the queue's lock. What fails here happens anyway, after a timeout."""
+    """Whatever fails here happens anyway, once the server's timeouts have passed."""
     for thread_id in thread_ids:
         with suppress(RPCError):
             run = await client.get_workflow_handle(protocol.PREFIX + thread_id).describe()
