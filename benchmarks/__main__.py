@@ -7,13 +7,14 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 
-from . import interfaces, scale, turns, workspaces
+from . import budgets, interfaces, scale, storage, turns, workspaces
 from .rig import fresh_rig
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(turns.instant, turns.slow_model, turns.storage, turns.empty, interfaces.control),
+        *(turns.instant, turns.added, turns.slow_model, turns.empty),
+        *(storage.storage, storage.sources, budgets.shared_budget, interfaces.control),
         *(
             interfaces.large_inputs,
             interfaces.commands,

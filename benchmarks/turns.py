@@ -1,15 +1,16 @@
 """The cost of a turn."""
 
 import asyncio
-import sqlite3
-from contextlib import closing
+from contextlib import AsyncExitStack
 from functools import partial
-from pathlib import Path
 
+from dbos._dbos import _get_dbos_instance
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from threadgoal import Turn, TurnResult
+from threadgoal.local.embedded import PRAGMAS
 
+from .dbos_peer import dbos_peer
 from .peers import graph, graph_turns, run_peer, temporal_peers
 from .rig import Job, Rig, medians, row
 from .workload import STEPS, empty_turn, make_agent, plain_turns
@@ -36,19 +37,45 @@ async def instant(rig: Rig) -> None:
                     f"{ours:.0f} ms, peer {peer:.0f} ms: {peer / ours:.1f}x. Plain {plain:.0f} ms"
                 )
                 row(f"{turns} turns, {goals} at once", result)
-        async with AsyncSqliteSaver.from_conn_string(str(rig.server.root / "graph.db")) as saver:
-            times = await medians(
-                partial(rig.run_goal, 20),
-                partial(plain_turns, agent, 20),
-                partial(graph_turns, graph(saver), 20),
-                partial(graph_turns, graph(), 20),
-            )
-    ours, plain, saved, unsaved = (time / 20 for time in times)
-    row("Added by durability, 20 turns: ours", f"{ours - plain:.0f} ms, {ours:.0f} ms in all")
-    row(
-        "Added by durability, 20 turns: LangGraph",
-        f"{saved - unsaved:.0f} ms, {saved:.0f} ms in all",
-    )
+
+
+async def added(rig: Rig) -> None:
+    """Time per turn that durability adds to each library's plain agent, with an instant model."""
+    agent, root = make_agent(), rig.server.root
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(rig.worker(agent))
+        saver = await stack.enter_async_context(
+            AsyncSqliteSaver.from_conn_string(str(root / "graph.db"))
+        )
+        pairs = {  # each durable side, and then its plain agent
+            "ours": (rig.run_goal, partial(plain_turns, agent)),
+            "DBOS": (stack.enter_context(dbos_peer(root / "dbos.db")), partial(plain_turns, agent)),
+            "LangGraph": (partial(graph_turns, graph(saver)), partial(graph_turns, graph())),
+        }
+        sides = [side for pair in pairs.values() for side in pair]
+        await medians(*(partial(side, 2) for side in sides), repeats=1)  # to warm them up
+        for turns, repeats in ((5, 11), (20, 5)):
+            times = await medians(*(partial(side, turns) for side in sides), repeats=repeats)
+            more = {}
+            for name, durable, plain in zip(pairs, times[::2], times[1::2], strict=True):
+                more[name] = (durable - plain) / turns
+                row(f"{turns} turns: {name}", f"{more[name]:.0f} ms, of {durable / turns:.0f} ms")
+            row(f"{turns} turns: ours as a share of DBOS's", f"{more['ours'] / more['DBOS']:.0%}")
+        await _show_syncing(rig, saver)
+
+
+async def _show_syncing(rig: Rig, saver: AsyncSqliteSaver) -> None:
+    """Each side's own connection is asked, as `synchronous` is not kept in the file."""
+    ask = "SELECT * FROM pragma_journal_mode, pragma_synchronous"
+    with _get_dbos_instance()._sys_db.engine.connect() as connection:
+        settings = {"DBOS": connection.exec_driver_sql(ask).all()}
+    settings["LangGraph"] = await saver.conn.execute_fetchall(ask)
+    settings["our journal"] = await rig.goals.journal._database.execute(ask, ())
+    await rig.goals.journal.close()
+    for name, [(mode, level)] in settings.items():
+        level = ("OFF", "NORMAL", "FULL", "EXTRA")[level]
+        row(f"SQLite: {name}", f"journal_mode={mode}, synchronous={level}")
+    row("SQLite: the server", ", ".join(PRAGMAS))
 
 
 async def slow_model(rig: Rig) -> None:
@@ -64,38 +91,6 @@ async def slow_model(rig: Rig) -> None:
         )
     ours, peer = ((time - plain) / turns / STEPS for time in durable)
     row("5 turns", f"{ours:.1f} ms, peer {peer:.1f} ms: {peer / ours:.1f}x")
-
-
-def _stored(*files: Path) -> int:
-    """Pages in use, wherever they are at the moment: in the file or in its log."""
-    total = 0
-    for file in files:
-        with closing(sqlite3.connect(file)) as database:
-            sizes = "SELECT (page_count - freelist_count) * page_size FROM "
-            sizes += "pragma_page_count, pragma_freelist_count, pragma_page_size"
-            total += database.execute(sizes).fetchone()[0]
-    return total
-
-
-async def storage(rig: Rig) -> None:
-    """Bytes per turn, over 20 turns."""
-    root, turns = rig.server.root, 20
-    stores = (root / "server/temporal.db", root / "journal/journal.db")
-    async with rig.worker(make_agent()):
-        await rig.run_goal(1)
-        before, thread = _stored(*stores), await rig.run_goal(turns)
-        stored = (_stored(*stores) - before) / turns
-    async with temporal_peers(rig) as peers:
-        handles = [rig.client.get_workflow_handle(f"thread:{thread.id}")]
-        handles.append(await run_peer(peers, "DurableTurns", turns, 0.0))
-    ours, peer = [(await h.describe()).raw_info.history_size_bytes / turns for h in handles]
-    row("Temporal history", f"{ours / 1e3:.1f} KB, peer {peer / 1e3:,.0f} KB: {peer / ours:.0f}x")
-    async with AsyncSqliteSaver.from_conn_string(str(root / "graph.db")) as saver:
-        await graph_turns(graph(saver), turns)
-    peer = _stored(root / "graph.db") / turns
-    row(
-        "All stores", f"{stored / 1e3:.0f} KB, LangGraph {peer / 1e3:,.0f} KB: {peer / stored:.0f}x"
-    )
 
 
 async def empty(rig: Rig) -> None:

@@ -2,6 +2,9 @@
 
 import asyncio
 import secrets
+import sysconfig
+from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 from pydantic_ai import Agent
@@ -14,13 +17,31 @@ from threadgoal import Turn, TurnResult
 TOOL_CALLS = 7
 STEPS = 2 * TOOL_CALLS + 1
 
+Tool = Callable[[int], Awaitable[str]]
+
 
 async def work(step: int) -> str:
     """Do one step."""
     return f"{step} {secrets.token_hex(1023)}"
 
 
-def make_agent(delay: float = 0, **options: Any) -> Agent[None, str]:
+def reader(most: int | None = None) -> Tool:
+    """A tool that returns another of Python's own source files each time, or `most` bytes of it."""
+    library = Path(sysconfig.get_path("stdlib"))
+    files = [
+        file for folder in ("", "asyncio", "email") for file in library.glob(f"./{folder}/*.py")
+    ]
+    # The model would get a longer one clipped from us, and whole from the peers.
+    unread = iter(sorted(file for file in files if 2048 <= file.stat().st_size <= 40_000))
+
+    async def work(step: int) -> str:
+        """Do one step."""
+        return f"{step} {next(unread).read_text('utf-8')}"[:most]
+
+    return work
+
+
+def make_agent(delay: float = 0, tool: Tool = work, **options: Any) -> Agent[None, str]:
     async def script(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
         await asyncio.sleep(delay)
         last = messages[-1].parts[-1]
@@ -30,7 +51,7 @@ def make_agent(delay: float = 0, **options: Any) -> Agent[None, str]:
         usage = RequestUsage(input_tokens=500 + 250 * len(messages), output_tokens=20)
         return ModelResponse([part], usage=usage)
 
-    return Agent(FunctionModel(script), tools=[work], **options)
+    return Agent(FunctionModel(script), tools=[tool], **options)
 
 
 async def plain_turns(agent: Agent[None, str], turns: int) -> None:

@@ -31,6 +31,7 @@ CLI_VERSION = "1.7.0"
 USUAL_PORTS = (7233, 8233)
 RETENTION = timedelta(days=3650)  # every run before a rollover is a closed run
 START_WITHIN = 60
+PRAGMAS = ("journal_mode=WAL", "synchronous=FULL")
 
 # The stock dev server runs 10 activities a second for a workflow, and stalls queries under load.
 TUNING = {
@@ -195,7 +196,7 @@ class EmbeddedServer:
         command = [binary, "server", "start-dev", "--ip", "127.0.0.1", "--log-level", "error"]
         command += ["--port", str(record.ports[0]), "--ui-port", str(record.ports[1])]
         command += ["--db-filename", str(self.folder / "temporal.db")]
-        for pragma in ("journal_mode=WAL", "synchronous=FULL"):
+        for pragma in PRAGMAS:
             command += ["--sqlite-pragma", pragma]
         for name, value in TUNING.items():
             command += ["--dynamic-config-value", f"{name}={value}"]
