@@ -30,6 +30,26 @@ async def test_the_conversation_only_grows_at_its_tail_also_on_a_new_worker(
     assert model.requests[-1].text.count("You ship.") == 1
 
 
+async def test_tool_output_is_journaled_once_and_comes_back_as_the_model_read_it(
+    thread, serve, scripted
+):
+    outputs = {"text": "heron " * 99, "long": "crane\n" * 20_000, "data": {"bird": "stork"}, "": ""}
+
+    async def read(file: str):
+        return outputs[file]
+
+    reads = [Say(calls=[("read", {"file": file}) for file in outputs]), call("read", file="egret")]
+    model = scripted(*reads, "One.", "Two.")
+    for message in ("first", "second"):
+        async with serve(Agent(model.openai(), tools=[read])):
+            await thread.say(message)
+    *_, live, reopened = (request.body["messages"] for request in model.requests)
+    assert reopened[: len(live)] == live and "KeyError" in model.requests[-1].text
+    entries = await thread.messages(kinds=())
+    for once in (outputs["text"], "KeyError"):
+        assert [entry.kind for entry in entries if once in entry.text + entry.data] == ["result"]
+
+
 async def test_a_message_reaches_the_model_at_its_next_step_once(thread, serve, scripted):
     inside, go = asyncio.Event(), asyncio.Event()
 

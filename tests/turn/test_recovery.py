@@ -178,7 +178,7 @@ async def test_a_bill_stands_when_the_disk_is_too_full_for_its_response(
         while True:
             async with turn.request(1000) as request:
                 bill.append(request.used(1000, min(3000, request.max_output)).tokens)
-                request.data = "x" * 200_000
+                request.data = random.randbytes(200_000).hex()
 
     plugin, limit = GoalPlugin(agent, journal=tmp_path / "j"), {"token_budget": 12_000}
     goals = Goals(client, task_queue=goals.task_queue, journal=tmp_path / "j")

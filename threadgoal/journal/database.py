@@ -23,6 +23,9 @@ class Database(Protocol):
 
     async def execute(self, sql: str, values: Sequence[Any]) -> Rows: ...
 
+    async def erase(self, sql: str, values: Sequence[Any]) -> None:
+        """Run a DELETE, and give its space back."""
+
     async def insert(self, sql: str, values: Sequence[Any]) -> bool:
         """False if a key was taken, or no row went in."""
 

@@ -7,6 +7,7 @@ records its response replaces the reservation with the bill. So each entry is ch
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from itertools import accumulate, takewhile
 
 from ..errors import Refused
@@ -154,9 +155,10 @@ def _change(change: BudgetChange, now: datetime) -> Transaction[SharedBudget | N
     return None
 
 
+@lru_cache(4096)
 def _covers(thread_id: str) -> Statement:
     """Names each prefix of the id, so that the index finds them and no character is a wildcard."""
-    prefixes = list(accumulate(takewhile(str.isprintable, thread_id[:LONGEST_PREFIX]), initial=""))
+    prefixes = tuple(accumulate(takewhile(str.isprintable, thread_id[:LONGEST_PREFIX]), initial=""))
     return f"budget.prefix IN ({', '.join('?' * len(prefixes))})", prefixes
 
 

@@ -47,6 +47,9 @@ class Postgres:
         async with self._connection() as connection:
             return await _execute(connection, sql, values)
 
+    async def erase(self, sql: str, values: Sequence[Any]) -> None:
+        await self.execute(sql, values)  # the server's autovacuum frees the space
+
     async def insert(self, sql: str, values: Sequence[Any]) -> bool:
         try:
             return bool(await self.execute(f"{sql} RETURNING 1", values))

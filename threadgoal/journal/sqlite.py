@@ -2,8 +2,10 @@
 
 import asyncio
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +18,8 @@ from .database import Rows, Transaction
 
 T = TypeVar("T")
 Write = Callable[[sqlite3.Connection], T]
+QUICK_TO_REBUILD = 64 << 20
+_SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
 
 
 class SQLite:
@@ -25,17 +29,25 @@ class SQLite:
         self.name, self._path, self.has_ledger = str(path), path, True
         self._thread = ThreadPoolExecutor(1, "threadgoal-journal")
         self._connection: sqlite3.Connection | None = None
-        self._waiting: list[tuple[Write[Any], asyncio.Future[Any]]] = []
-        self._writer: asyncio.Task[None] | None = None
+        self._waiting = deque[tuple[Write[Any], asyncio.Future[Any]]]()
+        self._untidy = False
 
     async def execute(self, sql: str, values: Sequence[Any]) -> Rows:
-        def run(connection: sqlite3.Connection) -> Rows:
-            rows = connection.execute(sql, values).fetchall()
-            if sql.startswith("DELETE"):  # or the erased text would live on in the log
-                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-            return rows
+        return await self._in_thread(lambda connection: connection.execute(sql, values).fetchall())
 
-        return await self._in_thread(run)
+    async def erase(self, sql: str, values: Sequence[Any]) -> None:
+        def delete(connection: sqlite3.Connection) -> None:
+            self._untidy |= connection.execute(sql, values).rowcount > 0
+
+        await self._in_thread(delete)
+        await self._in_thread(self._tidy)  # a step of its own, which several deletes can share
+
+    def _tidy(self, connection: sqlite3.Connection) -> None:
+        if self._untidy:
+            with suppress(sqlite3.OperationalError):  # a full disk must not prevent a delete
+                _shrink(connection)
+                self._untidy = False
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # or the text would stay in the log
 
     async def insert(self, sql: str, values: Sequence[Any]) -> bool:
         return await self._in_next_commit(partial(_insert, sql, values))
@@ -47,33 +59,30 @@ class SQLite:
         return True  # the tables are made when the file is opened
 
     async def _in_next_commit(self, write: Write[T]) -> T:
-        landed: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        loop = asyncio.get_running_loop()
+        landed: asyncio.Future[T] = loop.create_future()
         self._waiting.append((write, landed))
-        if not self._writer or self._writer.done():
-            self._writer = asyncio.create_task(self._write())
+        self._thread.submit(self._commit_waiting, loop)
         return await landed
 
-    async def _write(self) -> None:
+    def _commit_waiting(self, loop: asyncio.AbstractEventLoop) -> None:
         """What arrives during one commit shares the next, so goals do not queue for the disk."""
-        while batch := self._waiting:
-            self._waiting = []
-            try:
-                results = await self._in_thread(partial(_commit, [write for write, _ in batch]))
-            except Exception as error:
-                for landed in (landed for _, landed in batch if not landed.done()):
-                    landed.set_exception(error)
-            else:
-                for (_, landed), result in zip(batch, results, strict=True):
-                    if not landed.done():
-                        landed.set_result(result)
+        if not (batch := [self._waiting.popleft() for _ in range(len(self._waiting))]):
+            return
+        writes, futures = zip(*batch, strict=True)
+        try:
+            results = self._run(partial(_commit, writes))
+        except Exception as error:
+            results = [error] * len(batch)
+        loop.call_soon_threadsafe(_resolve, futures, results)
 
     async def _in_thread(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        def run() -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work)
+
+    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
             self._connection = self._connection or self._connect()
             return work(self._connection)
-
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._thread, run)
         except sqlite3.OperationalError as error:
             raise Transient(f"The journal at {self.name} failed: {error}") from error
 
@@ -84,6 +93,8 @@ class SQLite:
             if not self._path.exists():  # closing an open database file would drop its locks
                 self._path.touch(mode=0o600)
             connection = sqlite3.connect(self._path, timeout=30, isolation_level=None)
+            if not self._path.stat().st_size:  # otherwise this would be a write
+                connection.execute(_SHRINKABLE)
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
@@ -99,7 +110,27 @@ class SQLite:
         self._connection = None
 
 
-def _commit(writes: list[Write[Any]], connection: sqlite3.Connection) -> list[Any]:
+def _shrink(connection: sqlite3.Connection) -> None:
+    """Give the space of deleted rows back to the disk.
+
+    Rebuilding the file also clears the stray copies that SQLite can leave when it moves a row. As
+    that holds up every writer, a large file only gives back its empty pages, once it is able to.
+    """
+    size, shrinkable = connection.execute(
+        "SELECT (page_count - freelist_count) * page_size, auto_vacuum "
+        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size, pragma_auto_vacuum"
+    ).fetchone()
+    rebuild = size <= QUICK_TO_REBUILD or not shrinkable
+    connection.executescript(f"{_SHRINKABLE}; VACUUM" if rebuild else "PRAGMA incremental_vacuum")
+
+
+def _resolve(futures: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> None:
+    for future, result in zip(futures, results, strict=True):
+        if not future.done():
+            (future.set_exception if isinstance(result, Exception) else future.set_result)(result)
+
+
+def _commit(writes: Sequence[Write[Any]], connection: sqlite3.Connection) -> list[Any]:
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         return [write(connection) for write in writes]

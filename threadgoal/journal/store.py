@@ -2,6 +2,7 @@
 
 import copy
 import os
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -32,6 +33,8 @@ INSERT INTO threadgoal_entries_v1 SELECT * FROM (VALUES {rows}) AS new
 WHERE (? OR EXISTS (SELECT 1 FROM threadgoal_entries_v1 WHERE journal = ? AND seq = ?))
 """
 _BOUND = "threadgoal-context"  # marks an entry whose codec was told the workflow
+# Bytes of JSON. A shorter entry gains little, and a longer one would hold up the event loop.
+_COMPRESSED = range(512, 1 << 20)
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,8 @@ class Recorded:
 
     admitted: bool
     """False if the intent was left out, as its reservation did not fit."""
-    budgets: list[SharedBudget]
-    """Those that hold for the thread."""
+    budgets: list[SharedBudget] | None
+    """Those that hold for the thread. None if they were not read, as only an intent needs them."""
 
 
 def default_location() -> str | None:
@@ -140,11 +143,10 @@ class Journal:
     async def _insertion(
         self, journal: str, entries: Sequence[Entry], after_gap: bool = False
     ) -> Statement:
-        bodies = [entry.model_dump_json(exclude_defaults=True).encode() for entry in entries]
-        if self._codec:
-            bodies = [await _encode(self._codec, body) for body in bodies]
         values: list[object] = []
-        for entry, body in zip(entries, bodies, strict=True):
+        for entry in entries:
+            json = entry.model_dump_json(exclude_defaults=True).encode()
+            body = await _encode(self._codec, json) if self._codec else _compress(json)
             values += (journal, entry.seq, entry.kind, self._codec is not None, body)
         sql = _APPEND.format(rows=", ".join(["(?, ?, ?, ?, ?)"] * len(entries)))
         before = entries[0].seq - 1
@@ -175,6 +177,8 @@ class Journal:
             if not codec:
                 raise JournalMissing("The journal was written with a payload codec. Use it here.")
             body = (await codec.decode([payload]))[0].data
+        elif not body.startswith(b"{"):
+            body = zlib.decompress(body)
         return Entry.model_validate_json(body)
 
     async def has(self, journal: str) -> bool:
@@ -185,7 +189,7 @@ class Journal:
         """What the thread spent stays in the shared budgets."""
         await self.ledger.abandon(journal)
         sql = "DELETE FROM threadgoal_entries_v1 WHERE journal = ?"
-        await self._database.execute(sql, (journal,))
+        await self._database.erase(sql, (journal,))
 
     async def close(self) -> None:
         await self._database.close()
@@ -202,9 +206,9 @@ def _record(
     if entries and not (yield insertions[0]):
         return None
     yield from account.charge(entries)
-    budgets = yield from account.read()
     if not intent:
-        return Recorded(True, budgets)
+        return Recorded(True, None)
+    budgets = yield from account.read()
     entry, reservation = intent
     if not all(map(reservation.fits, budgets)):
         return Recorded(False, budgets)
@@ -218,6 +222,11 @@ def _in_data_folder() -> Path:
     from ..local.home import home, private_folder
 
     return private_folder(home() / "journal") / "journal.db"
+
+
+def _compress(json: bytes) -> bytes:
+    """Not for a codec's entries, as it is the app's choice whether to compress what it encrypts."""
+    return zlib.compress(json, level=1) if len(json) in _COMPRESSED else json
 
 
 async def _encode(codec: PayloadCodec, body: bytes) -> bytes:

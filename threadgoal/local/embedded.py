@@ -31,7 +31,8 @@ CLI_VERSION = "1.7.0"
 USUAL_PORTS = (7233, 8233)
 RETENTION = timedelta(days=3650)  # every run before a rollover is a closed run
 START_WITHIN = 60
-PRAGMAS = ("journal_mode=WAL", "synchronous=FULL")
+# With the first, the file shrinks as threads are deleted. It takes effect only in a new database.
+PRAGMAS = ("auto_vacuum=FULL", "journal_mode=WAL", "synchronous=FULL")
 
 # The stock dev server runs 10 activities a second for a workflow, and stalls queries under load.
 TUNING = {

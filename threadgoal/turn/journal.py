@@ -168,7 +168,9 @@ class TurnJournal(Tally):
             )
             if not recorded:
                 raise Superseded
-            self.budgets, admitted = recorded.budgets, recorded.admitted
+            admitted = recorded.admitted
+            if recorded.budgets is not None:
+                self.budgets = recorded.budgets
         elif not await self._store.append(self.id, *entries):
             raise Superseded
         if entries:

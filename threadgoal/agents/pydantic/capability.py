@@ -21,7 +21,7 @@ from ...toolbox import ToolResult
 from ...turn.allowance import Request
 from ...turn.turn import NotRun, Turn
 from . import compaction, failures, responses
-from .conversation import Conversation, Stamp, call_key, dump
+from .conversation import Conversation, Stamp, call_key, dump, without_outputs
 from .estimates import context_tokens, new_messages, price
 from .goal_tools import WithGoalTools
 from .model import budgeted_model
@@ -46,7 +46,9 @@ class TurnCapability(AbstractCapability[Any]):
         self.opened = conversation.turn == turn.id
         """Whether the model has read this turn's prompt."""
         turn.heard = conversation.heard
-        self.unsaved: list[m.ModelMessage] = []
+        self.unsaved: list[m.ModelRequest] = []
+        self.results: dict[str, str] = {}
+        """By call id, the output that has been journaled since the latest response."""
         self.model: Model | None = None
         self.seen: list[m.ModelMessage] = []
         self.step = -1
@@ -164,10 +166,11 @@ class TurnCapability(AbstractCapability[Any]):
         self.tokens += response.usage.total_tokens
         if request.usage and not request.usage.estimated_tokens:
             self.cost += request.usage.cost
-        request.text, request.data = response.text or "", dump([*self.unsaved, response])
+        asked = [without_outputs(message, self.results) for message in self.unsaved]
+        request.text, request.data = response.text or "", dump([*asked, response])
         sizes = {"context": self.anchor.tokens, "preamble": self.anchor.preamble}
         request.numbers = Stamp(heard=self.turn.heard, responses=self.responses, **sizes).numbers
-        self.unsaved = []
+        self.unsaved, self.results = [], {}
 
     def _notice_silent_cut(self, response: m.ModelResponse) -> None:
         """Some local servers drop old messages and say nothing. Their count then stops growing."""
@@ -219,6 +222,7 @@ class TurnCapability(AbstractCapability[Any]):
             except NotRun as skipped:
                 raise (skipped.__cause__ or skipped) from None
             await self._charge_rest(ctx.usage)
+        self.results[call.tool_call_id] = result.text
         if result.failed:
             raise exceptions.ToolFailed(result.text)
         return values[0] if values and not isinstance(values[0], str) else result.text

@@ -1,6 +1,7 @@
 """A Pydantic AI conversation, rebuilt from the journal."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
 from pydantic import BaseModel, ValidationError
@@ -20,6 +21,8 @@ from .estimates import Anchor
 from .responses import flaw
 
 CACHED_BYTES = 64 << 20
+IN_RESULT = "\0result"
+"""In an entry's data, this stands for a tool's output that the call's `result` entry holds."""
 
 
 class Stamp(BaseModel):
@@ -41,6 +44,20 @@ class Stamp(BaseModel):
 
 def dump(messages: list[ModelMessage]) -> str:
     return ModelMessagesTypeAdapter.dump_json(messages).decode()
+
+
+def without_outputs(request: ModelRequest, results: Mapping[str, str]) -> ModelRequest:
+    """The request as it is journaled. `results` has the text of each call's `result` entry."""
+    parts = [
+        _without_output(part, results) if isinstance(part, ToolReturnPart) else part
+        for part in request.parts
+    ]
+    return replace(request, parts=parts)
+
+
+def _without_output(part: ToolReturnPart, results: Mapping[str, str]) -> ToolReturnPart:
+    same = isinstance(part.content, str) and part.content == results.get(part.tool_call_id)
+    return replace(part, content=IN_RESULT) if same else part
 
 
 def _load(data: str) -> list[ModelMessage]:
@@ -92,6 +109,8 @@ class Conversation:
     def _add_ours(self, entry: Entry, stamp: Stamp) -> None:
         if stamp.unusable:
             return self._leave_out(entry.data)
+        new = _load(entry.data)
+        self._restore_outputs(new)
         if entry.kind == "summary":
             self._empty()
             self.window, self.responses = stamp.window or None, stamp.responses
@@ -99,7 +118,7 @@ class Conversation:
             self._anchor_before, self.unusable = self.anchor, None
             self.anchor = Anchor(stamp.context or entry.usage.tokens, stamp.preamble)
             self.heard, self.turn, self.responses = stamp.heard, entry.turn, stamp.responses
-        new, last = _load(entry.data), self.last_response()
+        last = self.last_response()
         if isinstance(new[0], ModelRequest):
             self.drop_suspended()
         elif last and last.state != "suspended":
@@ -109,6 +128,13 @@ class Conversation:
         self.size += len(entry.data)
         why = entry.kind == "response" and (last := self.last_response()) and flaw(last)
         return self._leave_out(why) if why else None
+
+    def _restore_outputs(self, new: list[ModelMessage]) -> None:
+        for part in (part for message in new for part in message.parts):
+            if isinstance(part, ToolReturnPart) and part.content == IN_RESULT:
+                result = self.calls.get(call_key(self.responses, part.tool_call_id))
+                part.content = text = result.text if result else UNKNOWN_OUTCOME
+                self.size += len(text)
 
     def _empty(self) -> None:
         self.messages, self.anchor, self.calls, self.unusable = [], Anchor(), {}, None
