@@ -15,8 +15,8 @@ def estimate_tokens(text: str) -> int:
     Tokenizers compress lower-case words well. Any other byte may cost a whole token.
     """
     shape = b"#" + text.encode(errors="replace").translate(_SHAPE)
-    words = shape.count(b" a") + shape.count(b"#a")
-    spaces = shape.count(b" ") - shape.count(b" a")
+    after_space = shape.count(b" a")
+    words, spaces = after_space + shape.count(b"#a"), shape.count(b" ") - after_space
     return shape.count(b"#") + spaces + words + (shape.count(b"a") - words) // 6
 
 

@@ -8,7 +8,7 @@ from pydantic_core import to_json
 KB = 1024
 
 # Timings and memory addresses differ between two runs that did exactly the same thing.
-_NOISE = re.compile(r"\b\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds)\b|\b0x[0-9a-f]{6,}\b")
+_NOISE = re.compile(r"\b(?:\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds)|0x[0-9a-f]{6,})\b")
 
 
 def size(value: object) -> int:

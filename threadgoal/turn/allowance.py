@@ -122,13 +122,15 @@ class Allowance:
     def _left(self) -> dict[Budget, float]:
         """Tokens and dollars. A request in flight holds all that it might use."""
         brief = self._feed.brief
-        unreported = sum(self._in_flight.values(), self._journal.usage).since(brief.turn.usage)
+        held, reported = (self._journal.usage, *self._in_flight.values()), brief.turn.usage
+        tokens = max(sum(usage.tokens for usage in held) - reported.tokens, 0)
+        cost = max(round(sum(usage.cost for usage in held) - reported.cost, 9), 0)
         left = brief.payer.left() if brief.payer else {}
         if not self._has_budget:
             left["token_budget"] = self._spend_limit - brief.span_tokens
         return {
-            "token_budget": left.get("token_budget", _PLENTY) - unreported.tokens,
-            "cost_budget": left.get("cost_budget", _PLENTY) - unreported.cost,
+            "token_budget": left.get("token_budget", _PLENTY) - tokens,
+            "cost_budget": left.get("cost_budget", _PLENTY) - cost,
         }
 
     def output(self, input_tokens: int, price: Price | None) -> tuple[int, Budget]:
