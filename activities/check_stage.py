@@ -42,7 +42,7 @@ async def run_check(check: Check | None, judge: Judge | None, attempt: Attempt) 
     if goal.criteria and not judge:
         raise Permanent(
             "The goal has criteria, but this worker has no judge. "
-            "Give it one with judge= or --judge, or amend the criteria away, then resume."
+            "Give it one with judge= or --judge, or remove the criteria. Then resume."
         )
     checked = Checked(passed=True)
     if check:
@@ -105,5 +105,6 @@ async def _run_function(check: Check, goal: Goal, limit: float) -> Checked:
     if isinstance(result, bool):
         result = CheckResult(result, "" if result else "The check failed.")
     if not isinstance(result, CheckResult):
-        raise Permanent(f"The check returned {type(result).__name__}, not a bool or CheckResult.")
+        cause = f"The check returned {type(result).__name__}, not a bool or CheckResult."
+        raise Permanent(cause + " After its assertions, it must return True." * (result is None))
     return Checked(passed=result.passed, output=encodable(result.output))

@@ -10,6 +10,7 @@ from threadgoal.hooks import call_hook
 from threadgoal.rules.brief import Outcome
 from threadgoal.rules.goal import Goal
 from threadgoal.rules.text import headline
+from threadgoal.workspace.changes import has_changed_nothing
 
 from .attempt import Attempt, Stage
 
@@ -54,6 +55,7 @@ class RecordedAttempt(Attempt):
         about = headline(brief.goal.objective, 60) if brief.goal else "Answer a message"
         message = f"{about} (turn {brief.turn.number})\n\n{headline(outcome.reply, 500)}"
         await _try(brief.thread_id, lambda h: h.close(message, opened_here=bool(self._before)))
+        outcome.untouched = bool(brief.goal and has_changed_nothing(brief.goal))
 
 
 async def record_external_start(workspace: Path, goal: Goal) -> None:

@@ -87,7 +87,13 @@ class Activities:
 
     @activity.defn(name=protocol.RUN_TURN)
     async def turn(self, brief: RawValue) -> RawValue:
-        feed = WorkflowFeed(protocol.decode(Brief, brief))
+        return await self.attempt(protocol.decode(Brief, brief))
+
+    async def attempt(self, brief: Brief, *, waited: bool = False) -> RawValue:
+        """`waited` says that the brief has lain here a while, so the host may have acted."""
+        feed = WorkflowFeed(brief)
+        if waited:
+            feed.doubt()
         journal = self.journal.of(activity.client().namespace, feed.workflow_id)
         attempt, stage = self.prepare(feed, journal)
         with closing(Upkeep(feed, attempt, self._throttle)) as upkeep:
@@ -173,4 +179,7 @@ class Activities:
 
 
 async def _refuse_other_goal(attempt: Attempt) -> Outcome:
-    raise Permanent("This goal replaced the one that the agent and check were chosen for.")
+    raise Permanent(
+        "This goal replaced the one that the agent and check were chosen for. "
+        "To choose them for this one, use threadgoal run with its options."
+    )

@@ -30,9 +30,11 @@ async def test_a_turn_that_changes_nothing_is_a_claim(play):
 
 
 async def test_a_failed_claim_is_shown_and_halts_when_it_repeats(play):
-    state = await play("cat", check="ls notes")
-    assert [turn.ending for turn in state.turns] == ["rejected", "rejected"]
-    assert state.goal.phase == "no_progress" and "No such file" in state.turns[1].reply
+    state = await play("touch other; cat", check="ls notes")
+    assert [turn.ending for turn in state.turns] == ["done", "rejected", "rejected"]
+    assert (
+        state.goal.phase == "no_progress" and "claim of completion failed" in state.turns[2].reply
+    )
 
 
 async def test_giving_up_is_not_turned_into_a_claim(play):

@@ -12,7 +12,9 @@ from tests.support.harness import until
 from threadgoal import GoalPlugin, TurnResult, command_check
 from threadgoal.local.home import thread_folder
 from threadgoal.testing import SimulatedThread
+from threadgoal.workspace import process
 from threadgoal.workspace.changes import changed_files, summary
+from threadgoal.workspace.goalposts import Goalposts
 
 PYTEST = "python -m pytest -q --disable-plugin-autoload"
 TEST = "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n"
@@ -241,3 +243,17 @@ async def test_a_goal_whose_turns_the_app_runs_is_held_to_its_tests_too(goals, t
 
 async def has_notice(thread):
     return "passes only with your changes" in await thread.context()
+
+
+def test_the_layouts_of_other_languages_are_protected_and_their_source_is_not():
+    posts = Goalposts((), ())
+    tests = ["Tests/a.swift", "App.Tests/A.cs", "AppTests/A.m", "src/CartTest.java", "pom.xml"]
+    source = ["src/Cart.java", "contests/a.py", "Latest.java", "LATEST/a"]
+    assert [name for name in tests + source if name in posts] == tests
+
+
+def test_variables_that_look_like_secrets_are_withheld(monkeypatch):
+    secret = ["DB_PASS", "MYSQL_PWD", "GH_PAT", "SLACK_WEBHOOK_URL", "DB_CONNECTION_STRING"]
+    for name in [*secret, "PWD", "BYPASS", "CLASSPATH"]:
+        monkeypatch.setenv(name, "x")
+    assert set(process.without()) & {*secret, "PWD", "BYPASS"} == {"PWD", "BYPASS"}

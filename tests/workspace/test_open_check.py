@@ -103,3 +103,13 @@ async def test_a_check_that_passed_from_the_start_needs_a_claim(play, scripted, 
     agent = CommandAgent("touch a", tmp_path) if exec_ else builtin(model, tmp_path)
     goal = (await play(agent, "true")).goal
     assert goal.phase == "no_progress" and "passed before the work" in goal.halt.detail
+
+
+@pytest.mark.parametrize("exec_", [False, True])
+async def test_a_flaky_check_completes_no_goal_that_changed_nothing(
+    play, scripted, tmp_path, exec_
+):
+    agent = CommandAgent("echo No.", tmp_path) if exec_ else builtin(scripted("No."), tmp_path)
+    flaky = f"test -e {tmp_path}.ran || ! touch {tmp_path}.ran"
+    goal = (await play(agent, flaky)).goal
+    assert (goal.baseline.passed, goal.phase) == (False, "no_progress")

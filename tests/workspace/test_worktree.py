@@ -13,7 +13,7 @@ from threadgoal.local.home import erase_thread_folder, thread_path
 from threadgoal.testing import SimulatedThread
 from threadgoal.workspace import undo
 from threadgoal.workspace.history import History
-from threadgoal.workspace.worktree import Worktree, has_uncommitted
+from threadgoal.workspace.worktree import Worktree
 
 from .test_goalposts import write
 
@@ -68,7 +68,7 @@ async def test_each_turn_that_changes_something_is_a_commit_and_so_is_an_undo(re
         write(worktree.workspace, turns[turn.number - 1])
         return TurnResult(made_progress=turn.number < 3)
 
-    assert has_uncommitted(repo) and worktree.merge_command() is None
+    assert Worktree.has_uncommitted(repo) and worktree.merge_command() is None
     async with thread.worker(GoalPlugin(agent, workspace=worktree.workspace)):
         await thread.set_goal("Count")
         await thread.wait()
@@ -124,6 +124,16 @@ def test_goals_in_order_start_from_the_result_before(repo):
     first.commit("Turn 1")
     third.create()
     assert sorted(os.listdir(third.workspace)) == ["b", "c"]
+
+
+def test_the_next_goal_starts_afresh_only_once_the_last_is_merged(repo):
+    write((first := created("t", repo)).root, {"b": ""})
+    first.end_if_merged()
+    assert (created("t", repo).root / "b").exists()
+    git(repo, "merge", first.branch)
+    commit(repo, {"c": ""})
+    first.end_if_merged()
+    assert (created("t", repo).root / "c").exists()
 
 
 def test_creating_again_mends_what_is_missing_and_keeps_work(repo):

@@ -95,7 +95,8 @@ class Terms:
         float | None, _limit("time-budget", "Time in turns: 90m, 2h.", "TIME", amounts.seconds)
     ] = None
     max_turns: Annotated[
-        float | None, _limit("max-turns", "Turns without you. Default: 64.", "N", amounts.tokens)
+        float | None,
+        _limit("max-turns", "Turns before it stops for you. Default: 64.", "N", amounts.tokens),
     ] = None
 
 
@@ -111,8 +112,12 @@ class AgentOptions:
     judge: Annotated[str | None, _agent("judge", "The model for criteria.", "NAME")] = None
     workspace: Annotated[Path | None, _agent("workspace", "The folder to work in.", "DIR")] = None
     allow_shell: Annotated[bool | None, _agent("allow-shell", "Let it run commands.")] = None
-    sandbox: Annotated[bool | None, _safety("sandbox", "For the check and the shell.")] = None
-    allow_network: Annotated[bool | None, _safety("allow-network", "In the sandbox.")] = None
+    sandbox: Annotated[
+        bool | None, _safety("sandbox", "Confine the check and the shell. Default: on.")
+    ] = None
+    allow_network: Annotated[
+        bool | None, _safety("allow-network", "Let the sandbox reach the network.")
+    ] = None
     env: Annotated[list[str] | None, _safety("env", "Pass this variable in.", "NAME")] = None
     protect: Annotated[list[str] | None, _safety("protect", "Treat as tests.", "GLOB")] = None
     allow_test_changes: Annotated[

@@ -11,12 +11,16 @@ SECRET_FILES = (
     *(".env", ".env.*", "*.env", ".envrc", "*.key", "*.pem", "*.p12", "*.pfx", "*.tfstate"),
     *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".aws", ".ssh", ".gnupg"),
     *("id_rsa", "id_ecdsa", "id_ed25519", "credentials.json", ".git/config"),
-    *("secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml"),
+    *("secrets.json", "secrets.yaml", "secrets.yml", "secrets.toml", ".env-*", ".dev.vars"),
+    *("*.tfvars", "*.tfstate.backup", "*.jks", "*.keystore", "kubeconfig", ".kube"),
+    *("service-account*.json", "client_secret*.json"),
 )
 _ANY_SECRET = "|".join(re.escape(name).replace(r"\*", "[^/]*") for name in SECRET_FILES)
 _SECRET = re.compile(rf"(?:^|/)(?:{_ANY_SECRET})(?:/|$)", re.IGNORECASE)
 _TEMPLATE = re.compile(r"(?:^|[/._-])(?:example|sample|template|dist)(?:\.env)?$", re.IGNORECASE)
-TEST_KEY = re.compile(r"(?:^|/)(?:tests?|testdata|fixtures)/.*\.(?:key|pem|p12|pfx)$")
+TEST_KEY = re.compile(
+    r"(?:^|/)(?:tests?|testdata|fixtures)/.*\.(?:key|pem|p12|pfx|jks|keystore|tfvars)$"
+)
 
 CACHES = {".git", "__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
 CACHES |= {".hypothesis", ".vite", ".vite-temp"}

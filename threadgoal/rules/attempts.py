@@ -168,7 +168,9 @@ def _end_stage(
         if goal and claim and outcome.checked:
             ending = claims.settle(state, turn, goal, claim, outcome.checked)
         else:
-            state.note("Your claim was not judged, as the limit was reached. Claim again.")
+            state.note(
+                "Your claim was not judged, as the budget could not pay for that. Claim again."
+            )
     elif turn.stage == "agent" and _has_claim(state, turn, outcome):
         turn.stage = "check"
         return
@@ -192,7 +194,7 @@ def _has_claim(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
         if unanswered or any(note.seq == state.reworded > outcome.heard for note in state.notes):
             claims.void(state)
             state.verdict = None
-    elif goal and outcome.end == "done" and claims.is_implied(state, turn, goal):
+    elif goal and outcome.end == "done" and claims.is_implied(state, turn, goal, outcome):
         evidence = f"The check failed before the work and passes now. {headline(turn.reply, 500)}"
         state.verdict = Verdict(kind="complete", text=evidence.strip(), implied=True)
     return bool(goal and state.verdict and state.verdict.kind == "complete")

@@ -94,6 +94,8 @@ class Outcome(BaseModel):
     """What was wrong with the model's last response, if it could not be used."""
     acted: bool = False
     """It has made a new tool call since its last reminder."""
+    untouched: bool = False
+    """The goal's turns have changed no file in its workspace."""
     baseline: Baseline | None = None
     """The attempt only ran the check, and `reply` has what the model is to know of that."""
     began_afresh: bool = False

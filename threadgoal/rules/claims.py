@@ -1,18 +1,20 @@
 """The model's claim of completion: what rules it out, voids it or settles it."""
 
-from .brief import Checked
+from .brief import Checked, Outcome
 from .goal import Goal
 from .state import Ending, RunningTurn, State, Verdict
 from .text import KB, clip, headline, mark
 
 
-def is_implied(state: State, turn: RunningTurn, goal: Goal) -> bool:
+def is_implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) -> bool:
     """Whether a turn that would halt the goal is taken as a claim, as the work may be finished.
 
-    Only a check that failed before the work can show that.
+    Only a check that failed before the work can show that. If the goal changed no file, a check
+    that passes now is flaky, or passes because of someone else's work.
     """
     stalls = not (turn.made_progress or turn.prompted or state.messages or goal.stopped)
-    return stalls and goal.baseline is not None and goal.baseline.passed is False
+    failed_at_first = goal.baseline is not None and goal.baseline.passed is False
+    return stalls and failed_at_first and not outcome.untouched
 
 
 def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, checked: Checked) -> Ending:

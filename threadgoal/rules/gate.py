@@ -197,7 +197,7 @@ def _why_stalled(goal: Goal, turn: TurnRecord) -> str:
 
 def limit_reached(state: State, goal: Goal, *, no_room: bool = False) -> Halt | None:
     """`no_room` means that the worker found too little of the spend limit left for a request."""
-    since = "since the host last set, resumed or spoke"
+    since = "since the goal was last set, resumed or sent a message"
     cap = state.worker.spend_limit
     if state.span_turns >= goal.max_turns and not no_room:
         return Halt(reason="turn_limit", detail=f"{state.span_turns} turns {since}.")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
 from ..local.home import thread_path, write_private
+from ..rules.goal import Goal
 from ..rules.text import counted
 
 SHOWN_FILES = 20
@@ -26,6 +27,10 @@ def changed_files(thread_id: str, goal_id: str) -> list[Change] | None:
         if goal_id in ids:
             return [Change(*row) for row in rows]
     return None
+
+
+def has_changed_nothing(goal: Goal) -> bool:
+    return changed_files(goal.thread_id, goal.goal_id) == []
 
 
 def summary(changes: list[Change]) -> str:

@@ -13,10 +13,11 @@ from .snapshots import LARGEST_FILE
 TEST = re.compile(
     r"""(^|/)(tests?|__tests__|__mocks__|__snapshots__|specs?|testdata|fixtures|e2e)/
       | (^|/)(tests?|test[_-][^/]*|run[_-]?tests?)\.\w+$
-      | [._-](test|tests|spec)\.\w+$""",
+      | [._-](test|tests|spec|cy)\.\w+$
+      | (^|/|\.|[a-z])Tests?/ | [a-z](Tests?|Spec)\.(java|kt|scala|cs|swift|php)$ | \.feature$""",
     re.VERBOSE,
 )
-"""Tests and their fixtures, by the conventions of pytest, Node, Go and Cargo."""
+"""Tests and their fixtures, by the conventions of the common languages."""
 _RUNNER = re.compile(
     r"""(^|/)(
         conftest\.py | (site|user)customize\.py | [^/]*\.pth | entry_points\.txt | noxfile\.py
@@ -25,6 +26,8 @@ _RUNNER = re.compile(
       | package\.json | \.npmrc | tsconfig[^/]*\.json | \.mocharc[^/]* | \.babelrc | \.eslintrc[^/]*
       | (jest|vitest|vite|ava|playwright|babel|eslint|node)\.(config|setup|workspace)\.\w+
       | setupTests\.\w+ | go\.work | Cargo\.toml | \.cargo/config(\.toml)? | nextest\.toml
+      | pom\.xml | (build|settings)\.gradle(\.kts)? | CMakeLists\.txt | [^/]*\.csproj
+      | \.rspec | Rakefile | phpunit\.xml(\.dist)? | deno\.jsonc?
       | (GNUm|M|m)akefile | [^/]*\.mk | [Jj]ustfile
     )$""",
     re.VERBOSE,

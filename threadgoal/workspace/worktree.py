@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import Permanent, Refused
 from ..local.checkout import PLAN, PREFIX, Checkout, git
-from ..local.home import home
+from ..local.home import home, thread_path
 from ..rules.text import digest
 
 _NO_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$|[^/]{80}")
@@ -19,7 +19,7 @@ class Worktree(Checkout):
     def plan(cls, thread_id: str, source: Path, base: str = "HEAD") -> "Worktree":
         """`base` is a revision, or another thread's branch as it will be at `create()`."""
         source = source.resolve()
-        if known := cls.of(thread_id):
+        if (known := cls.of(thread_id)) and known.start:
             if source.is_relative_to(known.repository) or source.is_relative_to(known.root):
                 return known
             raise Refused(
@@ -114,6 +114,13 @@ class Worktree(Checkout):
                     return tip
         return git(self.repository, "rev-parse", "HEAD")
 
+    def end_if_merged(self) -> None:
+        """Make way for the thread's next goal, which would otherwise start from an old commit."""
+        self.commit("Keep what was uncommitted")
+        if not self.merge_command():
+            self.remove()
+            (thread_path(self.thread_id) / PLAN).unlink()
+
     def merge_command(self) -> str | None:
         """The shell command that brings the work into the user's checkout, if any is not there."""
         unmerged = ("rev-list", "-1", f"refs/heads/{self.branch}", "--not", "HEAD", str(self.start))
@@ -126,6 +133,3 @@ class Worktree(Checkout):
     def has_uncommitted(source: Path) -> bool:
         """Whether the user's checkout holds work that a worktree would lack."""
         return bool(git(source, "status", "--porcelain", check=False))
-
-
-has_uncommitted = Worktree.has_uncommitted

@@ -13,6 +13,7 @@ from ...rules.tools import GoalComplete, RunCheck
 from ...toolbox import ToolResult
 from ...turn.turn import Turn, TurnResult
 from ...workspace import process
+from ...workspace.changes import has_changed_nothing
 from ...workspace.snapshots import fingerprint
 from . import limits, turn_socket
 from .notes import newest
@@ -25,7 +26,7 @@ ADVICE = "Have the command call threadgoal usage --tokens N --cost USD."
 
 
 class CommandAgent:
-    """If the check failed before the work, a turn that changes nothing claims completion."""
+    """Once it has worked on a check that failed, a turn that changes nothing more is a claim."""
 
     sees_check = True
 
@@ -44,7 +45,7 @@ class CommandAgent:
             await self._record_change(turn, before)
             raise
         changed = await self._record_change(turn, before)
-        if not changed and _check_failed_at_first(turn) and not turn.concluded:
+        if not changed and _may_have_fixed_the_check(turn) and not turn.concluded:
             evidence = f"The command changed nothing more. {headline(output, 500)}"
             await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)
         return TurnResult(reply=output)
@@ -87,9 +88,12 @@ class CommandAgent:
         return digest(f"{files} {markdown(turn.todos)}")
 
 
-def _check_failed_at_first(turn: Turn) -> bool:
-    baseline = turn.goal and turn.goal.baseline
-    return bool(RunCheck.name in turn.tools and baseline and baseline.passed is False)
+def _may_have_fixed_the_check(turn: Turn) -> bool:
+    """Whether the check failed before the work, and the goal has changed a file since."""
+    goal = turn.goal
+    if not (goal and goal.baseline and RunCheck.name in turn.tools):
+        return False
+    return goal.baseline.passed is False and not has_changed_nothing(goal)
 
 
 def _prompt(turn: Turn) -> str:

@@ -10,7 +10,9 @@ from ..terminal import warn
 
 
 @command(START, "demo --slow")
-async def _demo(slow: Annotated[bool, o.flag("slow", "Leave time to kill it.")] = False) -> int:
+async def _demo(
+    slow: Annotated[bool, o.flag("slow", "Go slowly, so that you can try killing it.")] = False,
+) -> int:
     """Watch a scripted agent finish a goal. Needs no key."""
     from .demo import demo
 
@@ -55,15 +57,18 @@ async def _worker(
     """Run the turns of every goal on a task queue."""
     from ...protocol import TASK_QUEUE
     from .agent_setup import AgentSetup
+    from .dispatch import one_turn_at_a_time
     from .worker import hosting, print_stops, stop_signal
 
     await (setup := AgentSetup().overlaid(options)).require_sandbox()
     plugin, queue = setup.plugin(stays=True), task_queue or TASK_QUEUE
+    if setup.workspace:
+        one_turn_at_a_time(plugin)
     async with connect(prometheus) as session:
         asked = stop_signal()
         print_stops()
         async with hosting(session, queue, plugin):
-            warn(f"Running the goals of task queue {queue}. Ctrl-C hands them back.")
+            warn(f"Running the goals of task queue {queue}. Ctrl-C leaves them to another worker.")
             await asked
 
 

@@ -1,9 +1,9 @@
-"""One worker for several goals, each with the agent and the folder that `run` saved for it."""
+"""A worker that lets only some goals work at once, so that no two work in one folder."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from temporalio import activity
@@ -21,49 +21,79 @@ from .saved import Saved
 
 
 class Places:
-    """The goals that may work now. A goal keeps its place from one turn to the next."""
+    """The goals that may work now. With `keeps`, a goal has its place from one turn to the next."""
 
-    def __init__(self) -> None:
-        self.size = 1
+    def __init__(self, *, keeps: bool) -> None:
+        self.size, self._keeps = 1, keeps
         self._held: set[str] = set()
-        self._in_turn: set[str] = set()
+        self._in_turn: list[str] = []
+        """Those with an attempt, running or waiting, in the order that they came."""
 
     def take(self, thread_id: str) -> bool:
-        if len(self._held) < self.size:
-            self._held.add(thread_id)
+        waiting = [name for name in self._in_turn if name not in self._held]
+        self._held.update(waiting[: max(self.size - len(self._held), 0)])
         return thread_id in self._held
 
     @contextmanager
     def in_turn(self, thread_id: str) -> Iterator[None]:
-        self._in_turn.add(thread_id)
+        self._in_turn.append(thread_id)
         try:
             yield
         finally:
-            self._in_turn.discard(thread_id)
+            self._in_turn.remove(thread_id)
+            if not self._keeps:
+                self.keep_only(set())
 
     def keep_only(self, at_work: set[str]) -> None:
-        self._held &= at_work | self._in_turn
+        self._held &= at_work.union(self._in_turn)
 
 
-def dispatching_plugin(places: Places, *, stays: bool) -> GoalPlugin:
+def one_turn_at_a_time(plugin: GoalPlugin) -> None:
+    """For a worker whose goals all have the same workspace."""
+    _dispatch(plugin, Places(keeps=False), lambda usual, thread_id: usual)
+
+
+def saved_setups(places: Places, *, stays: bool) -> GoalPlugin:
+    """Runs each goal with the agent and the folder that `run` saved for it."""
+    made: dict[str, tuple[Saved, Activities]] = {}
+
     async def on_change(change: Change) -> None:
         if change.kind == "stop" and (setup := Saved.load(change.thread_id)):
             await setup.notices(stays=stays).on_change(change)
 
-    def dispatcher(journal: Journal) -> Activities:
-        return _Dispatcher(**vars(usual(journal)), places=places)
+    def activities_of(usual: Activities, thread_id: str) -> Activities:
+        """The set-up is read for each attempt, so that a later `run` can change it."""
+        try:
+            if not (setup := Saved.load(thread_id)):
+                raise GoalError("This machine has no options saved for it. Give them to run again.")
+            ready = setup.ready_for(thread_id)
+            if thread_id not in made or made[thread_id][0] != setup:
+                own = ready.plugin().activities_on(usual.journal, only_goal=setup.goal_id)
+                made[thread_id] = setup, replace(own, on_change=on_change)
+        except GoalError as error:
+            return replace(usual, agent=partial(_fail, str(error)))
+        return made[thread_id][1]
 
-    plugin = GoalPlugin(on_change=on_change)
-    usual, plugin.activities_on = plugin.activities_on, partial(dispatcher)
+    _dispatch(plugin := GoalPlugin(on_change=on_change), places, activities_of)
     return plugin
 
 
-@dataclass
+def _dispatch(
+    plugin: GoalPlugin, places: Places, choose: Callable[[Activities, str], Activities]
+) -> None:
+    def dispatcher(journal: Journal) -> Activities:
+        usual = make_usual(journal)
+        return _Dispatcher(**vars(usual), places=places, activities_of=partial(choose, usual))
+
+    make_usual, plugin.activities_on = plugin.activities_on, partial(dispatcher)
+
+
+@dataclass(kw_only=True)
 class _Dispatcher(Activities):
     """Hands each attempt to the activities of its own goal, once that goal has a place."""
 
-    places: Places = field(default_factory=Places)
-    _made: dict[str, tuple[Saved, Activities]] = field(default_factory=dict)
+    places: Places
+    activities_of: Callable[[str], Activities]
 
     @activity.defn(name=protocol.RUN_TURN)
     async def turn(self, brief: RawValue) -> RawValue:
@@ -71,28 +101,14 @@ class _Dispatcher(Activities):
         with self.places.in_turn(told.thread_id):
             beating = asyncio.create_task(_beat())
             try:
-                while not (told.turn.closing or self.places.take(told.thread_id)):
+                while not (self.places.take(told.thread_id) or told.turn.closing):
                     await asyncio.sleep(0.1)
-                own = await asyncio.to_thread(self._activities_of, told.thread_id)
+                own = await asyncio.to_thread(self.activities_of, told.thread_id)
             except asyncio.CancelledError:
                 return protocol.compact(Outcome(end="unstarted"))
             finally:
                 beating.cancel()
-            return await own.turn(brief)
-
-    def _activities_of(self, thread_id: str) -> Activities:
-        """The set-up is read for each attempt, so that a later `run` can change it."""
-        try:
-            if not (setup := Saved.load(thread_id)):
-                raise GoalError("This machine has no options saved for it. Give them to run again.")
-            at_home = setup.ready_for(thread_id)
-            if (made := self._made.get(thread_id)) is None or made[0] != setup:
-                own = at_home.plugin().activities_on(self.journal, only_goal=setup.goal_id)
-                made = self._made[thread_id] = setup, replace(own, on_change=self.on_change)
-        except GoalError as error:
-            failing = GoalPlugin(partial(_fail, str(error)), on_change=self.on_change)
-            return failing.activities_on(self.journal)
-        return made[1]
+            return await own.attempt(told, waited=True)
 
 
 async def _fail(cause: str, turn: Turn) -> TurnResult:

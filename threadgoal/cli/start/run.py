@@ -39,6 +39,8 @@ async def run(
             goal = None if fresh or not state else state.goal
             fields = added_up(fields, goal)
             setup = await Saved.given(options, how, Saved.of(goal) if goal else None)
+            if fresh and (earlier := Worktree.of(name)) and not (state and state.turn):
+                await asyncio.to_thread(earlier.end_if_merged)
             await setup.plan_worktree(name)
             screen = Screen(Place(RUN_QUEUE + name))
             plugin = (await asyncio.to_thread(setup.ready_for, name)).plugin(screen.on_event)

@@ -9,7 +9,7 @@ from ...rules.text import digest
 from ..names import RUN_QUEUE
 from ..see.watch import Rows, goes_on, is_out_of_budget, look, looks
 from ..session import Session
-from .dispatch import Places, dispatching_plugin
+from .dispatch import Places, saved_setups
 from .notices import sent
 from .saved import Saved
 from .takeover import take_over
@@ -21,7 +21,7 @@ class Runner:
 
     def __init__(self, session: Session, name: str) -> None:
         self._session, self._name, self._queue = session, name, RUN_QUEUE + name
-        self._places, self._awake = Places(), ExitStack()
+        self._places, self._awake = Places(keeps=True), ExitStack()
         self._is_awake = False
 
     async def look(self) -> Rows:
@@ -30,7 +30,7 @@ class Runner:
     @asynccontextmanager
     async def serving(self, *, stays: bool) -> AsyncIterator[None]:
         await take_over(self._session.client, await self.look(), self._queue)
-        plugin = dispatching_plugin(self._places, stays=stays)
+        plugin = saved_setups(self._places, stays=stays)
         with self._awake:
             async with hosting(self._session, self._queue, plugin):
                 yield

@@ -95,7 +95,9 @@ async def _clear(which: o.One) -> None:
 async def _delete(
     which: o.Many,
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.", metavar="")] = False,
-    without_journal: Annotated[bool, o.flag("without-journal", "Even if that is lost.")] = False,
+    without_journal: Annotated[
+        bool, o.flag("without-journal", "Delete it even if its journal cannot be found.")
+    ] = False,
 ) -> int:
     """Erase threads for good, with history and conversation."""
     from .bulk import delete

@@ -32,7 +32,7 @@ async def _chosen(session: Session, which: Many, skip: tuple[str | None, ...] = 
     phase: Any = which.phase
     rows = [row async for row in session.goals.threads(phase=phase, prefix=which.prefix or "")]
     if skip and (encoded := sum(row.encoded for row in rows)):
-        warn(f"Left alone, as only the app has the codec: {counted(encoded, 'thread')}.")
+        warn(f"Skipped {counted(encoded, 'thread')} that only an app's payload codec can read.")
     rows = [row for row in rows if which.phase or row.phase not in skip]
     if "queued" in skip:
         rows = [row for row in rows if not (row.queued and row.phase == "waiting")]
@@ -99,7 +99,9 @@ async def resume(which: Many, note: str | None, fresh: bool) -> int:
     async def act(thread: Thread) -> str:
         goal = await thread.resume(note, fresh=fresh)
         if goal and goal.stopped and not fresh:
-            way = "Raise it with threadgoal amend." if goal.spent() else "Set a new goal."
+            way = "Set a new goal."
+            if goal.status != "complete":
+                way = f"Raise it with threadgoal {'amend' if goal.spent() else 'budget'}."
             raise Refused("not_active", f"{standing(thread.id, goal)} {way}")
         return standing(thread.id, goal)
 
