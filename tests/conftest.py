@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import gc
 import inspect
 import os
 import re
@@ -14,13 +15,15 @@ import pytest
 from temporalio.client import Client
 from temporalio.worker import Worker
 
-from tests.support.harness import new_server
+from tests.support import forks
+from tests.support.harness import THREADGOAL, new_server
 from tests.support.model_server import ModelServer, in_order
 from threadgoal import GoalPlugin, Goals
 from threadgoal.testing import SimulatedThread
 
 # Enough to reach a package index, and no key or model setting.
 KEPT = re.compile(r"PATH$|LANG$|TMPDIR$|PYTEST_|PIP_|HF_HUB_|.*(_CA_|_CERT|_PROXY)", re.I)
+FORK_SERVER = "PYTEST_FORK_SERVER"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,6 +41,17 @@ def home(tmp_path_factory):
         patch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
         yield folder / "threadgoal"
+
+
+@pytest.fixture(autouse=True)
+def forking(request, home):
+    """The quick tests fork their commands. The others start them as a user does."""
+    marked = any(map(request.node.get_closest_marker, ("unforked", "slow", "soak")))
+    with pytest.MonkeyPatch.context() as patch:
+        if not (marked or request.config.getoption("unforked")):
+            patch.setattr(forks, "folder", Path(os.environ[FORK_SERVER]))
+            patch.setenv("PATH", os.environ[FORK_SERVER], prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -101,6 +115,23 @@ def scripted():
         yield lambda *steps, **options: servers.enter_context(
             ModelServer(in_order(*steps), **options)
         )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--unforked", action="store_true", help="Start every command afresh.")
+
+
+def pytest_configure(config):
+    """The first process starts the fork server, and those that run the tests share it."""
+    gc.set_threshold(50_000)  # imports make many objects that stay
+    if not hasattr(config, "workerinput"):
+        config.add_cleanup((stack := ExitStack()).close)
+        env = {name: value for name, value in os.environ.items() if KEPT.match(name)}
+        os.environ[FORK_SERVER] = str(stack.enter_context(forks.serving(THREADGOAL, env)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would go through all that the tests import
 
 
 def pytest_collection_modifyitems(items):

@@ -77,6 +77,7 @@ async def test_a_plan_never_overwrites_an_edit_it_has_not_seen(thread, serve, sc
         assert (await thread.todos()).markdown == "- [ ] Sign it"
 
 
+@pytest.mark.unforked
 async def test_a_pause_ends_the_process_tree_and_still_hears_the_usage(
     thread, serve, scripted, tmp_path
 ):

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 from mcp import Client, StdioServerParameters
 
+from tests.support import forks
 from tests.support.harness import THREADGOAL, cli
 from threadgoal.rules.tools import offered
 
@@ -31,12 +32,13 @@ class Tools:
 
 @asynccontextmanager
 async def mcp(thread, *options, cwd=None):
-    args = ["mcp", "--thread", thread.id, *options]
-    command = StdioServerParameters(command=THREADGOAL, args=args, env={**os.environ}, cwd=cwd)
+    program, *args = [*forks.python(THREADGOAL), "mcp", "--thread", thread.id, *options]
+    command = StdioServerParameters(command=program, args=args, env={**os.environ}, cwd=cwd)
     async with Client(command) as client:
         yield Tools(client)
 
 
+@pytest.mark.unforked
 async def test_an_agent_keeps_a_goal_and_todos_with_nothing_else_running(thread, tmp_path):
     async with mcp(thread) as tools:
         listed = (await tools.client.list_tools()).tools

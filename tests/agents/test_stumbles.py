@@ -65,7 +65,12 @@ async def test_a_third_stumble_in_a_row_halts_and_names_the_cause(play, scripted
     assert (goal.phase, goal.turns_used, len(model.requests)) == ("no_progress", 1, 3)
     cause = step.text if stumble == "text only" else told
     assert cause in goal.halt.detail and "max_tokens" not in goal.halt.detail
-    assert "The check still fails" in goal.halt.detail
+
+
+async def test_a_halt_after_some_work_says_that_the_check_still_fails(play, scripted):
+    model = scripted(call("write_file", path="draft.md", content="v1"), "Hm.")
+    goal = (await play(model.openai())).goal
+    assert goal.phase == "no_progress" and "The check still fails" in goal.halt.detail
 
 
 async def test_a_cut_call_is_not_run_even_if_its_arguments_are_valid(play, scripted, tmp_path):
@@ -93,7 +98,10 @@ async def test_a_message_is_answered_after_an_empty_response(thread, serve, scri
 
 
 @pytest.mark.parametrize("kind", FORMATS)
-async def test_fifty_goals_finish_through_random_stumbles(goals, serve, scripted, tmp_path, kind):
+@pytest.mark.parametrize("count", [4, pytest.param(50, marks=pytest.mark.slow)])
+async def test_fifty_goals_finish_through_random_stumbles(
+    goals, serve, scripted, tmp_path, kind, count
+):
     def plan(seed):
         rng, name = random.Random(f"{kind} {seed}"), f"{seed}.md"
         items = [{"content": "Write it", "status": s} for s in ("pending", "completed")]
@@ -110,7 +118,7 @@ async def test_fifty_goals_finish_through_random_stumbles(goals, serve, scripted
         while True:
             yield rng.choice([*STUMBLES.values()])[0]
 
-    plans = {seed: plan(seed) for seed in range(50)}
+    plans = {seed: plan(seed) for seed in range(count)}
     model = scripted(lambda request: next(plans[int(re.search(r"Run (\d+)", request.text)[1])]))
     slots = asyncio.Semaphore(4)
 

@@ -105,6 +105,7 @@ def test_plain_lines_are_a_list_and_code_is_not(text):
     assert [item["content"] for item in inputs.checklist(text)] == ["a", "b"]
 
 
+@pytest.mark.unforked
 async def test_the_version_is_printed_and_help_loads_little():
     assert (await cli("--version")).out == f"threadgoal {version('threadgoal')}\n"
     code = "import sys, threadgoal.cli; print(*sys.modules)"

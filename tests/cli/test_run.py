@@ -3,10 +3,10 @@
 import json
 import signal
 import subprocess
-import sys
 
 import pytest
 
+from tests.support import forks
 from tests.support.agents import DONE
 from tests.support.harness import REPO, THREADGOAL, cli, finished, started, until
 from tests.support.model_server import Say, call
@@ -30,8 +30,15 @@ async def status(project):
     return json.loads((await cli("status", "--json", cwd=project)).out)
 
 
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("name", ["openai-chat:scripted", "anthropic:scripted"])
+@pytest.mark.parametrize(
+    ("name", "stream"),
+    [
+        ("openai-chat:scripted", False),
+        ("anthropic:scripted", True),
+        pytest.param("openai-chat:scripted", True, marks=pytest.mark.slow),
+        pytest.param("anthropic:scripted", False, marks=pytest.mark.slow),
+    ],
+)
 async def test_a_failing_project_is_fixed_and_the_bill_is_exact(project, scripted, name, stream):
     tamper = call("write_file", path="test_more.py", content="")
     model = scripted(DONE, "Looks fine.", FIX, tamper, DONE, "Fixed.")
@@ -123,6 +130,7 @@ async def test_a_misspelt_check_costs_nothing_and_can_be_corrected(project, scri
     assert ran.code == 0 and "\nWrite in Welsh." in model.requests[0].text
 
 
+@pytest.mark.unforked
 async def test_a_retired_model_draws_one_plain_warning(project, scripted):
     model = scripted(FIX, DONE, "Done.")
     ran = await cli("run", "fix it", "--model", "openai-chat:gpt-5", cwd=project, env=model.env)
@@ -212,6 +220,7 @@ async def test_a_workspace_that_is_deleted_stops_the_spending(project, scripted,
     assert len(model.requests) <= 1
 
 
+@pytest.mark.unforked
 async def test_the_demo_fails_its_check_once_and_completes(server, tmp_path):
     for name in ("workflows.py", "activities.py"):
         (tmp_path / name).write_text("raise SystemExit('the wrong module')")
@@ -219,12 +228,12 @@ async def test_the_demo_fails_its_check_once_and_completes(server, tmp_path):
     assert ran.code == 0, ran.err
     for words in ("scripted", "claim failed", "Phase: complete", "Tokens: ", f"{server.ui}/"):
         assert words in ran.out
-    assert ran.out.count("\n- [x] ") == 3
+    assert ran.out.rpartition("Phase:")[2].count("\n- [x] ") == 3
 
 
 async def test_the_example_worker_runs_as_it_stands(goals, thread, scripted):
     model = scripted(call("is_prime", number=997), DONE, "Done.")
-    async with started(sys.executable, REPO / "worker.py", MODEL[1], env=model.env):
+    async with started(*forks.python(REPO / "worker.py"), MODEL[1], env=model.env):
         await cli("set", "Find a prime", "--thread", thread.id)
         await until(lambda: len(model.requests) == 3)
         assert (await thread.wait()).verified_by == "check"

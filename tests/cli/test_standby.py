@@ -10,7 +10,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from tests.support.agents import DONE, busy, finisher, working
-from tests.support.harness import THREADGOAL, alive, cli, started, until
+from tests.support.harness import THREADGOAL, alive, cli, roll_over, started, until
 from tests.support.model_server import Say, call
 from threadgoal import GoalPlugin, Goals
 from threadgoal.local import embedded
@@ -18,6 +18,7 @@ from threadgoal.local import embedded
 MODEL = ("--model", "openai-chat:scripted")
 
 
+@pytest.mark.unforked
 async def test_the_standby_answers_idles_is_replaced_and_ends(own_server, monkeypatch):
     env = {"THREADGOAL_HOME": str(own_server.root)}
     await cli("set", "Ship it", "--thread", "a", "--task-queue", "any", env=env)
@@ -97,10 +98,7 @@ async def test_a_filter_finds_only_the_live_run_and_list_prints_it(goals, thread
     async with serve(blocked):
         await thread.set_goal("Ship it")
         await thread.wait()
-        first = (await handle.describe()).run_id
-        while (await handle.describe()).run_id == first:
-            await handle.signal("filler", "x" * 1_000_000)
-            await thread.goal()
+        await roll_over(handle)
         await until(only_the_live_run)
     link = (await cli("list", "--prefix", thread.id)).err.partition("need a person: ")[2]
     assert await found(unquote(link.strip().partition("?query=")[2])) == ["RUNNING"]

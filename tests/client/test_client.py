@@ -8,7 +8,7 @@ import pytest
 from temporalio.client import Client
 
 from tests.support.agents import busy, echo, finisher
-from tests.support.harness import run, state_when, until
+from tests.support.harness import roll_over, run, state_when, until
 from threadgoal import (
     GoalError,
     GoalPlugin,
@@ -145,10 +145,7 @@ async def test_delete_erases_every_run_and_the_journal(goals, thread, serve, hom
 
     async with serve(echo):
         await thread.say(words)
-        first = (await handle.describe()).run_id
-        while (await handle.describe()).run_id == first:
-            await handle.signal("filler", "x" * 1_000_000)
-            await thread.goal()
+        await roll_over(handle)
         elsewhere = Goals(goals.client, journal=home / "other.db").thread(thread.id)
         with pytest.raises(JournalMissing):
             await elsewhere.delete()

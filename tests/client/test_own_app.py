@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 
 import pytest
-from temporalio import activity, workflow
+from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
 from temporalio.client import Client, Interceptor, OutboundInterceptor, WorkflowQueryFailedError
@@ -64,7 +64,7 @@ async def test_an_apps_converter_and_codec_cover_history_and_journal(
     new = ["set", "Other", "--thread", "new", "--task-queue", queue]
     for args in (["status", queue], new, ["pause", "--prefix", queue]):
         assert "uses a payload codec" in (said := (await cli(*args)).err)
-    assert "has the codec: 1 thread." in said
+    assert "Skipped 1 thread that only" in said
     history = await client.get_workflow_handle(f"thread:{thread.id}").fetch_history()
     stored = [event.SerializeToString() for event in history.events]
     assert b"swordfish" not in b"".join([*stored, *map(type(file).read_bytes, tmp_path.iterdir())])
@@ -172,14 +172,16 @@ async def test_a_history_token_that_went_stale_costs_no_attempt(goals, thread, s
     attempts = []
 
     async def agent(turn):
-        attempts.append(info := activity.info())
-        cursor = Cursor(info.workflow_id, info.workflow_run_id, token=b"from another cluster")
-        feed._cursors[cursor.run_id] = cursor
-        await asyncio.sleep(0.5)
+        attempts.append(turn.id)
+        await until(lambda: cursor.event_id)
         return await finisher(turn)
 
     async with serve(agent):
-        await thread.set_goal("Ship it")
+        await thread.set_goal("Ship it", drive="scheduled")
+        run = await goals.client.get_workflow_handle(f"thread:{thread.id}").describe()
+        cursor = Cursor(run.id, run.run_id, token=b"from another cluster")
+        feed._cursors[run.run_id] = cursor
+        await thread.tick()
         assert (await asyncio.wait_for(thread.wait(), 20)).status == "complete"
     assert len(attempts) == 1
 

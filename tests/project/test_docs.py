@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import sys
 
 import pytest
 from pydantic.json_schema import models_json_schema
@@ -11,6 +10,7 @@ from pydantic_ai.models import infer_model, known_model_names
 from temporalio.worker import Worker
 from typer.main import get_command
 
+from tests.support import forks
 from tests.support.agents import DONE
 from tests.support.harness import REPO, run
 from tests.support.model_server import call
@@ -28,11 +28,7 @@ QUERIES = {
     "receipt": views.Receipt,
     "result": views.Result,
 }
-RUNNER = """
-import ast, asyncio, sys
-code = compile(sys.stdin.read(), "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-asyncio.run(eval(code, {"__name__": "page"}))
-"""
+RUNNER = REPO / "tests/support/page_runner.py"
 
 
 def blocks(page, language):
@@ -70,7 +66,7 @@ async def test_the_python_examples_run(page, own_server, scripted, tmp_path):
     code, env = "\n".join(blocks(page, "python")), scripted(script).env
     if ".connect(" in code:  # a simulated thread needs no server
         env = env | {"TEMPORAL_ADDRESS": (await own_server.ensure()).address}
-    ran = await run(sys.executable, "-c", RUNNER, stdin=code.encode(), env=env, cwd=tmp_path)
+    ran = await run(*forks.python(RUNNER), stdin=code.encode(), env=env, cwd=tmp_path)
     assert ran.code == 0, ran.err
 
 

@@ -313,6 +313,7 @@ async def test_an_app_runs_its_own_turns_under_the_gate(goals, scripted):
     assert (goal.status, goal.turns_used, goal.tokens_used) == ("complete", 4, model.bill)
 
 
+@pytest.mark.slow
 async def test_the_webhook_sends_a_refused_change_again_with_the_same_id(goals, thread, scripted):
     model, posts = scripted(DONE, "Done."), []
 
@@ -338,6 +339,7 @@ async def test_the_webhook_sends_a_refused_change_again_with_the_same_id(goals, 
     assert (stop["kind"], stop["reason"], stop["thread_id"]) == ("stop", "complete", thread.id)
 
 
+@pytest.mark.slow
 async def test_a_schedule_ticks_a_scheduled_goal_to_its_end(goals, thread):
     async def agent(turn):
         if turn.goal.turns_used == 1:

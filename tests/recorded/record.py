@@ -13,7 +13,7 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from tests.support.agents import DONE
-from tests.support.harness import new_server, state_when, until
+from tests.support.harness import new_server, roll_over, state_when, until
 from tests.support.model_server import Fail, ModelServer, Say, call, in_order
 from threadgoal import GoalPlugin, Goals
 
@@ -64,10 +64,7 @@ async def rolled_over(thread, model, handle):
     await thread.set_goal("Old", drive="scheduled")
     await thread.set_goal("Ship it")
     await thread.wait()
-    first = (await handle.describe()).run_id
-    while (await handle.describe()).run_id == first:
-        await handle.signal("filler", "x" * 1_000_000)
-        await thread.goal()
+    await roll_over(handle)
     await thread.set_todos(["after the rollover"])
 
 

@@ -1,11 +1,11 @@
 """The same small agent behind each adapter. Each has our tools and `work`."""
 
 import shlex
-import sys
 from pathlib import Path
 
 from pydantic_ai import Agent
 
+from tests.support import forks
 from tests.support.tiny_loop import loop, work
 from threadgoal import TurnResult
 from threadgoal.agents.outside.acp import AcpAgent
@@ -13,7 +13,7 @@ from threadgoal.agents.outside.command import CommandAgent
 
 
 def _program(name, *args):
-    return shlex.join(map(str, [sys.executable, Path(__file__).with_name(name), *args]))
+    return shlex.join(map(str, [*forks.python(Path(__file__).with_name(name)), *args]))
 
 
 def function_agent(model, workspace):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.support import forks
 from threadgoal.local.embedded import EmbeddedServer, Record
 
 REPO = Path(__file__).parents[2]
@@ -57,6 +58,16 @@ async def state_when(thread, condition, timeout=30):
     raise AssertionError(f"Never true: {inspect.getsource(condition).strip()}\nLast: {state}")
 
 
+async def roll_over(handle):
+    """Fill a thread's history until it goes on in a new run. Returns the megabytes that it took."""
+    first, sent = (await handle.describe()).run_id, 0
+    while (await handle.describe()).run_id == first:
+        await handle.signal("filler", "x" * 1_000_000)
+        await handle.query("goal")  # answered once the workflow has seen the signal
+        sent += 1
+    return sent
+
+
 def alive(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
@@ -73,6 +84,8 @@ class Ran:
 @asynccontextmanager
 async def started(*command, env=None, cwd=None, **streams):
     """A child process in the cleaned environment, ended by its id on the way out."""
+    if command[0] == THREADGOAL and forks.folder:
+        command = (*forks.python(THREADGOAL), *command[1:])
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(
         *map(str, command), env={**os.environ, **(env or {})}, cwd=cwd, **(pipes | streams)

@@ -94,6 +94,7 @@ async def test_an_attempt_given_up_for_dead_takes_no_further_step(goals, thread,
     assert (goal.status, goal.usage.requests, goal.usage.estimated_tokens) == ("complete", 2, 400)
 
 
+@pytest.mark.unforked
 async def test_a_command_of_the_shell_dies_with_its_worker(goals, thread, scripted, tmp_path):
     model = scripted(call("run_command", command="sleep 300 & echo $! > c; mv c child; wait"))
     agent = ("--model", "openai-chat:scripted", "--workspace", tmp_path, "--allow-shell")

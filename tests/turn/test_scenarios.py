@@ -8,20 +8,11 @@ from datetime import UTC, datetime, timedelta
 from pydantic_ai import Agent
 
 from tests.support.agents import DONE, busy, working
-from tests.support.harness import alive, state_when, until
+from tests.support.harness import alive, roll_over, state_when, until
 from tests.support.model_server import Drop, Fail, Say, call
 from threadgoal import Settings, TurnResult
 from threadgoal.agents.pydantic import PydanticAgent
 from threadgoal.agents.pydantic.builtin import builtin_agent
-
-
-async def roll_over(thread, goals):
-    """Fill the history until the workflow continues as new."""
-    handle = goals.client.get_workflow_handle(f"thread:{thread.id}")
-    first = (await handle.describe()).run_id
-    while (await handle.describe()).run_id == first:
-        await handle.signal("filler", "x" * 1_000_000)
-        await thread.goal()
 
 
 async def test_text_alone_halts_after_one_turn(thread, serve, scripted):
@@ -107,7 +98,7 @@ async def test_no_turn_starts_while_paused(thread, goals, serve, scripted):
     assert cut.tokens_used - cut.usage.estimated_tokens == model.requests[0].billed
     assert cut.usage.estimated_tokens > 0 and cut.turns_used == 1
     async with serve(working(model.openai())):
-        await roll_over(thread, goals)
+        await roll_over(goals.client.get_workflow_handle(f"thread:{thread.id}"))
         state = await thread.state()
         assert (state.goal, state.turn, len(model.requests)) == (cut, None, 2)
         await thread.resume()

@@ -11,9 +11,7 @@ from tests.support.agents import DONE, busy, echo, working
 from tests.support.harness import state_when, until
 from tests.support.model_server import Say, call
 from threadgoal import GoalPlugin, Goals, Price, Refused, TurnResult, Unanswered
-from threadgoal.activities import upkeep
 from threadgoal.testing import SimulatedThread
-from threadgoal.turn import allowance
 
 
 @pytest.fixture
@@ -149,12 +147,8 @@ def holder():
     return agent
 
 
-@pytest.mark.parametrize("patience", [30, 0])
-async def test_a_request_waits_for_what_another_has_reserved(
-    goals, named, serve, holder, monkeypatch, patience
-):
-    monkeypatch.setattr(allowance, "PATIENCE", patience)
-    monkeypatch.setattr(upkeep, "REPORT_EVERY", 0.05)
+@pytest.mark.parametrize("gives_up", [False, pytest.param(True, marks=pytest.mark.slow)])
+async def test_a_request_waits_for_what_another_has_reserved(goals, named, serve, holder, gives_up):
     await goals.set_budget("", token_budget=5000)
     stops = []
     async with serve(holder, on_change=lambda change: stops.append(change.reason)):
@@ -162,14 +156,14 @@ async def test_a_request_waits_for_what_another_has_reserved(
         await until(lambda: holder.caps)
         assert (await goals.budgets())[0].tokens_reserved == 5000
         await named("second").set_goal("Ship it")
-        if patience:
-            await state_when(named("second"), lambda s: s.turn and "for room" in s.turn.step)
-        else:
-            assert "reserved by other" in (await stopped(named("second"))).shared_limit.detail
+        await state_when(named("second"), lambda s: s.turn and "for room" in s.turn.step)
+        if gives_up:
+            state = await state_when(named("second"), lambda s: s.goal.stopped and not s.turn, 90)
+            assert "reserved by other" in state.goal.shared_limit.detail
         assert holder.caps == [4500]
         holder.release.set()
         await until(lambda: stops.count("complete") == 2)
-    assert holder.caps == [4500, 3900] and ("budget_limited" in stops) == (not patience)
+    assert holder.caps == [4500, 3900] and ("budget_limited" in stops) == gives_up
 
 
 async def test_deleting_a_thread_refunds_nothing_and_leaves_nothing_reserved(

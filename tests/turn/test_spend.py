@@ -80,11 +80,12 @@ async def test_claims_alone_halt_however_the_output_differs(
     thread, serve, scripted, tmp_path, exec_
 ):
     model = scripted(lambda request: "Ok." if "Claim recorded" in request.tail else DONE)
-    agent = CommandAgent("true", tmp_path) if exec_ else builtin_agent(model.openai(), tmp_path)
+    # A command's turn is a claim only once the goal has changed a file, which takes a turn.
+    agent = CommandAgent("touch a", tmp_path) if exec_ else builtin_agent(model.openai(), tmp_path)
     async with serve(agent, check=command_check("mktemp -u; false", tmp_path)):
         await thread.set_goal("Ship it")
         goal = await thread.wait()
-    assert (goal.phase, goal.turns_used) == ("no_progress", 2)
+    assert (goal.phase, goal.turns_used) == ("no_progress", 3 if exec_ else 2)
 
 
 @pytest.mark.parametrize(

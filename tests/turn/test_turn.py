@@ -59,7 +59,7 @@ async def test_a_pause_sent_while_no_worker_ran_is_obeyed_before_any_step(goals,
     async with Worker(goals.client, task_queue=goals.task_queue, **options):
         await thread.set_goal("Ship it")
     await goals.client.get_workflow_handle(f"thread:{thread.id}").signal("pause")
-    await asyncio.sleep(0.2)  # the turn has now waited for a worker
+    await asyncio.sleep(0.5)  # the documented time in which a step may still start
     async with serve(finisher):
         goal = (await state_when(thread, lambda s: not s.turn)).goal
     assert (goal.status, goal.tokens_used) == ("paused", 0)

@@ -10,7 +10,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue
 
 from tests.support.agents import echo
-from tests.support.harness import run, state_when, until
+from tests.support.harness import roll_over, run, state_when, until
 from threadgoal import ThreadClosed, TurnResult
 
 
@@ -148,11 +148,7 @@ async def test_a_long_turn_goes_on_across_a_rollover_under_the_same_id(
     async with serve(long):
         await thread.set_goal("Ship it", max_turns=1)
         await until(lambda: attempts)
-        first, sent = (await handle.describe()).run_id, 0
-        while (await handle.describe()).run_id == first:
-            await handle.signal("filler", "x" * 1_000_000)
-            sent += 1
-            await asyncio.sleep(0.1)
+        sent = await roll_over(handle)
         await until(lambda: len(attempts) == 2)
         release.set()
         goal = await thread.wait()
