@@ -3,7 +3,7 @@
 import asyncio
 import tempfile
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Unpack
@@ -92,6 +92,9 @@ class SimulatedThread(Thread):
 
     async def budgets(self, prefix: str = "") -> list[SharedBudget]:
         return await self._store.ledger.under(prefix, self.now)
+
+    async def _require_possible(self, after: Sequence[str]) -> None:
+        """There are no other threads to look at, so a goal waits until `after` is amended."""
 
     async def _look_for_room(self) -> None:
         """Lift a shared budget's limit if it has room, as the workflow's errand would."""

@@ -80,6 +80,7 @@ def test_checklists_are_read_as_editors_save_them(tmp_path, text):
         (b"- [?] a", r"\[\?\] is no status"),
         (b"> - [x] a\n- b", "Line 1"),
         (b"", "no items"),
+        (b'// plan\n["a"]', "Line 2 looks like JSON"),
         (b'[{"content": ', "not valid JSON"),
         ("- a".encode("utf-16"), "not UTF-8"),
     ],

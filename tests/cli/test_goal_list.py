@@ -3,9 +3,19 @@
 import pytest
 
 from threadgoal import Refused
-from threadgoal.cli.start.goal_list import objectives
+from threadgoal.cli.start.goal_list import Item, items
 
 TWO = ["Fix the login", "Add a test"]
+
+
+def objectives(text):
+    return [item.objective for item in items(text)]
+
+
+@pytest.mark.parametrize("line", ["check: make a", "- Check: `make a`", "**check:** make a "])
+def test_an_item_may_have_its_own_check(line):
+    found = items(f"- Fix a\n  {line}\n  Keep b.\n- Check: the docs")
+    assert found == [Item("Fix a\nKeep b.", "make a"), Item("Check: the docs")]
 
 
 @pytest.mark.parametrize(
@@ -13,6 +23,7 @@ TWO = ["Fix the login", "Add a test"]
     [
         "- Fix the login\n- Add a test\n",
         "# Tonight\n\n* Fix the login  \n\n## Later\n+ Add a test",
+        "\x1b[32m- Fix the login\x1b[0m\n- Add a test",
         "1. Fix the login\n2) Add a test\n",
         "- [ ] Fix the login\n- [x] Done already\n- [] Add a test\n- [ ]\n-\n",
         "[ ] Fix the login\n[X] Done already\n[ ] Add a test\n",
@@ -45,6 +56,7 @@ def test_text_that_no_goal_gets_is_pointed_out(capsys):
         ("", "no list"),
         ("Fix the login\nAdd a test\n", "no list"),
         ("- [x] Done\n", "ticked off"),
+        ("- a\n  check:\n", "line 1 may have one check"),
         ("- a\n- b\n- a\n", "Lines 1 and 3"),
         ("".join(f"- goal {n}\n" for n in range(101)), "limit is 100"),
     ],

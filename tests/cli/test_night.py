@@ -216,3 +216,23 @@ async def test_a_detached_goal_goes_on_with_a_higher_budget_and_another_key(proj
         "complete",
     ]
     assert model.requests[-1].headers["authorization"] == "Bearer new"
+
+
+async def test_a_list_keeps_its_options_through_ctrl_c_and_for_the_next_night(project, scripted):
+    scripts = {"One": [Say("slow", delay=60), *writes("one")], "Two": [DONE, "Done."]}
+    model = scripted(by_objective(scripts))
+    (project / "tonight.md").write_text("- One\n  check: ls work-one\n")
+    command, options = ("run", "--each", "tonight.md"), {"cwd": project, "env": model.env}
+    first = (*MODEL, "--worktree", "--check", "true")
+    async with started(THREADGOAL, *command, *first, **options) as running:
+        await until(lambda: model.requests)
+        running.send_signal(signal.SIGINT)
+        cut = await finished(running)
+    assert cut.code == 130 and "1 paused" in cut.out and "uncommitted" not in cut.err, cut.err
+    assert (await cli(*command, **options)).code == 0
+    assert "<check>\nls work-one" in model.requests[0].text
+
+    (project / "tonight.md").write_text("- Two\n")
+    needy, complete = (await cli(*command, **options)).out.split("Needs you")[1].split("Complete")
+    assert "Not verified: no file changed" in needy and "Branch " in needy
+    assert "Verified by check" in complete and "git merge" in complete

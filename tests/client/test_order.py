@@ -89,6 +89,15 @@ async def test_a_deleted_predecessor_is_named(threads, serve, agent):
 
 
 @pytest.mark.in_memory
+async def test_a_simulated_goal_waits_until_its_order_is_amended(thread, serve, agent):
+    async with serve(agent):
+        await thread.set_goal("Ship", after=["build"])
+        assert (await thread.advance(3600)).goal.phase == "waiting"
+        await thread.amend(after=None)
+        assert (await thread.wait()).phase == "complete"
+
+
+@pytest.mark.in_memory
 async def test_a_queued_goal_keeps_its_place_through_a_pause(thread, serve, agent, worked):
     async with serve(agent):
         assert (await thread.set_goal("Build", queued=True)).phase == "waiting"

@@ -113,3 +113,11 @@ async def test_a_flaky_check_completes_no_goal_that_changed_nothing(
     flaky = f"test -e {tmp_path}.ran || ! touch {tmp_path}.ran"
     goal = (await play(agent, flaky)).goal
     assert (goal.baseline.passed, goal.phase) == (False, "no_progress")
+
+
+@pytest.mark.parametrize(("work", "verifier"), [([], None), ([WRITE], "check")])
+async def test_a_check_that_passed_already_verifies_only_a_change(
+    play, scripted, tmp_path, work, verifier
+):
+    goal = (await play(builtin(scripted(*work, DONE, "Done."), tmp_path), "true")).goal
+    assert (goal.phase, goal.verified_by) == ("complete", verifier)

@@ -65,9 +65,14 @@ def added_up(fields: dict[str, Any], limited: object) -> dict[str, Any]:
     return fields | sums
 
 
+def as_typed(text: str) -> str:
+    """Text without what pasting adds: colour codes, no-break spaces and a common indent."""
+    return textwrap.dedent(re.sub(r"\x1b\[[\d;]*m", "", text).replace("\xa0", " "))
+
+
 def checklist(text: str) -> Any:
     """Todos from JSON, a Markdown list, or plain lines."""
-    text = textwrap.dedent(re.sub(r"\x1b\[[\d;]*m", "", text).replace("\xa0", " "))  # as pasted
+    text = as_typed(text)
     if fenced := re.fullmatch(r"\s*```\w*\n((?:(?!```).)*)```\s*", text, re.DOTALL):
         text = fenced[1]
     if not re.match(r'\s*(\{|\[\s*[{"]|\[\s*\]\s*$)', text):
@@ -96,6 +101,8 @@ def _items(lines: dict[int, str]) -> list[dict[str, str]]:
     if not lines:
         raise Refused("invalid", "Found no items such as - [ ] a. To empty a list: todos clear.")
     if not any(_ITEM.fullmatch(line.strip()) for line in lines.values()):
+        for number in (n for n, line in lines.items() if re.match(r'\s*(\{|\[\s*([{"]|$))', line)):
+            raise Refused("invalid", f"Line {number} looks like JSON, which must come first.")
         return [{"content": line} for line in lines.values()]
     items: list[dict[str, str]] = []
     for number, raw in lines.items():

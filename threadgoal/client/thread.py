@@ -65,8 +65,11 @@ class Thread:
         if fields.get("after") and isinstance(
             terms := commands.parse(command, fields), commands.Terms
         ):
-            await require_possible(self._rpc, terms.after or ())
+            await self._require_possible(terms.after or ())
         return await self._rpc.send(command, fields, todos=command.endswith("_todos"))
+
+    async def _require_possible(self, after: Sequence[str]) -> None:
+        await require_possible(self._rpc, after)
 
     async def _change(self, command: str, **fields: Any) -> Goal:
         if goal := (await self.send(command, **fields)).goal:

@@ -166,7 +166,7 @@ def _end_stage(
     if turn.stage == "check" and ending != "approval":  # a claim waits for the host's answer
         claim, state.verdict = state.verdict, None
         if goal and claim and outcome.checked:
-            ending = claims.settle(state, turn, goal, claim, outcome.checked)
+            ending = claims.settle(state, turn, goal, claim, outcome)
         else:
             state.note(
                 "Your claim was not judged, as the budget could not pay for that. Claim again."

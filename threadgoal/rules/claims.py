@@ -1,7 +1,7 @@
 """The model's claim of completion: what rules it out, voids it or settles it."""
 
 from .brief import Checked, Outcome
-from .goal import Goal
+from .goal import Goal, Verifier
 from .state import Ending, RunningTurn, State, Verdict
 from .text import KB, clip, headline, mark
 
@@ -17,7 +17,9 @@ def is_implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) ->
     return stalls and failed_at_first and not outcome.untouched
 
 
-def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, checked: Checked) -> Ending:
+def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome: Outcome) -> Ending:
+    checked = outcome.checked
+    assert checked
     check_failed = not checked.passed and checked.verified_by == "check"
     unfinished, goal.changed_tests = open_todos(state), checked.changed_tests
     if claim.implied and (check_failed or unfinished):
@@ -28,7 +30,10 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, checked:
         checked = Checked(passed=False, output=unfinished)
     turn.check_output = clip(checked.output, KB)
     if checked.passed:
-        goal.complete(claim.text, checked.verified_by)
+        # A check that passed on these very files before the work shows nothing about the work.
+        shows_nothing = outcome.untouched and goal.baseline and goal.baseline.passed
+        without_check: Verifier | None = "criteria" if goal.criteria else None
+        goal.complete(claim.text, without_check if shows_nothing else checked.verified_by)
         state.notes = []
         return "verified"
     state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")

@@ -4,13 +4,13 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from .goal import QUESTIONS, Drive, Goal, Phase
+from .goal import Drive, Goal, Phase
 from .remedy import Remedy, remedy
 from .state import State
 from .text import KB, clip, headline
 from .words import remarks, why
 
-_WITH_THE_PHASE = ("question", "remedy", "retrying")
+_WITH_THE_PHASE = ("long_detail", "remedy", "retrying")
 
 
 class Listing(BaseModel):
@@ -24,8 +24,8 @@ class Listing(BaseModel):
     detail: str = ""
     remarks: str = ""
     """Changed tests, a check that passed from the start, and spend since completion."""
-    question: str = ""
-    """What a blocked goal asks, or what waits for approval, where `detail` is too short for it."""
+    long_detail: str = ""
+    """For a halted goal whose `detail` is cut short, up to 1 KB of it."""
     remedy: Remedy | None = None
     after: list[str] = []
     queued: bool = False
@@ -58,7 +58,7 @@ def listing(state: State) -> Listing:
         phase=goal.phase,
         detail=detail,
         remarks=headline(remarks(goal), 240),
-        question=clip(reason, KB) if goal.phase in QUESTIONS and detail != reason else "",
+        long_detail=clip(reason, KB) if goal.halt and detail != reason else "",
         remedy=remedy(state),
         after=goal.after,
         queued=goal.queued,

@@ -23,6 +23,8 @@ def why(goal: Goal) -> str:
         verifier = goal.verified_by
         if verifier and goal.outdated:
             return f"The verification by {verifier} is out of date: the work has changed since."
+        if not verifier and goal.baseline and goal.baseline.passed:
+            return "Not verified: no file changed, and the check passed already."
         return f"Verified by {verifier}." if verifier else "Not verified: only the model says so."
     if goal.status == "paused":
         return goal.pause_reason or ""
@@ -54,7 +56,8 @@ def _why_limited(goal: Goal) -> str:
 def remarks(goal: Goal) -> str:
     """What a person should know before trusting the goal's verification or its spend."""
     said, since = [], goal.since_completion
-    if goal.baseline and goal.baseline.passed:
+    is_unverified = goal.status == "complete" and not goal.verified_by  # `why` says it then
+    if goal.baseline and goal.baseline.passed and not is_unverified:
         said.append("The check passed before the work began.")
     if goal.changed_tests:
         said.append(f"Test files changed, so review them: {', '.join(goal.changed_tests)}.")

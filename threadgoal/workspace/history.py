@@ -116,7 +116,8 @@ class History:
         raise Refused(
             "not_allowed",
             f"This machine has no snapshots of thread {self.thread_id}. "
-            "A worker takes them when it runs a turn in a workspace.",
+            "A worker takes them when it runs a turn in a workspace. For another thread, such as "
+            "one of a list, give --thread.",
         )
 
     def diff(self, turn: int | None = None, *, binary: bool = True) -> tuple[bytes, list[str]]:

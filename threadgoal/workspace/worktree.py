@@ -130,6 +130,9 @@ class Worktree(Checkout):
         return shlex.join(["git", *there, "merge", self.branch])
 
     @staticmethod
-    def has_uncommitted(source: Path) -> bool:
+    def has_uncommitted(source: Path, but: Path | None = None) -> bool:
         """Whether the user's checkout holds work that a worktree would lack."""
-        return bool(git(source, "status", "--porcelain", check=False))
+        top = git(source, "rev-parse", "--show-toplevel", check=False)
+        inside = top and but and but.resolve().is_relative_to(top)
+        which = [":/", f":(exclude,literal){but.resolve()}"] if but and inside else []
+        return bool(git(source, "status", "--porcelain", "-uall", "--", *which, check=False))

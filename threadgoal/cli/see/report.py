@@ -33,6 +33,7 @@ class Item:
     files: list[Change] | None
     """Null if this machine has no snapshots of its workspace."""
     branch: str | None
+    merged: bool
     next: str | None
 
 
@@ -76,11 +77,13 @@ def _item(row: Listing, has_worker: bool) -> Item:
     name, worktree = row.thread_id, Worktree.of(row.thread_id)
     files = changed_files(name, row.goal_id or "")
     abandoned, asks = _is_active(row) and not has_worker, row.phase in QUESTIONS
-    needs_a_person = abandoned or bool(row.remedy) or row.phase in NEEDING_A_PERSON
+    reason = row.long_detail or row.detail
+    did_nothing = files == [] and reason.startswith("Not verified")
+    needs_a_person = abandoned or did_nothing or bool(row.remedy) or row.phase in NEEDING_A_PERSON
     place = Place(row.task_queue, has_worker=has_worker, named=True)
     command = next_step(name, row.remedy, place, at_work=_is_active(row))
     if needs_a_person and not command:
-        command = f"threadgoal status{thread_flag(name, named=True)}"
+        command = f"threadgoal {'log' if did_nothing else 'status'}{thread_flag(name, named=True)}"
     elif row.phase == "complete" and not command and worktree:
         command = worktree.merge_command()
     elif row.phase == "complete" and not command and files:
@@ -90,13 +93,14 @@ def _item(row: Listing, has_worker: bool) -> Item:
         objective=row.objective,
         outcome="no worker" if abandoned and not (row.queued or row.after) else str(row.phase),
         needs_a_person=needs_a_person,
-        why="" if asks else row.detail,
-        question=(row.question or row.detail) if asks else None,
+        why="" if asks else reason,
+        question=reason if asks else None,
         remarks=row.remarks,
         turns=row.turns_used,
         tokens=row.tokens_used,
         cost=row.cost_used,
         files=files,
         branch=worktree.branch if worktree and files is not None else None,
+        merged=bool(worktree and files and row.phase == "complete" and not command),
         next=command,
     )

@@ -1,6 +1,9 @@
 """A report for a terminal, and as Markdown."""
 
 import re
+import shutil
+import sys
+import textwrap
 
 import typer
 
@@ -13,17 +16,34 @@ SHOWN_FILES = 5
 
 def show(report: Report) -> None:
     """The lines are styled by hand, as a table widget takes seconds over thousands of goals."""
-    lines = []
+    lines, width = [], shutil.get_terminal_size().columns - 12 if sys.stdout.isatty() else 0
     for title, items in _sections(report).items():
         lines += [typer.style(f"{title} ({len(items)})", bold=True, underline=True), ""]
         for item in items:
             outcome = typer.style(item.outcome, colour(item.outcome), bold=True)
             lines.append(f"{outcome}  {typer.style(inert(item.objective), bold=True)}")
             for label, text in _facts(item).items():
-                shown = inert(text).replace("\n", "\n" + " " * 12)
+                shown = ("\n" + " " * 12).join(_wrapped(inert(text), width, label))
                 lines.append(f"  {typer.style(f'{label:<8}', dim=True)}  {shown}")
             lines.append("")
     typer.echo("\n".join([*lines, _totals(report)]))
+
+
+def _wrapped(text: str, width: int, label: str) -> list[str]:
+    """A command stays on one line, so that it can be copied."""
+    if width < 20 or label == "Next":
+        return text.split("\n")
+    return [
+        piece
+        for line in text.split("\n")
+        for piece in textwrap.wrap(line, width, break_on_hyphens=False)
+    ]
+
+
+def _ends(text: str) -> str:
+    """The first and the last lines, as a check's output names its failures at the end."""
+    lines = text.split("\n")
+    return "\n".join([lines[0], "…", *lines[-5:]]) if len(lines) > 7 else text
 
 
 def markdown(report: Report) -> str:
@@ -54,14 +74,15 @@ def _sections(report: Report) -> dict[str, list[Item]]:
 def _facts(item: Item) -> dict[str, str]:
     rows = {
         "Thread": item.thread_id,
-        "Why": item.why,
+        "Why": _ends(item.why),
         "Question": item.question,
         "Note": item.remarks,
         "Spent": item.turns
         and f"{_spend(item.tokens, item.cost)} in {counted(item.turns, 'turn')}",
         "Changed": _files(item),
-        "Branch": item.branch,
+        "Branch": item.branch and item.branch + " (merged)" * item.merged,
         "Next": item.next,
+        "Or": item.outcome == "approval" and "To refuse, add --deny to the approve command.",
     }
     return {label: text for label, text in rows.items() if isinstance(text, str) and text}
 

@@ -11,11 +11,8 @@ def table(rows: list[Listing], unserved: set[str]) -> str:
     cells = [("THREAD", "PHASE", "TURNS", "TOKENS", "COST")]
     for row in rows:
         phase: str = row.phase or ("encoded" if row.encoded else "no goal")
-        if (
-            phase in ("working", "waiting")
-            and row.task_queue in unserved
-            and row.drive != "external"
-        ):
+        is_due = phase in ("working", "waiting") and not (row.queued or row.after)
+        if is_due and row.task_queue in unserved and row.drive != "external":
             phase = "no worker"
         cost = f"${row.cost_used:,.2f}" if row.cost_used else "-"
         cells.append((row.thread_id, phase, str(row.turns_used), f"{row.tokens_used:,}", cost))

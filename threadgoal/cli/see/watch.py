@@ -118,7 +118,7 @@ class Narrator:
 
     def tell(self, rows: Rows) -> None:
         for name, row in sorted(rows.items()):
-            line = f"{name}: {row.phase}. {headline(row.question or row.detail, 300)}".strip()
+            line = f"{name}: {row.phase}. {headline(row.long_detail or row.detail, 300)}".strip()
             if self.told.get(name) == line:
                 continue
             if self._json:

@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 import psutil
 
@@ -70,12 +70,13 @@ async def main(name: str, lock: int) -> None:
 
 
 async def _until_complete(runner: Runner, name: str, lock: int) -> None:
-    async for rows in runner.rounds():
-        if _all_complete(rows):
-            await runner.notices_sent(rows)
-            with suppress(Refused), alone(name, wait=0):  # so that no command adds a goal just now
-                if _all_complete(await runner.look()):
-                    return fcntl.flock(lock, fcntl.LOCK_UN)
+    async with aclosing(runner.rounds()) as rounds:
+        async for rows in rounds:
+            if _all_complete(rows):
+                await runner.notices_sent(rows)
+                with suppress(Refused), alone(name, wait=0):  # so that no command adds a goal now
+                    if _all_complete(await runner.look()):
+                        return fcntl.flock(lock, fcntl.LOCK_UN)
     return None
 
 

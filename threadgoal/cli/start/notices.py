@@ -61,7 +61,7 @@ class Notices:
         if not (self.url and change.goal) or change.reason in _BY_THE_USER:
             return
         title = f"threadgoal: {change.reason}: {headline(change.goal.objective, 60)}"
-        kind = "success" if change.reason == "complete" else "warning"
+        kind = "success" if change.goal.verified_by else "warning"
         body, waiting = await self._body(change), list(services(self.url))
         for pause in PAUSES:
             await asyncio.sleep(pause)

@@ -38,7 +38,8 @@ async def run(
             fresh = _starts_fresh(state, fields.get("objective"), replace)
             goal = None if fresh or not state else state.goal
             fields = added_up(fields, goal)
-            setup = await Saved.given(options, how, Saved.of(goal) if goal else None)
+            setup = Saved.given(options, how, Saved.of(goal) if goal else None, begun=not fresh)
+            await setup.require_sandbox()
             if fresh and (earlier := Worktree.of(name)) and not (state and state.turn):
                 await asyncio.to_thread(earlier.end_if_merged)
             await setup.plan_worktree(name)
@@ -85,7 +86,8 @@ def _starts_fresh(state: ThreadState | None, objective: str | None, replace: boo
     if objective is None:
         if not goal:
             way = 'threadgoal run "make the tests pass" --model NAME --check "pytest -q"'
-            raise Refused("no_goal", f"There is no goal to pick up. Give an objective: {way}")
+            cause = f"There is no goal to pick up. Give an objective: {way}"
+            raise Refused("no_goal", f"{cause}\nTo pick up a list, give its --each again.")
         return False
     if not replace:
         refuse_to_replace(goal, objective)

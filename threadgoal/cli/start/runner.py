@@ -1,6 +1,6 @@
 """Serving all the goals of one `run`: it starts those that are queued as places come free."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 
 from ...errors import GoalError
@@ -21,8 +21,7 @@ class Runner:
 
     def __init__(self, session: Session, name: str) -> None:
         self._session, self._name, self._queue = session, name, RUN_QUEUE + name
-        self._places, self._awake = Places(keeps=True), ExitStack()
-        self._is_awake = False
+        self._places = Places(keeps=True)
 
     async def look(self) -> Rows:
         return await look(self._session, self._name, self._queue)
@@ -31,18 +30,26 @@ class Runner:
     async def serving(self, *, stays: bool) -> AsyncIterator[None]:
         await take_over(self._session.client, await self.look(), self._queue)
         plugin = saved_setups(self._places, stays=stays)
-        with self._awake:
-            async with hosting(self._session, self._queue, plugin):
-                yield
+        async with hosting(self._session, self._queue, plugin):
+            yield
 
-    async def rounds(self) -> AsyncIterator[Rows]:
+    async def rounds(self) -> AsyncGenerator[Rows]:
         """The goals' rows, each time after it has acted on them."""
-        async for rows in looks(self._session, self._name, self._queue):
-            at_work = {name for name, row in rows.items() if is_at_work(row)}
-            self._places.keep_only(at_work)
-            self._keep_awake(any(goes_on(r, rows) and r.phase != "paused" for r in rows.values()))
-            await self._start_queued(rows, len(at_work))
-            yield rows
+        from wakepy import keep
+
+        with ExitStack() as awake:
+            was_awake = False
+            async for rows in looks(self._session, self._name, self._queue):
+                at_work = {name for name, row in rows.items() if is_at_work(row)}
+                self._places.keep_only(at_work)
+                await self._start_queued(rows, len(at_work))
+                has_work = any(goes_on(r, rows) and r.phase != "paused" for r in rows.values())
+                if not has_work:
+                    awake.close()
+                elif not was_awake:
+                    awake.enter_context(keep.running(on_fail="pass"))
+                was_awake = has_work
+                yield rows
 
     async def _start_queued(self, rows: Rows, at_work: int) -> None:
         unfinished = (name for name, row in rows.items() if row.phase != "complete")
@@ -58,15 +65,6 @@ class Runner:
             once = digest(f"start {row.goal_id} {row.updated_at}")
             with suppress(GoalError):
                 await self._session.goals.thread(row.thread_id).resume(id=once, goal_id=row.goal_id)
-
-    def _keep_awake(self, wanted: bool) -> None:
-        from wakepy import keep
-
-        if wanted and not self._is_awake:
-            self._awake.enter_context(keep.running(on_fail="pass"))
-        elif not wanted:
-            self._awake.close()
-        self._is_awake = wanted
 
     async def notices_sent(self, rows: Rows) -> None:
         for name in rows:

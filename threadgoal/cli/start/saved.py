@@ -21,6 +21,8 @@ class ListItem:
     """A goal's place in its list, and what the list was last given."""
 
     position: int = 0
+    check: str | None = None
+    """The item's own, which it has in place of the list's."""
     parallel: int = 1
     in_order: bool = False
     terms: dict[str, Any] = field(default_factory=dict)
@@ -37,17 +39,18 @@ class Saved(AgentSetup):
     item: ListItem | None = None
 
     @staticmethod
-    async def given(options: AgentOptions, how: RunOptions, before: "Saved | None") -> "Saved":
-        """What was given, over what was saved for the same work, once it is seen to be usable."""
+    def given(
+        options: AgentOptions, how: RunOptions, before: "Saved | None", *, begun: bool
+    ) -> "Saved":
+        """What was given, over what was saved. `begun` says that there is unfinished work."""
         setup = (before or Saved()).overlaid(options)
         setup.workspace = setup.workspace or Path.cwd()
-        if how.worktree and before and not before.worktree:
+        if how.worktree and begun and before and not before.worktree:
             cause = "This work began without --worktree, so it goes on in this folder."
             raise Refused("invalid", f"{cause} Leave that out, or use another --thread.")
         setup.worktree = setup.worktree or how.worktree
-        if setup.worktree and not before and Worktree.has_uncommitted(setup.workspace):
+        if setup.worktree and not begun and Worktree.has_uncommitted(setup.workspace, how.each):
             warn("The work starts from your last commit, without your uncommitted changes.")
-        await setup.require_sandbox()
         return setup
 
     @staticmethod
@@ -74,12 +77,13 @@ class Saved(AgentSetup):
             await asyncio.to_thread(Worktree.plan, thread_id, self.workspace, base)
 
     def ready_for(self, thread_id: str) -> "Saved":
-        """These options with the folder to work in, which for a worktree is made now."""
+        """These options with the goal's own check and folder. A worktree is made now."""
+        ready = replace(self, check=(self.item and self.item.check) or self.check)
         if not (self.worktree and self.workspace):
-            return self
+            return ready
         worktree = Worktree.of(thread_id) or Worktree.plan(thread_id, self.workspace)
         worktree.create()
-        return replace(self, workspace=worktree.workspace)
+        return replace(ready, workspace=worktree.workspace)
 
 
 _AS_JSON = TypeAdapter(Saved)

@@ -1,0 +1,135 @@
+"""Making the goals in Temporal agree with a list. Doing it again after a crash does no harm."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...client.goals import Goals
+from ...errors import Refused
+from ...rules.text import counted
+from ..amounts import NONE, More
+from ..inputs import added_up
+from ..names import RUN_QUEUE
+from ..options import AgentOptions, RunOptions
+from ..see.watch import Rows, listed, look
+from ..session import Session
+from ..terminal import tell, warn
+from . import background
+from .goal_list import Item
+from .saved import ListItem, Saved
+from .takeover import take_over
+
+
+@dataclass
+class Asked:
+    """What the command gave for a list."""
+
+    prefix: str
+    items: dict[str, Item] | None
+    """By thread id. None if no file was given, and the goals are to stay as they are."""
+    terms: dict[str, Any]
+    options: AgentOptions
+    how: RunOptions
+
+
+async def enqueue(session: Session, asked: Asked) -> None:
+    prefix, queue = asked.prefix, RUN_QUEUE + asked.prefix
+    rows = await look(session, prefix)
+    if foreign := [name for name, row in rows.items() if row.task_queue != queue]:
+        cause = f"Thread {foreign[0]} starts with {prefix} but is not of this list."
+        raise Refused("not_allowed", f"{cause} Use another --thread.")
+    saved = {name: setup for name in rows if (setup := Saved.load(name)) and setup.item}
+    items = asked.items or _as_saved(prefix, saved)
+    unfinished = [name for name, row in rows.items() if row.phase != "complete"]
+    if not (unfinished or items.keys() - rows.keys()):
+        return tell("Every goal of this list is complete.")
+    if items.keys() - rows.keys():
+        added_up(asked.terms, None)  # a new goal has no limit to add to
+
+    before = _last_options(rows, saved)
+    setup = await _options(asked, items, before, begun=bool(unfinished))
+    was, now = _item(before), _item(setup)
+    await background.end_if_outdated(prefix)
+    await take_over(session.client, unfinished, queue)
+    await session.stand_by(queue, anywhere=True)
+    if now.total_budget != was.total_budget or asked.how.total_budget == NONE:
+        await session.goals.set_budget(prefix, cost_budget=now.total_budget)
+    goals, earlier = Goals(session.client, task_queue=queue), None
+    for name in (name for name in unfinished if name not in items):
+        await goals.thread(name).clear()
+        warn(f"{name} is no longer on the list, so its goal is cleared.")
+
+    # A limit that was amended since stays, unless this command gives another than last time.
+    given = asked.terms.items()
+    changed = {k: v for k, v in given if isinstance(v, More) or was.terms.get(k, ()) != v}
+    for position, (name, item) in enumerate(items.items()):
+        thread, row = goals.thread(name), rows.get(name)
+        after, earlier = earlier if now.in_order else None, name
+        if row and row.phase == "complete":
+            continue
+        order: dict[str, Any] = {}
+        if not row or row.queued:
+            await setup.plan_worktree(name, after)
+            order = {"after": after and [after]}
+        if row:
+            goal = await thread.amend(**added_up(changed, await thread.goal()), **order)
+        else:
+            goal = await thread.set_goal(item.objective, queued=True, **now.terms, **order)
+        if name in saved and not Saved.of(goal):
+            continue  # someone has set another goal there, which these options were not chosen for
+        replace(setup, item=replace(now, position=position, check=item.check)).save(goal)
+        if goal.phase in ("paused", "error"):
+            await thread.resume()
+    await listed(session, prefix, items)
+    left = sum(name in unfinished or name not in rows for name in items)
+    return tell(f"{counted(left, 'goal')} to do, as the threads under {prefix}")
+
+
+def _item(setup: Saved | None) -> ListItem:
+    return (setup and setup.item) or ListItem()
+
+
+def _as_saved(prefix: str, saved: dict[str, Saved]) -> dict[str, Item]:
+    if not saved:
+        raise Refused("no_goal", f"There is no list {prefix} to pick up. Give one with --each.")
+    in_order = sorted(saved, key=lambda name: _item(saved[name]).position)
+    return {name: Item("", _item(saved[name]).check) for name in in_order}
+
+
+def _last_options(rows: Rows, saved: dict[str, Saved]) -> Saved | None:
+    """Those of an unfinished goal, or else of the last one that was run from this folder."""
+    latest = sorted(saved, key=lambda name: str(rows[name].updated_at), reverse=True)
+    unfinished = [name for name in latest if rows[name].phase != "complete"]
+    here = [name for name in latest if saved[name].folder == Path.cwd()]
+    return next((saved[name] for name in unfinished + here), None)
+
+
+async def _options(
+    asked: Asked, items: dict[str, Item], before: Saved | None, *, begun: bool
+) -> Saved:
+    """What was given, over what was saved, once it is seen to be usable."""
+    how, was = asked.how, _item(before)
+    setup = Saved.given(asked.options, how, before, begun=begun)
+    setup.item = ListItem(
+        parallel=how.parallel or was.parallel,
+        in_order=how.in_order or was.in_order,
+        terms=was.terms | {k: v for k, v in asked.terms.items() if not isinstance(v, More)},
+        total_budget=None if how.total_budget == NONE else how.total_budget or was.total_budget,
+    )
+    if setup.item.parallel > 1 and setup.item.in_order:
+        raise Refused("invalid", "Goals that run --in-order cannot also run in --parallel.")
+    if setup.item.parallel > 1 and not setup.worktree:
+        raise Refused("invalid", "Goals in --parallel need a folder each. Add --worktree.")
+    sharing = sum(not item.check for item in items.values())
+    if setup.check and sharing > 1 and not begun:
+        warn(
+            "Each goal must pass --check by itself. If that takes several items, give each its "
+            'own check in a line under it, such as "check: pytest -k login".'
+        )
+    elif sharing and not (setup.check or setup.item.terms.get("criteria") or begun):
+        warn("With no --check, only the model's word says when a goal is complete.")
+    own_checks = (item.check for item in items.values() if item.check)
+    checked = replace(setup, check=next(own_checks, setup.check))
+    await checked.require_sandbox()
+    checked.plugin()  # so that a missing key or program is an error here, and not in each goal
+    return replace(setup, sandbox=checked.sandbox)
