@@ -21,6 +21,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from threadgoal import protocol
 from threadgoal.client.history import Cursor, follow
 from threadgoal.errors import Permanent, Transient
+from threadgoal.local import brake
 from threadgoal.rules.brief import Brief
 from threadgoal.rules.commands import Command, ModelCall, Report
 from threadgoal.rules.refusal import Refused
@@ -49,6 +50,7 @@ class WorkflowFeed:
         self._handle = self._client.get_workflow_handle(self.workflow_id, run_id=self._run_id)
         # If the task waited for a worker, the host may have acted long ago.
         self._stale = info.started_time - info.scheduled_time > LATE_START
+        self._brakes = brake.folder()
         self._asking = asyncio.Lock()
         self._following = asyncio.Event()
         self._following.set()
@@ -64,6 +66,12 @@ class WorkflowFeed:
         self._stale = True
 
     async def catch_up(self) -> None:
+        await self._renew()
+        while brake.holds(self._brakes, self.brief.thread_id) and not self.brief.turn.interrupted:
+            await asyncio.sleep(0.25)
+            await self._renew()
+
+    async def _renew(self) -> None:
         await self._following.wait()
         async with self._asking:
             if not self._stale:

@@ -7,7 +7,7 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 
-from . import budgets, interfaces, scale, storage, turns, workspaces
+from . import budgets, interfaces, night, scale, storage, turns, workspaces
 from .rig import fresh_rig
 
 BENCHMARKS = {
@@ -21,6 +21,7 @@ BENCHMARKS = {
             interfaces.cold_start,
             workspaces.workspace,
         ),
+        *(night.takeover, night.lists, night.review, night.reports, night.start_up),
         *(scale.long_goal, scale.idle_threads, scale.many_goals, scale.mass_pause),
     )
 }

@@ -46,10 +46,10 @@ class Rig:
 @asynccontextmanager
 async def fresh_rig() -> AsyncIterator[Rig]:
     with tempfile.TemporaryDirectory() as folder:
-        server = new_server(Path(folder))
+        server = new_server(Path(folder, "data"))
         for name in [name for name in os.environ if name.startswith(("TEMPORAL_", "THREADGOAL_"))]:
             del os.environ[name]
-        os.environ |= {"THREADGOAL_HOME": folder, "TEMPORAL_CONFIG_FILE": os.devnull}
+        os.environ |= {"THREADGOAL_HOME": str(server.root), "TEMPORAL_CONFIG_FILE": os.devnull}
         try:
             yield Rig(server, Goals(await Client.connect((await server.ensure()).address)))
         finally:

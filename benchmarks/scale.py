@@ -43,7 +43,7 @@ async def _listed(rig: Rig, phase: str, count: int) -> bool:
 
 
 async def idle_threads(rig: Rig) -> None:
-    """What 10,000 idle threads cost, and `list` at 2,000."""
+    """What 10,000 idle threads cost."""
 
     async def add_threads(count: int) -> None:
         await together(rig.thread().set_goal("Wait", drive="scheduled") for _ in range(count))
@@ -56,16 +56,10 @@ async def idle_threads(rig: Rig) -> None:
         (each,) = await medians(partial(rig.run_goal, 5), repeats=9)
         row(label, f"worker at rest {used:.2%} of a core, active goal {each / 5:.0f} ms a turn")
 
-    async def list_all() -> None:
-        assert (await cli("list")).out.count(" working ") == 2000
-
     async with rig.worker(make_agent()):
         await rig.run_goal(5)
         await measure("Empty server")
-        await add_threads(2000)
-        await until(partial(_listed, rig, "working", 2000), 120)
-        row("threadgoal list, 2,000 threads", f"{(await medians(list_all))[0]:,.0f} ms")
-        await add_threads(8000)
+        await add_threads(10_000)
         await until(partial(_listed, rig, "working", 10_000), 300)
         await measure("10,000 idle threads")
 
@@ -101,7 +95,7 @@ async def many_goals(rig: Rig) -> None:
 
 
 async def mass_pause(rig: Rig) -> None:
-    """1,000 goals, each in the middle of a turn, paused by one command."""
+    """1,000 goals, each asking a 2 s model again and again, paused by one command."""
     threads = [rig.thread() for _ in range(1000)]
 
     async def pause_all() -> None:
@@ -113,10 +107,12 @@ async def mass_pause(rig: Rig) -> None:
             await asyncio.sleep(0.1)
 
     async with AsyncExitStack() as stack:
-        await _workers(stack, "endless_turn")
+        await _workers(stack, "asking_turn")
         await together(thread.set_goal("Work") for thread in threads)
         await until(partial(_listed, rig, "working", 1000), 120)
-        command = await timed(pause_all)
+        began, command = time.time(), await timed(pause_all)
         checking = await timed(lambda: together(map(stopped, threads)))
+    last_request = (rig.server.root / "last-request").stat().st_mtime
+    row("Until the last request started", f"{last_request - began:.1f} s")
     row("threadgoal pause --all", f"{command / 1000:.1f} s")
     row("Until each thread had confirmed that no turn runs", f"{(command + checking) / 1000:.1f} s")

@@ -1,6 +1,7 @@
 """The shared turn: 8 requests to a scripted model, and 7 tool calls of 2 KB each."""
 
 import asyncio
+import os
 import secrets
 import sysconfig
 from collections.abc import Awaitable, Callable
@@ -13,6 +14,7 @@ from pydantic_ai.models.function import AgentInfo, FunctionModel
 from pydantic_ai.usage import RequestUsage
 
 from threadgoal import Turn, TurnResult
+from threadgoal.workspace.worktree import Worktree
 
 TOOL_CALLS = 7
 STEPS = 2 * TOOL_CALLS + 1
@@ -64,9 +66,24 @@ async def empty_turn(turn: Turn) -> TurnResult:
     return TurnResult(made_progress=True)
 
 
-async def endless_turn(turn: Turn) -> TurnResult:
-    await asyncio.Event().wait()
-    raise AssertionError
+async def asking_turn(turn: Turn) -> TurnResult:
+    """Asks a 2 s model without end, and touches a file as each request starts."""
+    while True:
+        async with turn.request(100) as request:
+            Path(os.environ["THREADGOAL_HOME"], "last-request").touch()
+            await asyncio.sleep(2)
+            request.used(100, 10)
+
+
+async def finishing_turn(turn: Turn) -> TurnResult:
+    await turn.call("goal_complete", {"evidence": "It is done."})
+    return TurnResult()
+
+
+async def writing_turn(turn: Turn) -> TurnResult:
+    worktree = Worktree.of(turn.thread_id)
+    Path(worktree.workspace if worktree else "", f"{turn.id}.txt").write_text("New.")
+    return await finishing_turn(turn)
 
 
 two_second_agent = make_agent(2)

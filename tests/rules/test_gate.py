@@ -1,5 +1,6 @@
 import pytest
 
+from threadgoal import estimate_tokens
 from threadgoal.rules import gate, prompt, words
 from threadgoal.rules.brief import brief
 from threadgoal.rules.goal import Shortfall
@@ -399,3 +400,8 @@ def test_the_model_reopens_its_own_complete_goal_if_there_is_room(sim, tokens, p
     first = sim.checked(True).goal_id
     assert sim.tool("goal_set", objective="Ship it").ok == (phase == "working")
     assert (sim.goal.goal_id, sim.goal.phase) == (first, phase)
+
+
+def test_a_long_run_of_letters_is_not_estimated_as_a_word():
+    assert estimate_tokens("acgt" * 6000) >= 12_000
+    assert estimate_tokens("the quick brown fox " * 1000) < 7000

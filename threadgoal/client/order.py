@@ -56,7 +56,9 @@ async def _rows(client: Client, names: Sequence[str]) -> dict[str, Listing | Non
 async def _row(client: Client, name: str) -> Listing | None:
     """None if the thread does not exist, or was closed before its goal was complete."""
     try:
-        run = await ThreadRpc(client, protocol.TASK_QUEUE, name, asyncio.Semaphore()).describe()
+        run = await ThreadRpc(
+            client, protocol.TASK_QUEUE, name, asyncio.Semaphore()
+        ).describe_settled()
     except NoThread:
         return None
     row = await read_memo(run)

@@ -30,6 +30,7 @@ from .history import Cursor, follow, last_polls
 
 SERVER_WITHIN = timedelta(seconds=10)
 PATIENCE = (3, 4, 8, 15, 30)  # seconds for each try of a query
+SETTLE_WITHIN = 2
 POLL_GAP, POLL_BURST = 0.025, 5  # a watcher of a fast goal reads many events in one request
 # A run with no worker cannot roll over, and the server ends it at 10,000 signals or 50 MiB.
 PILE_EVENTS, PILE_BYTES = 9000, 24 << 20
@@ -148,6 +149,13 @@ class ThreadRpc:
     async def describe(self) -> WorkflowExecutionDescription:
         with self._explained():
             return await self.handle.describe(rpc_timeout=SERVER_WITHIN)
+
+    async def describe_settled(self) -> WorkflowExecutionDescription:
+        """The same, after a short wait for a task in progress: a receipt can precede the memo."""
+        give_up = time.monotonic() + SETTLE_WITHIN
+        while _is_being_served(run := await self.describe()) and time.monotonic() < give_up:
+            await asyncio.sleep(0.02)
+        return run
 
     async def journal(self) -> tuple[str, bool]:
         """The id of the thread's journal, and whether the thread knows it to have entries."""

@@ -198,9 +198,11 @@ class Thread:
             return bool(await self._rpc.describe())
         return False
 
-    async def listing(self) -> Listing:
-        """The thread's row in a list. Needs no worker."""
-        return await read_memo(await self._rpc.describe())
+    async def listing(self, *, settled: bool = False) -> Listing:
+        """The thread's row in a list. Needs no worker. `settled` waits for an update under way."""
+        return await read_memo(
+            await (self._rpc.describe_settled if settled else self._rpc.describe)()
+        )
 
     async def task_queue(self) -> str:
         """The task queue, and so the agent, that the thread belongs to."""

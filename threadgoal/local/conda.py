@@ -5,8 +5,6 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from filelock import AsyncFileLock
-
 from ..errors import GoalError
 
 
@@ -16,6 +14,7 @@ async def install(spec: str, prefix: Path) -> Path:
     if done.exists():
         return prefix / "bin"
     import rattler
+    from filelock import AsyncFileLock
 
     prefix.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     async with AsyncFileLock(f"{prefix}.lock"):

@@ -13,9 +13,9 @@ from contextlib import suppress
 from datetime import timedelta
 from importlib import metadata
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
-from filelock import AsyncFileLock
 from pydantic import BaseModel
 from temporalio.api.namespace.v1 import NamespaceConfig
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
@@ -26,6 +26,9 @@ from ..errors import NoServer, require_posix
 from ..rules.text import digest
 from . import conda
 from .home import home, private_folder, write_private
+
+if TYPE_CHECKING:
+    from filelock import AsyncFileLock
 
 CLI_VERSION = "1.7.0"
 USUAL_PORTS = (7233, 8233)
@@ -107,7 +110,9 @@ class EmbeddedServer:
     def save(self, record: Record) -> None:
         write_private(self._file, record.model_dump_json())
 
-    def _lock(self) -> AsyncFileLock:
+    def _lock(self) -> "AsyncFileLock":
+        from filelock import AsyncFileLock  # most commands find the server up, and need no lock
+
         return AsyncFileLock(private_folder(self.folder) / "lock", mode=0o600)
 
     async def ensure(self) -> Record:

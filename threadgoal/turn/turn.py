@@ -247,7 +247,9 @@ class Turn:
         """Run one of the agent's own tools, with a time limit, at most once across crashes."""
         shown = encodable(json.dumps(args or {}, ensure_ascii=False, default=str))
         if not call_id:
-            self._made[key := digest(f"{name} {shown}")] += 1
+            # After a reminder the agent means its calls anew, and is not replaying them.
+            since = self._feed.brief.turn.reminded_at or ""
+            self._made[key := digest(f"{since}{name} {shown}")] += 1
             call_id = f"{key}-{self._made[key]}"
         earlier = self._journal.calls.get(call_id)
         if earlier and earlier.kind == "result" and not earlier.not_run:

@@ -9,6 +9,8 @@ from functools import lru_cache
 
 from pydantic_ai.messages import (
     BinaryContent,
+    FileUrl,
+    ImageUrl,
     ModelMessage,
     ModelRequest,
     ModelResponse,
@@ -22,12 +24,15 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json
 
-from ...rules.budget import Price, estimate_tokens
-
-PER_PART = 12  # roles and separators
-PER_FILE = 3000
-PER_PAGE = 4500  # a PDF's page is read both as text and as an image
-PER_TOOLSET = 350  # providers add their own text on how to call tools
+from ...rules.budget import (
+    PER_IMAGE,
+    PER_LINKED_FILE,
+    PER_PAGE,
+    PER_PIECE,
+    PER_TOOLSET,
+    Price,
+    estimate_tokens,
+)
 
 
 @dataclass
@@ -66,20 +71,22 @@ def preamble_tokens(parameters: ModelRequestParameters) -> int:
 def message_tokens(messages: Sequence[ModelMessage]) -> int:
     texts = (part_text(part) for message in messages for part in message.parts)
     return sum(
-        estimate_tokens(text) + PER_PART + sum(map(_file_tokens, files)) for text, files in texts
+        estimate_tokens(text) + PER_PIECE + sum(map(_file_tokens, files)) for text, files in texts
     )
 
 
 def _file_tokens(file: object) -> int:
+    if isinstance(file, FileUrl) and not isinstance(file, ImageUrl):
+        return PER_LINKED_FILE
     if not isinstance(file, BinaryContent) or file.is_image:
-        return PER_FILE
+        return PER_IMAGE
     if file.media_type == "application/pdf":
         from pypdf import PdfReader
 
         with suppress(Exception):  # a damaged file is sized by its bytes
             return PER_PAGE * len(PdfReader(io.BytesIO(file.data)).pages)
     # A token is about a byte of a document at worst, and hundreds of bytes of sound or video.
-    return PER_FILE + len(file.data) // (1 if file.is_document else 100)
+    return PER_IMAGE + len(file.data) // (1 if file.is_document else 100)
 
 
 def part_text(part: object) -> tuple[str, Sequence[object]]:

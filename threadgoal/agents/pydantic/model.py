@@ -15,7 +15,7 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai_harness.compaction import estimate_context_tokens
 
 from ...errors import Transient
-from ...rules.budget import estimate_tokens
+from ...rules.budget import PER_PIECE, estimate_tokens
 from ...rules.prompt import WRAP_UP, quoted
 from ...rules.text import KB, clip
 from ...rules.usage import Usage
@@ -24,7 +24,7 @@ from ...turn.turn import Turn
 from . import estimates, failures, responses
 from .estimates import Anchor
 
-_WRAP_UP_TOKENS = estimate_tokens(WRAP_UP) + estimates.PER_PART
+_WRAP_UP_TOKENS = estimate_tokens(WRAP_UP) + PER_PIECE
 _accepted_caps: dict[tuple[str | None, str], int] = {}
 LONGEST_UNSTREAMED = 21_333
 CLIENT_TIMEOUT = 600  # the providers' clients give up after this, unless told otherwise

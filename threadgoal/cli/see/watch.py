@@ -80,7 +80,7 @@ async def look(session: Session, prefix: str, queue: str | None = None) -> Rows:
 
 async def listed(session: Session, prefix: str, thread_ids: Iterable[str]) -> None:
     """Wait until the server's list, which lags, shows what these threads have done so far."""
-    own = [await session.goals.thread(name).listing() for name in thread_ids]
+    own = [await session.goals.thread(name).listing(settled=True) for name in thread_ids]
     times = {row.thread_id: row.updated_at for row in own if row.updated_at}
     with suppress(TimeoutError):
         async with asyncio.timeout(15):

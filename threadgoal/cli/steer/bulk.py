@@ -3,12 +3,14 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import Any
 
 import typer
 
 from ...client.thread import Thread
 from ...errors import GoalError, Refused
+from ...local.brake import braking
 from ...rules.text import counted
 from ...rules.words import standing
 from ..amounts import More
@@ -90,7 +92,9 @@ async def pause(which: Many, reason: str | None, hold: bool) -> int:
     async def act(thread: Thread) -> str:
         return standing(thread.id, await thread.pause(reason, hold=hold))
 
-    async with Session() as session:
+    many = which.every or which.prefix or which.phase
+    at_work = many and which.phase in (None, "working") and not (which.dry_run or which.id)
+    async with braking(which.prefix or "") if at_work else nullcontext(), Session() as session:
         threads = await _chosen(session, which, skip=(None, "complete"))
         return await _each(threads, which, "pause", act)
 

@@ -15,14 +15,16 @@ from typing import Any
 from cachetools import LRUCache
 from pydantic_core import to_json
 
-from ...rules.budget import estimate_tokens
+from ...rules.budget import (
+    PER_IMAGE,
+    PER_LINKED_FILE,
+    PER_PAGE,
+    PER_PIECE,
+    PER_TOOLSET,
+    estimate_tokens,
+)
 from .formats import Json
 
-PER_PIECE = 12  # roles and separators
-PER_TOOLSET = 350  # providers add their own text on how to call tools
-PER_IMAGE = 5000
-PER_PAGE = 4500  # a PDF's page is read both as text and as an image
-PER_LINKED_FILE = 20 * PER_PAGE
 """A guess for a file that the provider fetches or holds, so that its size is unknown here."""
 
 _SEALED = {"signature", "thoughtSignature", "thought_signature", "encrypted_content"}
