@@ -91,7 +91,7 @@ async def test_four_files_of_27_kb_are_read_whole_at_once(use, tmp_path):
 
 @pytest.mark.parametrize("terms", [{}, {"token_budget": 12_000}])
 async def test_a_cut_names_the_lines_and_how_to_get_them(use, tmp_path, terms):
-    (tmp_path / "big").write_text("".join(f"line {n} {'x' * 40}\n" for n in range(1, 1901)))
+    (tmp_path / "big").write_text("".join(f"line {n} {'xxxxxxx ' * 5}\n" for n in range(1, 1901)))
     [told] = await use(call("read_file", path="big"), **terms)
     shown = {int(number) for number in re.findall(r"line (\d+) x", told)}
     first_missing = min(set(range(1, 1901)) - shown)
