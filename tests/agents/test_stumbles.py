@@ -175,6 +175,7 @@ async def test_a_request_over_the_rate_limit_by_itself_is_compacted_below_it(
     assert len(refused) == 1
 
 
+@pytest.mark.slow
 async def test_too_many_bytes_of_images_are_an_overflow(thread, play, scripted, tmp_path):
     for n in range(6):
         (tmp_path / f"{n}.png").write_bytes(b"\x89PNG\r\n\x1a\n" + bytes([n]) * 4_000_000)

@@ -56,7 +56,18 @@ def schemas():
     return named | definitions
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def needs_a_server(page):
+    return ".connect(" in "\n".join(blocks(page, "python"))  # a simulated thread needs none
+
+
+def with_examples():
+    """Starting a server takes seconds, so of the pages that need one only the README is quick."""
+    for page in (page for page in PAGES if blocks(page, "python")):
+        slow = needs_a_server(page) and page != REPO / "README.md"
+        yield pytest.param(page, id=page.name, marks=[pytest.mark.slow] if slow else [])
+
+
+@pytest.mark.parametrize("page", list(with_examples()))
 async def test_the_python_examples_run(page, own_server, scripted, tmp_path):
     def script(request):
         if "deploy" in request.tools and "Deployed to eu for acme" not in request.text:
@@ -64,7 +75,7 @@ async def test_the_python_examples_run(page, own_server, scripted, tmp_path):
         return "Done." if "Claim recorded" in request.tail else DONE
 
     code, env = "\n".join(blocks(page, "python")), scripted(script).env
-    if ".connect(" in code:  # a simulated thread needs no server
+    if needs_a_server(page):
         env = env | {"TEMPORAL_ADDRESS": (await own_server.ensure()).address}
     ran = await run(*forks.python(RUNNER), stdin=code.encode(), env=env, cwd=tmp_path)
     assert ran.code == 0, ran.err

@@ -18,7 +18,7 @@ from tests.support.harness import PROGRAMS, REPO, free_port, run, started, state
 from tests.support.model_server import Fail, Say, call
 from threadgoal import GoalPlugin, Goals, TurnResult
 
-pytestmark = pytest.mark.timeout(180)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 
 EXAMPLES = REPO / "examples"
 DONE = call("goal_complete", evidence="All done.")
@@ -65,7 +65,6 @@ def assert_one_growing_conversation(model):
     assert sorted(made) == sorted(answered)
 
 
-@pytest.mark.slow
 @libraries
 async def test_a_library_agent_finishes_with_memory_and_true_usage(script, goals, thread, scripted):
     model = scripted(
@@ -89,7 +88,6 @@ async def test_a_library_agent_finishes_with_memory_and_true_usage(script, goals
     assert_one_growing_conversation(model)
 
 
-@pytest.mark.slow
 @libraries
 async def test_a_library_agent_keeps_to_a_budget_and_goes_on_in_a_new_worker(
     script, goals, thread, scripted
@@ -113,7 +111,6 @@ async def test_a_library_agent_keeps_to_a_budget_and_goes_on_in_a_new_worker(
     assert_one_growing_conversation(model)
 
 
-@pytest.mark.slow
 @libraries
 async def test_a_library_agent_is_told_of_a_call_that_a_pause_cut_off(
     script, goals, thread, scripted
@@ -139,7 +136,6 @@ async def test_a_library_agent_is_told_of_a_call_that_a_pause_cut_off(
     assert_one_growing_conversation(model)
 
 
-@pytest.mark.slow
 @libraries
 async def test_a_library_agent_hears_a_message_sent_mid_turn_once(script, goals, thread, scripted):
     sent = threading.Event()
@@ -155,7 +151,6 @@ async def test_a_library_agent_hears_a_message_sent_mid_turn_once(script, goals,
     assert_one_growing_conversation(model)
 
 
-@pytest.mark.slow
 async def test_the_fastapi_app_sets_steers_and_streams_for_each_tenant(goals, scripted):
     import httpx
 
@@ -251,7 +246,6 @@ async def test_the_fastapi_app_sets_steers_and_streams_for_each_tenant(goals, sc
     assert "closed" in seen("end")[0]
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
 async def test_the_node_client_sets_a_goal_and_reads_a_refusal(goals):
     folder = shutil.copytree(
@@ -313,7 +307,6 @@ async def test_an_app_runs_its_own_turns_under_the_gate(goals, scripted):
     assert (goal.status, goal.turns_used, goal.tokens_used) == ("complete", 4, model.bill)
 
 
-@pytest.mark.slow
 async def test_the_webhook_sends_a_refused_change_again_with_the_same_id(goals, thread, scripted):
     model, posts = scripted(DONE, "Done."), []
 
@@ -339,7 +332,6 @@ async def test_the_webhook_sends_a_refused_change_again_with_the_same_id(goals, 
     assert (stop["kind"], stop["reason"], stop["thread_id"]) == ("stop", "complete", thread.id)
 
 
-@pytest.mark.slow
 async def test_a_schedule_ticks_a_scheduled_goal_to_its_end(goals, thread):
     async def agent(turn):
         if turn.goal.turns_used == 1:
