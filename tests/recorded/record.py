@@ -1,4 +1,4 @@
-"""Record a new folder: `python -m tests.recorded.record v3`."""
+"""Record a new folder: `python -m tests.recorded.record v4`."""
 
 import asyncio
 import gzip
@@ -19,7 +19,7 @@ from threadgoal import GoalPlugin, Goals
 
 
 async def work() -> str:
-    return "The word is heron."
+    return "The word is heron." + " It is long enough to be compressed." * 20
 
 
 async def deploy() -> str:
@@ -68,6 +68,18 @@ async def rolled_over(thread, model, handle):
     await thread.set_todos(["after the rollover"])
 
 
+async def ordered(thread, model, handle):
+    limit = Fail(429, headers={"retry-after": "1"})
+    model.script = in_order(limit, call("work"), call("goal_blocked", reason="Why?"), "Asked.")
+    await thread.set_goal("Ship it", queued=True)
+    await thread.notice("The server is back.")
+    await thread.resume()
+    await thread.wait()
+    await thread.amend(after=["paused"])
+    await thread.resume()
+    await state_when(thread, lambda s: s.goal.held_up_by)
+
+
 async def main(folder):
     folder.mkdir()
     with tempfile.TemporaryDirectory() as home, ModelServer(None) as model:
@@ -77,7 +89,7 @@ async def main(folder):
             options = {"check": lambda goal: False, "on_change": lambda change: None}
             plugin = GoalPlugin(agent(model), journal=journal, **options)
             async with Worker(client, task_queue="threadgoal", plugins=[plugin]):
-                for scene in (paused, waiting, rolled_over, mid_turn):
+                for scene in (paused, waiting, rolled_over, ordered, mid_turn):
                     name = scene.__name__
                     thread = Goals(client).thread(name)
                     handle = client.get_workflow_handle(f"thread:{name}")

@@ -31,6 +31,7 @@ limits = {
     "max_turns": st.integers(1, 4),
     "drive": st.sampled_from(["auto", "auto", "scheduled", "external"]),
     "replaceable": st.booleans(),
+    "after": st.sampled_from([None, None, None, ["other"]]),
 }
 statuses = st.sampled_from(["pending", "doing", "done"])
 todos = st.lists(st.fixed_dictionaries({"content": objectives, "status": statuses}), max_size=2)
@@ -46,7 +47,8 @@ def calls(table):
 BARE = ({}, {})
 host_calls = calls(
     {
-        "set_goal": ({"objective": objectives}, limits),
+        "set_goal": ({"objective": objectives}, {"queued": st.booleans(), **limits}),
+        "notice": ({"text": st.just("news")}, {"files_changed": st.booleans()}),
         "amend": ({}, {"objective": objectives, **limits}),
         "pause": ({}, {"hold": st.booleans()}),
         "user_turn": ({}, {"message": st.just("hi")}),

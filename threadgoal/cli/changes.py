@@ -81,7 +81,7 @@ async def _undo(
         try:
             history.close(f"Put the files back as they were {planned.point}")
         finally:
-            await thread.send("notice", text=clip(_listed(news, done), 3 * KB), files_changed=True)
+            await thread.notice(clip(_listed(news, done), 3 * KB), files_changed=True)
     if failed:
         warn(_listed("Error: Could not put back:", (f"{n}: {why}" for n, why in failed.items())))
     return 1 if failed else 0

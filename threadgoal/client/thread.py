@@ -110,8 +110,10 @@ class Thread:
     async def user_turn(self, message: str | None = None, **only: Unpack[ForGoal]) -> Goal | None:
         return (await self.send("user_turn", message=message, **only)).goal
 
-    async def notice(self, text: str, **only: Unpack[ForGoal]) -> None:
-        await self.send("notice", text=text, **only)
+    async def notice(
+        self, text: str, *, files_changed: bool = False, **only: Unpack[ForGoal]
+    ) -> None:
+        await self.send("notice", text=text, files_changed=files_changed, **only)
 
     async def approve(
         self, call_id: str, allow: bool = True, **only: Unpack[ForGoal]

@@ -146,6 +146,11 @@ class Goal(BaseModel):
         return self.usage.seconds
 
     @property
+    def first_id(self) -> str:
+        """The goal that this line of work began with. Its options and snapshots go by this id."""
+        return self.inherits or self.goal_id
+
+    @property
     def stopped(self) -> bool:
         """Nothing more happens until the host acts."""
         return self.phase not in ("working", "waiting")

@@ -80,7 +80,7 @@ def _set(state: State, objective: str, call: ModelCall, now: datetime) -> bool:
         if last:
             goal.max_turns, goal.drive = last.max_turns, last.drive
             goal.after, goal.queued = last.after, last.queued
-            goal.inherits = (last.inherits or last.goal_id) if state.version > 1 else None
+            goal.inherits = last.first_id if state.version > 1 else None
             for budget, left in last.left().items():
                 setattr(goal, budget, left)
     if state.turn and call.turn:  # the rest of this turn is spent on this goal

@@ -4,27 +4,22 @@ import json
 import re
 
 from . import words
+from .remedy import Remedy, remedy
 from .state import State
-from .text import clip, headline
+from .text import clip, code_span, fence, headline
 from .views import thread_state
 
 SHOWN_TURNS, SHOWN_TODOS, SHOWN_MESSAGES = 10, 50, 5
 _BOXES = {"in_progress": "▶", "pending": "☐", "completed": "☑"}
 
 
-def _fence(text: str, shortest: int) -> str:
-    return "`" * max(shortest, 1 + max(map(len, re.findall("`+", text)), default=0))
-
-
 def _literal(text: str, width: int) -> str:
-    """`text` as a Markdown code span, the one form in which no renderer finds links or markup."""
-    line = headline(text, width)
-    return f"{_fence(line, 1)} {line} {_fence(line, 1)}"
+    return code_span(headline(text, width))
 
 
 def _block(text: str, limit: int) -> str:
     shown = clip(text.strip(), limit)
-    return f"\n\n{_fence(shown, 3)}\n{shown}\n{_fence(shown, 3)}"
+    return f"\n\n{fence(shown, 3)}\n{shown}\n{fence(shown, 3)}"
 
 
 def details(state: State) -> str:
@@ -80,23 +75,22 @@ def _todos(state: State) -> list[str]:
 
 def _way_out(state: State) -> str | None:
     """The signal that sets a stopped thread going again."""
-    goal = state.goal
     payload: object
-    if calls := state.unanswered_approvals():
-        signal, payload = "approve", {"call_id": calls[0].call_id, "allow": True}
-    elif goal and (budget := goal.spent()) and (goal.status != "complete" or state.messages):
-        signal, payload = "amend", {budget: 2 * getattr(goal, budget)}
-    elif state.shared_limit:
-        return "Raise the shared budget, or wait for its period to turn."
-    elif goal and goal.phase == "blocked" and goal.drive != "external":
-        signal, payload = "user_turn", "your answer"
-    elif goal and goal.stopped and (goal.status != "complete" or goal.outdated):
-        return "Under More Actions, send the signal `resume`."
-    else:
-        return None
-    return (
-        f"Under More Actions, send the signal `{signal}` with {_literal(json.dumps(payload), 200)}"
-    )
+    match remedy(state):
+        case Remedy(step="approve", subject=call_id):
+            signal, payload = "approve", {"call_id": call_id, "allow": True}
+        case Remedy(step="amend", subject=budget):
+            signal, payload = "amend", {budget: 2 * getattr(state.goal, budget)}
+        case Remedy(step="answer"):
+            signal, payload = "user_turn", "your answer"
+        case Remedy(step="share_more"):
+            return "Raise the shared budget, or wait for its period to turn."
+        case Remedy(step="resume"):
+            return "Under More Actions, send the signal `resume`."
+        case _:
+            return None
+    shown = _literal(json.dumps(payload), 200)
+    return f"Under More Actions, send the signal `{signal}` with {shown}"
 
 
 def _named(text: str, width: int = 44) -> str:

@@ -60,6 +60,20 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def dollars(cost: float) -> str:
+    return f"${cost:,.{2 if cost >= 0.1 else 4}f}"
+
+
+def fence(text: str, shortest: int) -> str:
+    """Enough backticks to hold `text` in Markdown."""
+    return "`" * max(shortest, 1 + max(map(len, re.findall("`+", text)), default=0))
+
+
+def code_span(line: str) -> str:
+    """A line as Markdown code, the one form in which no renderer finds links or markup."""
+    return f"{fence(line, 1)} {line} {fence(line, 1)}"
+
+
 def digest(text: str, length: int = 16) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:length]
 

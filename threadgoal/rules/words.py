@@ -3,7 +3,7 @@
 from .gate import OUTBOX
 from .goal import BUDGETS, Goal
 from .state import TurnRecord
-from .text import counted, headline
+from .text import counted, dollars, headline
 from .usage import Usage
 from .views import ThreadState
 
@@ -62,7 +62,7 @@ def remarks(goal: Goal) -> str:
     if goal.changed_tests:
         said.append(f"Test files changed, so review them: {', '.join(goal.changed_tests)}.")
     if since.tokens or since.cost:
-        cost = f" and ${since.cost:,.4f}" if since.cost else ""
+        cost = f" and {dollars(since.cost)}" if since.cost else ""
         said.append(f"Chat has spent {since.tokens:,} tokens{cost} since completion.")
     return " ".join(said)
 
@@ -107,7 +107,7 @@ def spend(goal: Goal) -> list[tuple[str, str, float | None]]:
 
 def _spent(usage: Usage) -> str:
     estimated = f" ({usage.estimated_tokens:,} estimated)" if usage.estimated_tokens else ""
-    cost = f", ${usage.cost:,.{2 if usage.cost >= 0.1 else 4}f}" if usage.cost else ""
+    cost = f", {dollars(usage.cost)}" if usage.cost else ""
     return f"{usage.tokens:,} tokens{estimated}{cost}, {usage.seconds:,.1f} s"
 
 

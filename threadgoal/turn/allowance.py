@@ -221,8 +221,8 @@ class SharedAllowance:
         for budget in self._journal.budgets:
             if getattr(budget, f"{kind}_budget") is not None:
                 raise Permanent(
-                    f"The {budget.name()} has a {kind} limit, but {why} To go on without, remove "
-                    "that limit with threadgoal budget, set another, and resume."
+                    f"The {budget.name()} has a {kind} limit, but {why} To go on, remove that "
+                    "limit with threadgoal budget, limit the goals in another way, and resume."
                 )
 
     async def require_room(self) -> None:

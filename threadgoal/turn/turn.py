@@ -209,8 +209,8 @@ class Turn:
         """Say that this kind of usage cannot be counted. That halts a goal with such a budget."""
         if getattr(self._feed.brief.payer, f"{kind}_budget", None) is not None:
             raise Permanent(
-                f"The goal has a {kind} budget, but {why} To go on without, remove that budget, "
-                "set another limit, and resume."
+                f"The goal has a {kind} budget, but {why} To go on, remove that budget, "
+                "limit the time or the turns instead, and resume."
             )
         self._allowance.shared.unmeasured(kind, why)
 

@@ -84,7 +84,7 @@ class History:
         last = store.latest(workspace)
         store.update(workspace, last, now := snapshots.look(workspace, {}, posts), posts)
         store.forget_the_past()
-        goal_id = (goal.inherits or goal.goal_id) if goal else ""
+        goal_id = goal.first_id if goal else ""
         changes.save(self.thread_id, [goal_id, goal.goal_id if goal else ""], [])
         return Record(
             goal_id=goal_id,
@@ -142,7 +142,7 @@ class History:
 
 
 def is_of(record: Record, workspace: Path, goal: Goal | None) -> bool:
-    same_goal = not goal or record.goal_id == (goal.inherits or goal.goal_id)
+    same_goal = not goal or record.goal_id == goal.first_id
     return same_goal and record.workspace == str(workspace)
 
 

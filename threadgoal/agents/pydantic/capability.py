@@ -270,7 +270,10 @@ class TurnCapability(AbstractCapability[Any]):
         window = conversation.window
         if not isinstance(cause, Full):
             if not any(isinstance(x, m.ModelResponse) for x in conversation.messages):
-                raise Permanent(f"Even a fresh conversation is too long for the model: {cause}")
+                raise Permanent(
+                    "Even a fresh conversation is too long for the model. Shorten the objective "
+                    f"or the instructions, or give the model a larger window. {cause}"
+                )
             if not failures.is_too_many_bytes(cause):
                 failed_at = context_tokens(self.seen, self.anchor, self.anchor.preamble)
                 stated = failures.stated_limit(cause)

@@ -1,13 +1,12 @@
 """A report for a terminal, and as Markdown."""
 
-import re
 import shutil
 import sys
 import textwrap
 
 import typer
 
-from ...rules.text import counted, headline
+from ...rules.text import code_span, counted, dollars, headline
 from ..terminal import colour, inert
 from .report import Item, Report
 
@@ -47,7 +46,7 @@ def _ends(text: str) -> str:
 
 
 def markdown(report: Report) -> str:
-    """What users and models wrote goes in code spans, where no renderer finds links or markup."""
+    """Any fact may hold what a user or a model wrote, so each goes in a code span."""
     parts = ["# Report", _totals(report).replace("$", r"\$")]
     for title, items in _sections(report).items():
         parts.append(f"## {title}")
@@ -59,8 +58,7 @@ def markdown(report: Report) -> str:
 
 
 def _code(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {' '.join(text.splitlines())} {fence}"
+    return code_span(" ".join(text.splitlines()))
 
 
 def _sections(report: Report) -> dict[str, list[Item]]:
@@ -99,8 +97,7 @@ def _files(item: Item) -> str | None:
 
 
 def _spend(tokens: int, cost: float) -> str:
-    dollars = f"${cost:,.{2 if cost >= 0.1 else 4}f} and " if cost else ""
-    return dollars + counted(tokens, "token")
+    return (f"{dollars(cost)} and " if cost else "") + counted(tokens, "token")
 
 
 def _totals(report: Report) -> str:

@@ -4,7 +4,7 @@ import shutil
 import sys
 
 from ...rules.row import Listing
-from ...rules.text import headline
+from ...rules.text import dollars, headline
 
 
 def table(rows: list[Listing], unserved: set[str]) -> str:
@@ -14,7 +14,7 @@ def table(rows: list[Listing], unserved: set[str]) -> str:
         is_due = phase in ("working", "waiting") and not (row.queued or row.after)
         if is_due and row.task_queue in unserved and row.drive != "external":
             phase = "no worker"
-        cost = f"${row.cost_used:,.2f}" if row.cost_used else "-"
+        cost = dollars(row.cost_used) if row.cost_used else "-"
         cells.append((row.thread_id, phase, str(row.turns_used), f"{row.tokens_used:,}", cost))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     starts = [

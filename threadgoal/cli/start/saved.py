@@ -61,10 +61,10 @@ class Saved(AgentSetup):
     @staticmethod
     def of(goal: Goal) -> "Saved | None":
         saved = Saved.load(goal.thread_id)
-        return saved if saved and saved.goal_id == (goal.inherits or goal.goal_id) else None
+        return saved if saved and saved.goal_id == goal.first_id else None
 
     def save(self, goal: Goal) -> None:
-        self.goal_id = goal.inherits or goal.goal_id
+        self.goal_id = goal.first_id
         write_private(
             thread_folder(goal.thread_id) / "setup.json", _AS_JSON.dump_json(self).decode()
         )
