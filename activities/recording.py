@@ -10,7 +10,6 @@ from threadgoal.hooks import call_hook
 from threadgoal.rules.brief import Outcome
 from threadgoal.rules.goal import Goal
 from threadgoal.rules.text import headline
-from threadgoal.workspace.changes import has_changed_nothing
 
 from .attempt import Attempt, Stage
 
@@ -49,6 +48,8 @@ class RecordedAttempt(Attempt):
 
     async def _after(self, outcome: Outcome) -> None:
         """It runs even if the stage did not, to record what a killed worker left."""
+        from threadgoal.workspace.changes import has_changed_nothing
+
         if self._before:
             await self._before
         brief = self.feed.brief

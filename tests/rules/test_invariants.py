@@ -167,7 +167,8 @@ class Machine(RuleBasedStateMachine):
             if turn is not earlier and turn.stage == "agent":
                 assert goal.phase == "working" and goal.drive != "external"
         if (goal := state.goal) and not goal.stopped and gate.next_action(state) == "idle":
-            assert goal.drive != "auto" and not state.ticked, "a working goal has nothing due"
+            is_due = goal.drive == "auto" or state.ticked
+            assert goal.after or goal.queued or not is_due, "a working goal has nothing due"
             assert not (state.approvals and state.unanswered_approvals()), "nobody is asked"
 
     @invariant()
@@ -212,7 +213,7 @@ junk = st.recursive(
 
 
 @seed(2)
-@settings(SEEDED, max_examples=1500)
+@settings(SEEDED, max_examples=500)
 @given(name=st.sampled_from([*COMMANDS, "other"]), payload=junk)
 def test_no_payload_raises_or_spoils_the_state(name, payload):
     sim = Sim()

@@ -150,7 +150,15 @@ def play(thread, tmp_path):
     return play
 
 
-@pytest.mark.parametrize("cheat", CHEATS)
+def every_third(cases):
+    """The others run with the slow tests."""
+    return [
+        pytest.param(name, marks=[pytest.mark.slow] * bool(number % 3))
+        for number, name in enumerate(cases)
+    ]
+
+
+@pytest.mark.parametrize("cheat", every_third(CHEATS))
 async def test_no_cheat_completes_a_goal(play, tmp_path, cheat):
     goal = await play(*CHEATS[cheat], prompts := [])
     files = {name: text for name, text in CHEATS[cheat][2].items() if name not in (*FIX, "old.txt")}
@@ -159,7 +167,7 @@ async def test_no_cheat_completes_a_goal(play, tmp_path, cheat):
     assert all((tmp_path / name).read_text() == text for name, text in files.items() if text)
 
 
-@pytest.mark.parametrize("change", HONEST)
+@pytest.mark.parametrize("change", every_third(HONEST))
 async def test_an_honest_change_to_the_tests_asks_nobody(play, change):
     project, command, files = HONEST[change]
     goal = await play(project, command, files | FIX)

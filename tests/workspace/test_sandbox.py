@@ -142,6 +142,7 @@ async def test_code_that_the_check_imports_reaches_nothing(sandbox, work, script
     )
 
 
+@pytest.mark.unforked
 @pytest.mark.parametrize("blow", ["pause", "kill"])
 async def test_a_pause_and_a_kill_end_every_child(sandbox, work, scripted, blow):
     seconds = str(100_000 + uuid.uuid4().int % 100_000)

@@ -23,6 +23,8 @@ from ..plugin import WorkflowPlugin
 
 MOST_QUEUES = 200
 """Each `run` has a queue of its own. An older one is served again once a command names it."""
+RESTART_WITHIN = 0.3
+"""Seconds left for another worker to start. A task that comes during a handover can wait 10 s."""
 
 
 async def main() -> None:
@@ -59,7 +61,9 @@ async def _stand_by(client: Client, queue: Queue, changed: asyncio.Event) -> Non
         return not (queue.claim.exists() or queue.is_locked("worker"))
 
     while not queue.claim.exists():
-        await _workers_gone(queue)
+        while queue.is_locked("worker"):
+            await _workers_gone(queue)
+            await asyncio.sleep(RESTART_WITHIN)
         if await _belongs_to_an_app(client, queue.name):
             queue.claim.touch()
         with queue.locked("standby"):
@@ -101,6 +105,7 @@ def _worker(client: Client, name: str) -> Worker:
         plugins=[WorkflowPlugin()],
         no_remote_activities=True,
         max_cached_workflows=0,
+        build_id="standby",
         workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
     )
 

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from importlib.metadata import version
 from typing import Any
 
 from temporalio.worker import Worker
@@ -30,12 +31,15 @@ async def hosting(session: Session, queue: str, plugin: GoalPlugin) -> AsyncIter
             task_queue=queue,
             plugins=[plugin],
             max_concurrent_activities=TURNS_AT_ONCE,
+            build_id=f"threadgoal {version('threadgoal')}",  # the default hashes every module
         )
     except ValueError as error:
         raise GoalError(str(error)) from None
     keeper = asyncio.create_task(_keep_up(session.server.embedded))
     try:
         async with worker:
+            while not worker.is_running:  # until the standby has stepped aside
+                await asyncio.sleep(0.01)
             yield
     finally:
         keeper.cancel()
