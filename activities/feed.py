@@ -21,7 +21,6 @@ from temporalio.service import RPCError, RPCStatusCode
 from threadgoal import protocol
 from threadgoal.client.history import Cursor, follow
 from threadgoal.errors import Permanent, Transient
-from threadgoal.local import brake
 from threadgoal.rules.brief import Brief
 from threadgoal.rules.commands import Command, ModelCall, Report
 from threadgoal.rules.refusal import Refused
@@ -42,6 +41,8 @@ class WorkflowFeed:
     """Keeps an attempt's brief current, and carries its reports and the model's calls."""
 
     def __init__(self, brief: Brief) -> None:
+        from threadgoal.local import brake
+
         info = activity.info()
         assert info.workflow_id and info.workflow_run_id
         self.brief = brief
@@ -50,7 +51,7 @@ class WorkflowFeed:
         self._handle = self._client.get_workflow_handle(self.workflow_id, run_id=self._run_id)
         # If the task waited for a worker, the host may have acted long ago.
         self._stale = info.started_time - info.scheduled_time > LATE_START
-        self._brakes = brake.folder()
+        self._is_braked = partial(brake.holds, brake.folder(), brief.thread_id)
         self._asking = asyncio.Lock()
         self._following = asyncio.Event()
         self._following.set()
@@ -67,7 +68,7 @@ class WorkflowFeed:
 
     async def catch_up(self) -> None:
         await self._renew()
-        while brake.holds(self._brakes, self.brief.thread_id) and not self.brief.turn.interrupted:
+        while self._is_braked() and not self.brief.turn.interrupted:
             await asyncio.sleep(0.25)
             await self._renew()
 
