@@ -24,9 +24,9 @@ class Order(BaseModel):
 
 
 def known(state: State) -> Order | None:
-    """What the thread last heard, while its goal waits for others."""
+    """What the thread last heard, while its goal waits for others. A queued one does not look."""
     goal = state.goal
-    if not (goal and goal.after and goal.phase == "waiting"):
+    if not (goal and goal.after and goal.phase == "waiting") or goal.queued:
         return None
     return Order(thread_id=state.thread_id, after=goal.after, held_up_by=goal.held_up_by)
 

@@ -68,7 +68,7 @@ async def enqueue(session: Session, asked: Asked) -> None:
         if row and row.phase == "complete":
             continue
         order: dict[str, Any] = {}
-        if not row or row.queued:
+        if not row or row.queued or row.after:
             await setup.plan_worktree(name, after)
             order = {"after": after and [after]}
         if row:

@@ -58,7 +58,7 @@ class Runner:
         self._places.size = max((item.parallel for item in items.values()), default=1)
         if is_out_of_budget(rows.values()):
             return
-        ready = [rows[name] for name in items if _is_next_in_line(rows[name])]
+        ready = [rows[name] for name in items if _is_next_in_line(rows[name], rows)]
         ready.sort(key=lambda row: items[row.thread_id].position)
         for row in ready[: max(self._places.size - at_work, 0)]:
             # The list may lag and show this row again. With the same id, that changes nothing.
@@ -77,5 +77,9 @@ def is_at_work(row: Listing) -> bool:
     return row.phase == "working" or row.retrying or row.busy
 
 
-def _is_next_in_line(row: Listing) -> bool:
-    return row.phase == "waiting" and row.queued and not row.after
+def _is_next_in_line(row: Listing, rows: Rows) -> bool:
+    """If the goal before it has stopped, it leaves the queue to wait for that one, and says so."""
+    is_behind = any(
+        rows[name].phase in ("working", "waiting") for name in row.after if name in rows
+    )
+    return row.phase == "waiting" and row.queued and not is_behind
