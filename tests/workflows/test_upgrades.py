@@ -42,7 +42,7 @@ async def test_recorded_threads_open_whole_and_carry_on(folder, own_server, scri
     model = scripted("I remember.")
     plugin = GoalPlugin(agent(model), journal=journal)
     async with Worker(goals.client, task_queue="threadgoal", plugins=[plugin]):
-        for name in ("paused", "rolled_over"):  # the other two move on with the clock
+        for name in ("paused", "rolled_over"):  # the others move on with the clock
             then = json.loads((folder / f"{name}.state.json").read_text())
             assert contains((await goals.thread(name).state()).model_dump(mode="json"), then)
         for name in ("paused", "waiting", "rolled_over", "mid_turn"):
