@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from typing import TypeVar
 
 from temporalio.exceptions import ApplicationError
 
@@ -20,8 +21,20 @@ from threadgoal.turn.stopper import Feed, Stopper
 from threadgoal.turn.turn import Turn
 
 TIME_TO_STOP = 1.2
+T = TypeVar("T")
 
 Stage = Callable[["Attempt"], Awaitable[Outcome]]
+
+
+async def to_the_end(work: Coroutine[None, None, T], on_cancel: Callable[[], None]) -> T:
+    """Finish this even if the activity is cancelled meanwhile, as raising would lose the usage."""
+    task = asyncio.create_task(work)
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            on_cancel()
+    return task.result()
 
 
 class Attempt:
@@ -62,7 +75,7 @@ class Attempt:
                     await asyncio.wait([task, ended], return_when=asyncio.FIRST_COMPLETED)
                 except asyncio.CancelledError:  # raising it would lose the usage
                     on_cancel()
-            return await self._account(opening, await self._end(task))
+            return await to_the_end(self._account(opening, await self._end(task)), on_cancel)
         finally:
             self.stopper.stop("interrupted")
             task.cancel()
@@ -99,7 +112,7 @@ class Attempt:
             await journal.settle()
             outcome.last_message, outcome.acted = journal.last_message, journal.acted
             outcome.began_afresh = "fresh" in journal.latest
-        except (Exception, asyncio.CancelledError) as unsaved:
+        except Exception as unsaved:
             outcome = Outcome(end="error", failure=self._failure(unsaved), unsettled=True)
         outcome.usage, outcome.position = self.allowance.billed(), journal.saved
         if self.feed.brief.turn.stage == "agent":

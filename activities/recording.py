@@ -11,7 +11,7 @@ from threadgoal.rules.brief import Outcome
 from threadgoal.rules.goal import Goal
 from threadgoal.rules.text import headline
 
-from .attempt import Attempt, Stage
+from .attempt import Attempt, Stage, to_the_end
 
 if TYPE_CHECKING:
     from threadgoal.workspace.history import History
@@ -38,12 +38,7 @@ class RecordedAttempt(Attempt):
             return await stage(attempt)
 
         outcome = await super().run(recorded, on_cancel)
-        after = asyncio.create_task(self._after(outcome))
-        while not after.done():
-            try:
-                await asyncio.wait([after])
-            except asyncio.CancelledError:  # raising it would lose the usage
-                on_cancel()
+        await to_the_end(self._after(outcome), on_cancel)
         return outcome
 
     async def _after(self, outcome: Outcome) -> None:
