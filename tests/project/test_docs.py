@@ -75,6 +75,7 @@ async def test_the_python_examples_run(page, own_server, scripted, tmp_path):
         return "Done." if "Claim recorded" in request.tail else DONE
 
     code, env = "\n".join(blocks(page, "python")), scripted(script).env
+    env["THREADGOAL_JOURNAL"] = str(tmp_path / "own.db")  # or its budgets would hold other tests
     if needs_a_server(page):
         env = env | {"TEMPORAL_ADDRESS": (await own_server.ensure()).address}
     ran = await run(*forks.python(RUNNER), stdin=code.encode(), env=env, cwd=tmp_path)
