@@ -11,7 +11,7 @@ from mcp import Client as McpClient
 from mcp import StdioServerParameters
 
 from tests.support.harness import THREADGOAL, cli
-from threadgoal import Turn, TurnResult
+from threadgoal import Thread, Turn, TurnResult
 from threadgoal.agents.pydantic import PydanticAgent
 
 from .peers import temporal_peers
@@ -60,7 +60,8 @@ async def large_inputs(rig: Rig) -> None:
     async def answer(turn: Turn) -> TurnResult:
         return TurnResult(reply=turn.messages[0].text)
 
-    async def raw(name: str, payload: object) -> None:
+    async def raw(name: str, payload: object, to: Thread | None = None) -> None:
+        handle = rig.client.get_workflow_handle(f"thread:{(to or thread).id}")
         await handle.signal(name, payload)
         await handle.query("receipt", "none")
 
@@ -68,7 +69,7 @@ async def large_inputs(rig: Rig) -> None:
         assert not (await tools.call_tool("todo", {"todos": items})).is_error
 
     thread, on = rig.goals.thread("large"), ("--thread", "large")
-    handle = rig.client.get_workflow_handle("thread:large")
+    later, earlier = rig.goals.thread("later"), [f"earlier-{n}" for n in range(20)]
     server = StdioServerParameters(command=THREADGOAL, args=["mcp", *on], env=dict(os.environ))
     checklist = lambda n: "".join(f"- {item}\n" for item in _todos(n)).encode()  # noqa: E731
     features = {
@@ -79,11 +80,23 @@ async def large_inputs(rig: Rig) -> None:
         "2 KB objective, Python": lambda n: thread.amend(_words(2000 * n)),
         "2 KB objective, raw signal": lambda n: raw("amend", _words(2000 * n)),
         "2 KB objective, command": lambda n: _ok("amend", _words(2000 * n), *on),
+        "300 byte notice, Python": lambda n: thread.notice(_words(300 * n)),
+        "300 byte notice, raw signal": lambda n: raw("notice", _words(300 * n)),
+        "after 2 threads, Python": lambda n: later.amend(after=earlier[: 2 * n]),
+        "after 2 threads, raw signal": lambda n: raw("amend", {"after": earlier[: 2 * n]}, later),
+        "after 2 threads, command": lambda n: _ok(
+            "amend", "--thread", later.id, *(f"--after={name}" for name in earlier[: 2 * n])
+        ),
+        "list 20 shared budgets, Python": lambda n: rig.goals.budgets(f"{n}/"),
+        "list 20 shared budgets, command": lambda n: _ok("budget", f"{n}/"),
         "8 KB message and reply, Python": lambda n: thread.say(_words(8000 * n)),
         "8 KB message and reply, command": lambda n: _ok("say", _words(8000 * n), *on),
     }
     async with rig.worker(answer):
-        await thread.set_goal("Wait", drive="scheduled")
+        for name in (thread.id, later.id, *earlier):
+            await rig.goals.thread(name).set_goal("Wait", drive="scheduled")
+        for prefix in (f"{n}/{each}" for n in (1, 10) for each in range(20 * n)):
+            await rig.goals.set_budget(prefix, cost_budget=1)
         async with McpClient(server) as tools:
             for label, feature in features.items():
                 small, large = await medians(partial(feature, 1), partial(feature, 10), repeats=7)
