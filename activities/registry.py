@@ -118,10 +118,11 @@ class Activities:
 
     @activity.defn(name=protocol.RECORD_START)
     async def record_start(self, goal: RawValue) -> None:
+        started = protocol.decode(Goal, goal)
         if isinstance(self.check, OpenCheck):
-            await self.check.record_start(protocol.decode(Goal, goal))
+            await self.check.record_start(started)
         if self.workspace:
-            await record_external_start(self.workspace, protocol.decode(Goal, goal))
+            await record_external_start(self.workspace, started)
 
     @activity.defn(name=protocol.AWAIT_ROOM)
     async def await_room(self, met: RawValue) -> None:

@@ -12,7 +12,7 @@ from tests.support.model_server import Say, call
 from threadgoal import GoalError
 from threadgoal.agents.outside.acp import AcpAgent
 from threadgoal.agents.outside.acp_policy import Call, Policy
-from threadgoal.workspace.files import SECRET_FILES
+from threadgoal.local.folders import SECRET_FILES
 
 
 async def test_the_session_outlives_the_worker_and_is_replaced_if_lost(

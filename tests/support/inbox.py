@@ -1,23 +1,16 @@
 """A server on loopback that takes notices as ntfy does."""
 
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support.loopback import LoopbackServer
 
 
-class Inbox(ThreadingHTTPServer):
+class Inbox(LoopbackServer):
     def __init__(self, failures=0):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.notices, self.failures = [], failures
         self.url = f"ntfy://127.0.0.1:{self.server_port}/my-topic?mode=private"
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

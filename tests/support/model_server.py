@@ -3,10 +3,9 @@
 import json
 import socket
 import sys
-import threading
 import time
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from itertools import count
 
 from pydantic_ai.models.anthropic import AnthropicModel
@@ -15,6 +14,7 @@ from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from tests.support.histories import complaint
+from tests.support.loopback import LoopbackServer
 
 
 @dataclass
@@ -112,22 +112,14 @@ class Request:
         return self.body.get("max_completion_tokens") or self.body.get("max_tokens")
 
 
-class ModelServer(ThreadingHTTPServer):
+class ModelServer(LoopbackServer):
     request_queue_size = 1024
 
     def __init__(self, script, tokens=lambda text: len(text.encode(errors="replace")) // 4):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.script, self.tokens = script, tokens
         self.requests, self.complaints, self.ids = [], [], count(1)
         self.url = f"http://127.0.0.1:{self.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *error):
-        self.shutdown()
-        self.server_close()
 
     def handle_error(self, request, client_address):
         if not isinstance(sys.exc_info()[1], ConnectionError):  # a killed worker hangs up

@@ -13,7 +13,7 @@ from ..agents.outside.turn_socket import TURN
 from ..client import listing
 from ..client.goals import Goals
 from ..client.history import last_polls
-from ..client.rpc import SERVED_HERE
+from ..client.rpc import SERVED_HERE, is_open
 from ..client.thread import Thread
 from ..errors import NoThread, Refused
 from ..local.queues import Queue
@@ -122,8 +122,7 @@ class Session:
 
     async def place(self, thread: Thread) -> Place:
         run = await self.client.get_workflow_handle(protocol.PREFIX + thread.id).describe()
-        status = run.status.name.lower() if run.status else "running"
-        closed = None if status in ("running", "continued_as_new") else status
+        closed = run.status.name.lower() if run.status and not is_open(run) else None
         pending = run.raw_description.pending_activities
         busy = not self.server.embedded and any(t.HasField("last_started_time") for t in pending)
         return Place(run.task_queue, closed, busy or await self.has_worker(run.task_queue))

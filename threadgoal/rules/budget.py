@@ -8,6 +8,7 @@ PER_TOOLSET = 350  # providers add their own text on how to call tools
 PER_IMAGE = 5000
 PER_PAGE = 4500  # a PDF's page is read both as text and as an image
 PER_LINKED_FILE = 20 * PER_PAGE
+"""A guess for a file that the provider fetches or holds, so that its size is unknown here."""
 _SHAPE = bytes(
     ord("a") if chr(byte) in string.ascii_lowercase else byte if byte == 32 else ord("#")
     for byte in range(256)

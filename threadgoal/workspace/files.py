@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import Permanent
-from ..local.folders import SECRET_FILES as SECRET_FILES
 from ..local.folders import TEST_KEY, is_secret, walk, work
 from ..local.home import home
 from ..rules.text import KB, clip, headline

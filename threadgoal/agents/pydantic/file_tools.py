@@ -13,8 +13,9 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import FunctionToolset
 from pydantic_ai_harness import FileSystem
 
+from ...local.folders import SECRET_FILES
 from ...local.home import home
-from ...workspace.files import SECRET_FILES, refusal, require_present
+from ...workspace.files import refusal, require_present
 from .compaction import TOOL_OUTPUT
 
 # Every request pays for these, and the harness's own descriptions are three times as long.

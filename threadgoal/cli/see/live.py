@@ -68,9 +68,11 @@ class Screen:
                     self.line(f"  | {text}", "yellow")
             self.line(words.turn_line(turn), "bold")
         goal, was = state.goal, before.goal
-        if goal and goal.phase in QUESTIONS and not (was and was.phase == goal.phase):
+        if not goal or (was and was.phase == goal.phase):
+            return
+        if goal.phase in QUESTIONS:
             ring()
-        if goal and goal.phase in ("waiting", "paused") and not (was and was.phase == goal.phase):
+        elif goal.phase in ("waiting", "paused"):
             self.line(f"{goal.phase.capitalize()}. {words.why(goal)}", colour(goal.phase))
 
     async def on_event(self, event: Event) -> None:

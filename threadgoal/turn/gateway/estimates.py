@@ -25,8 +25,6 @@ from ...rules.budget import (
 )
 from .formats import Json
 
-"""A guess for a file that the provider fetches or holds, so that its size is unknown here."""
-
 _SEALED = {"signature", "thoughtSignature", "thought_signature", "encrypted_content"}
 _LINKS = {"file_id", "file_url", "fileUri", "file_uri"}
 _MEDIA_TYPES = ("media_type", "mimeType", "mime_type", "format")
