@@ -22,6 +22,7 @@ from tests.support.agents import DONE, finisher
 from tests.support.harness import REPO, THREADGOAL, alive, started, state_when, until
 from tests.support.model_server import Drop, Fail, Say, call
 from threadgoal import GoalError, GoalPlugin, Goals, TurnResult
+from threadgoal.client.history import last_polls
 
 
 def worker(model, queue, folder, **env):
@@ -34,6 +35,10 @@ def worker(model, queue, folder, **env):
 def worked(folder):
     log = folder / "work.log"
     return log.read_text().split() if log.exists() else []
+
+
+async def has_polled(running):
+    return len(await last_polls(running.client, running.task_queue, turns=False)) > 1
 
 
 async def give_up_on_attempt(goals, thread):
@@ -66,6 +71,20 @@ async def test_another_worker_continues_a_killed_turn_and_repeats_nothing(
     assert worked(tmp_path) == ["a", "b", "c"] and len(model.requests) == 4
     assert "finished b" in model.requests[2].tail and "unknown" in model.requests[2].tail
     assert (goal.status, goal.turns_used, goal.tokens_used) == ("complete", 1, model.bill)
+
+
+@pytest.mark.slow
+async def test_an_idle_worker_answers_for_one_that_was_just_killed(
+    goals, thread, scripted, serve, tmp_path
+):
+    async with worker(scripted(), goals.task_queue, tmp_path) as doomed:
+        await until(lambda: b"Running" in (tmp_path / "worker.log").read_bytes())
+        await thread.set_goal("Ship it", drive="external")
+        async with serve() as idle:
+            await until(lambda: has_polled(idle))
+            doomed.kill()
+            await until(lambda: doomed.returncode is not None)
+            assert (await thread.goal()).status == "active"
 
 
 async def test_an_attempt_given_up_for_dead_takes_no_further_step(goals, thread, serve):

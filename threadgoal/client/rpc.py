@@ -29,7 +29,9 @@ from ..rules.views import Result
 from .history import Cursor, follow, last_polls
 
 SERVER_WITHIN = timedelta(seconds=10)
-PATIENCE = (3, 4, 8, 15, 30)  # seconds for each try of a query
+# Seconds for each try of a query. The server offers a query to the thread's last worker for 5 s
+# before it asks another, so the second try must outlast that in case the last worker is dead.
+PATIENCE = (3, 7, 8, 15, 30)
 SETTLE_WITHIN = 2
 POLL_GAP, POLL_BURST = 0.025, 5  # a watcher of a fast goal reads many events in one request
 # A run with no worker cannot roll over, and the server ends it at 10,000 signals or 50 MiB.
