@@ -29,7 +29,7 @@ from threadgoal.rules.views import Result
 
 T = TypeVar("T")
 
-LATE_START = timedelta(seconds=0.1)
+LATE_START = 0.1
 QUERY_TIMEOUT = timedelta(seconds=10)
 REFUSALS = 8  # two seconds, in which the client may renew an expired token
 
@@ -40,7 +40,7 @@ _cursors: LRUCache[str, Cursor] = LRUCache(10_000)
 class WorkflowFeed:
     """Keeps an attempt's brief current, and carries its reports and the model's calls."""
 
-    def __init__(self, brief: Brief) -> None:
+    def __init__(self, brief: Brief, waited: float) -> None:
         from threadgoal.local import brake
 
         info = activity.info()
@@ -49,8 +49,10 @@ class WorkflowFeed:
         self._client = activity.client()
         self.workflow_id, self._run_id = info.workflow_id, info.workflow_run_id
         self._handle = self._client.get_workflow_handle(self.workflow_id, run_id=self._run_id)
-        # If the task waited for a worker, the host may have acted long ago.
-        self._stale = info.started_time - info.scheduled_time > LATE_START
+        # If the task waited for a worker or a folder, the host may have acted long ago.
+        self._stale = (
+            info.started_time - info.scheduled_time
+        ).total_seconds() + waited > LATE_START
         self._is_braked = partial(brake.holds, brake.folder(), brief.thread_id)
         self._asking = asyncio.Lock()
         self._following = asyncio.Event()

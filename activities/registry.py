@@ -89,11 +89,9 @@ class Activities:
     async def turn(self, brief: RawValue) -> RawValue:
         return await self.attempt(protocol.decode(Brief, brief))
 
-    async def attempt(self, brief: Brief, *, waited: bool = False) -> RawValue:
-        """`waited` says that the brief has lain here a while, so the host may have acted."""
-        feed = WorkflowFeed(brief)
-        if waited:
-            feed.doubt()
+    async def attempt(self, brief: Brief, *, waited: float = 0) -> RawValue:
+        """`waited` is for how many seconds the brief has lain in this worker."""
+        feed = WorkflowFeed(brief, waited)
         journal = self.journal.of(activity.client().namespace, feed.workflow_id)
         attempt, stage = self.prepare(feed, journal)
         with closing(Upkeep(feed, attempt, self._throttle)) as upkeep:

@@ -1,8 +1,9 @@
 """A worker that lets only some goals work at once, so that no two work in one folder."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -17,6 +18,7 @@ from ...plugin import GoalPlugin
 from ...rules.brief import Brief, Outcome
 from ...rules.state import Change
 from ...turn.turn import Turn, TurnResult
+from ..locks import turn_in
 from .saved import Saved
 
 
@@ -98,17 +100,20 @@ class _Dispatcher(Activities):
     @activity.defn(name=protocol.RUN_TURN)
     async def turn(self, brief: RawValue) -> RawValue:
         told = protocol.decode(Brief, brief)
-        with self.places.in_turn(told.thread_id):
-            beating = asyncio.create_task(_beat())
+        async with AsyncExitStack() as held:
+            held.enter_context(self.places.in_turn(told.thread_id))
+            beating, came = asyncio.create_task(_beat()), time.monotonic()
             try:
                 while not (self.places.take(told.thread_id) or told.turn.closing):
                     await asyncio.sleep(0.1)
                 own = await asyncio.to_thread(self.activities_of, told.thread_id)
+                if own.workspace and not told.turn.closing:
+                    await held.enter_async_context(turn_in(own.workspace))
             except asyncio.CancelledError:
                 return protocol.compact(Outcome(end="unstarted"))
             finally:
                 beating.cancel()
-            return await own.attempt(told, waited=True)
+            return await own.attempt(told, waited=time.monotonic() - came)
 
 
 async def _fail(cause: str, turn: Turn) -> TurnResult:

@@ -21,6 +21,7 @@ from ..session import Session, refuse_to_replace
 from ..terminal import tell, warn
 from . import background
 from .attend import attend
+from .dispatch import one_turn_at_a_time
 from .saved import Saved
 from .takeover import take_over
 
@@ -63,6 +64,7 @@ async def run(
                 background.start(name)
             else:
                 plugin.activities_on = partial(plugin.activities_on, only_goal=setup.goal_id)
+                one_turn_at_a_time(plugin)
                 code = await attend(session, thread, plugin, screen)
         if how.detach:
             return 0
