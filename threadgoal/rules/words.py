@@ -15,6 +15,8 @@ _ENDINGS = {
     "spend_limit": "at the spend limit",
     "approval": "needs approval",
 }
+NOT_VERIFIED = "Not verified"
+"""A row has no field for what verified its goal, so a report looks for these words."""
 
 
 def why(goal: Goal) -> str:
@@ -24,8 +26,10 @@ def why(goal: Goal) -> str:
         if verifier and goal.outdated:
             return f"The verification by {verifier} is out of date: the work has changed since."
         if not verifier and goal.baseline and goal.baseline.passed:
-            return "Not verified: no file changed, and the check passed already."
-        return f"Verified by {verifier}." if verifier else "Not verified: only the model says so."
+            return f"{NOT_VERIFIED}: no file changed, and the check passed already."
+        if not verifier:
+            return f"{NOT_VERIFIED}: only the model says so."
+        return f"Verified by {verifier}."
     if goal.status == "paused":
         return goal.pause_reason or ""
     if goal.spent() or goal.shared_limit:

@@ -7,11 +7,13 @@ from datetime import UTC, datetime, timedelta
 
 from ...rules.goal import NEEDING_A_PERSON, QUESTIONS
 from ...rules.row import Listing
+from ...rules.words import NOT_VERIFIED
 from ...workspace.changes import Change, changed_files
 from ...workspace.worktree import Worktree
 from ..names import Place, thread_flag
 from ..next_step import next_step
 from ..session import Session
+from .table import is_active, shown_phase
 
 
 @dataclass
@@ -51,13 +53,13 @@ async def gather(session: Session, prefix: str, since: float | None) -> Report:
     rows = [row async for row in session.goals.threads(prefix=prefix) if row.phase]
     if since:
         start = datetime.now(UTC) - timedelta(seconds=min(since, 10**9))
-        rows = [row for row in rows if _is_active(row) or (row.updated_at or start) >= start]
+        rows = [row for row in rows if is_active(row) or (row.updated_at or start) >= start]
     return await of(session, rows)
 
 
 async def of(session: Session, rows: Iterable[Listing]) -> Report:
     rows = list(rows)
-    queues = {row.task_queue for row in rows if row.remedy or _is_active(row)}
+    queues = {row.task_queue for row in rows if row.remedy or is_active(row)}
     served = {queue for queue in queues if await session.has_worker(queue)}
     items = [_item(row, row.task_queue in served) for row in rows]
     items.sort(key=lambda i: (not i.needs_a_person, i.outcome == "complete", i.thread_id))
@@ -69,19 +71,15 @@ async def of(session: Session, rows: Iterable[Listing]) -> Report:
     )
 
 
-def _is_active(row: Listing) -> bool:
-    return row.phase in ("working", "waiting") and row.drive != "external"
-
-
 def _item(row: Listing, has_worker: bool) -> Item:
     name, worktree = row.thread_id, Worktree.of(row.thread_id)
     files = changed_files(name, row.goal_id or "")
-    abandoned, asks = _is_active(row) and not has_worker, row.phase in QUESTIONS
+    abandoned, asks = is_active(row) and not has_worker, row.phase in QUESTIONS
     reason = row.long_detail or row.detail
-    did_nothing = files == [] and reason.startswith("Not verified")
+    did_nothing = files == [] and reason.startswith(NOT_VERIFIED)
     needs_a_person = abandoned or did_nothing or bool(row.remedy) or row.phase in NEEDING_A_PERSON
     place = Place(row.task_queue, has_worker=has_worker, named=True)
-    command = next_step(name, row.remedy, place, at_work=_is_active(row))
+    command = next_step(name, row.remedy, place, at_work=is_active(row))
     if needs_a_person and not command:
         command = f"threadgoal {'log' if did_nothing else 'status'}{thread_flag(name, named=True)}"
     elif row.phase == "complete" and not command and worktree:
@@ -91,7 +89,7 @@ def _item(row: Listing, has_worker: bool) -> Item:
     return Item(
         thread_id=name,
         objective=row.objective,
-        outcome="no worker" if abandoned and not (row.queued or row.after) else str(row.phase),
+        outcome=shown_phase(row, has_worker=has_worker),
         needs_a_person=needs_a_person,
         why="" if asks else reason,
         question=reason if asks else None,

@@ -7,13 +7,22 @@ from ...rules.row import Listing
 from ...rules.text import dollars, headline
 
 
+def is_active(row: Listing) -> bool:
+    """Whether the goal has not stopped, and a worker should run its turns."""
+    return row.phase in ("working", "waiting") and row.drive != "external"
+
+
+def shown_phase(row: Listing, *, has_worker: bool) -> str:
+    """A thread does not know that its worker has left."""
+    if is_active(row) and not (has_worker or row.queued or row.after):
+        return "no worker"
+    return row.phase or ("encoded" if row.encoded else "no goal")
+
+
 def table(rows: list[Listing], unserved: set[str]) -> str:
     cells = [("THREAD", "PHASE", "TURNS", "TOKENS", "COST")]
     for row in rows:
-        phase: str = row.phase or ("encoded" if row.encoded else "no goal")
-        is_due = phase in ("working", "waiting") and not (row.queued or row.after)
-        if is_due and row.task_queue in unserved and row.drive != "external":
-            phase = "no worker"
+        phase = shown_phase(row, has_worker=row.task_queue not in unserved)
         cost = dollars(row.cost_used) if row.cost_used else "-"
         cells.append((row.thread_id, phase, str(row.turns_used), f"{row.tokens_used:,}", cost))
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
