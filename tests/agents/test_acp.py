@@ -15,6 +15,7 @@ from threadgoal.agents.outside.acp_policy import Call, Policy
 from threadgoal.local.folders import SECRET_FILES
 
 
+@pytest.mark.slow
 async def test_the_session_outlives_the_worker_and_is_replaced_if_lost(
     thread, serve, scripted, tmp_path
 ):

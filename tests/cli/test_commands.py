@@ -263,6 +263,7 @@ async def test_a_named_server_with_no_worker_stores_the_command_and_says_so(serv
     assert ran.code == 5 and "is stored" in ran.err
 
 
+@pytest.mark.slow
 async def test_commands_at_once_share_one_private_server_that_keeps_its_data(own_server):
     env = {"THREADGOAL_HOME": str(own_server.root)}
     sets = [cli("set", "Ship it", "--thread", name, env=env) for name in "abc"]

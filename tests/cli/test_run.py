@@ -75,6 +75,7 @@ async def test_run_picks_the_goal_up_with_its_saved_model_and_check(project, scr
     assert (await status(project))["goal"]["verified_by"] == "check" and len(model.requests) == 6
 
 
+@pytest.mark.slow
 async def test_run_brings_back_a_server_that_dies_and_carries_on(project, scripted, own_server):
     def kill_the_server(request):
         own_server.record().process().kill()

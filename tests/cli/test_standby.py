@@ -19,6 +19,7 @@ MODEL = ("--model", "openai-chat:scripted")
 
 
 @pytest.mark.unforked
+@pytest.mark.slow
 async def test_the_standby_answers_idles_is_replaced_and_ends(own_server, monkeypatch):
     env = {"THREADGOAL_HOME": str(own_server.root)}
     await cli("set", "Ship it", "--thread", "a", "--task-queue", "any", env=env)
@@ -43,6 +44,7 @@ async def test_the_standby_answers_idles_is_replaced_and_ends(own_server, monkey
     await until(lambda: not second.process())
 
 
+@pytest.mark.slow
 async def test_the_standby_takes_no_task_while_a_worker_lives(goals, thread, server):
     await cli("set", "Ship it", "--thread", thread.id, "--task-queue", goals.task_queue)
     handle = goals.client.get_workflow_handle(f"thread:{thread.id}")

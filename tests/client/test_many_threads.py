@@ -94,6 +94,7 @@ async def test_a_tick_pass_takes_idle_scheduled_goals_oldest_first_up_to_its_cap
         await state_when(threads["b"], lambda s: s.goal.turns_used == 1)
 
 
+@pytest.mark.slow
 async def test_one_failing_goal_does_not_stop_a_tick_pass(goals, serve):
     async def agent(turn):
         if turn.thread_id.endswith("bad"):

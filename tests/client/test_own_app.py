@@ -204,6 +204,7 @@ class Order:
 
 
 @pytest.mark.parametrize("first", ["app", "watch"])
+@pytest.mark.slow
 async def test_a_command_never_takes_an_apps_tasks(goals, thread, first):
     queue = goals.task_queue
     await cli("set", "Ship it", "--thread", thread.id, "--task-queue", queue, "--drive", "external")

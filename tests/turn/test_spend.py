@@ -108,6 +108,7 @@ async def test_the_same_call_again_and_again_is_warned_of_and_then_halted(
     assert len(model.requests) <= 20 and "You keep repeating" in model.requests[4].tail
 
 
+@pytest.mark.slow
 async def test_a_long_loop_of_edits_and_failing_tests_goes_on(thread, serve, scripted, tmp_path):
     edits = [call("run_command", command=f"echo {n} > n; false") for n in range(40)]
     test = call("run_command", command="false")

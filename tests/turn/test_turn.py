@@ -311,6 +311,7 @@ async def test_a_judge_that_rewords_the_same_verdict_earns_no_more_turns(thread,
     assert (goal.phase, goal.turns_used) == ("no_progress", 2)
 
 
+@pytest.mark.slow
 async def test_a_plain_check_never_waits_for_a_thread_on_its_own_time(goals, serve):
     together = threading.Barrier(40)
     threads = [goals.thread(f"{goals.task_queue}-{n}") for n in range(together.parties)]

@@ -89,6 +89,7 @@ async def test_malformed_signals_leave_the_workflow_answering(goals, thread, ser
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 async def test_2000_signals_from_20_senders_apply_exactly_once_across_rollovers(
     goals, thread, serve
 ):
