@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from temporalio.exceptions import ApplicationError
 
+from threadgoal import provider_errors
 from threadgoal.errors import GoalError, Permanent, Transient, UsageLimit
 from threadgoal.hooks import Event, OpenCheck
 from threadgoal.journal import Entry, Journal
@@ -127,6 +128,8 @@ class Attempt:
     def _failure(self, error: BaseException) -> Failure:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
+        if not isinstance(error, GoalError):
+            error = provider_errors.translate(error) or error
         named = str(error) if isinstance(error, GoalError) else f"{type(error).__name__}: {error}"
         message, retry_for = clip(named, 2 * KB), self.settings.retry_for
         failure = Failure(message=message, kind="transient", retry_for=retry_for)

@@ -11,6 +11,7 @@ from .errors import ThreadClosed as ThreadClosed
 from .errors import Transient as Transient
 from .errors import Unanswered as Unanswered
 from .errors import Unusable as Unusable
+from .gateway import Gateway as Gateway
 from .hooks import Case as Case
 from .hooks import CheckResult as CheckResult
 from .hooks import Event as Event
@@ -18,6 +19,7 @@ from .hooks import Ruling as Ruling
 from .journal import Entry as Entry
 from .journal import SharedBudget as SharedBudget
 from .plugin import GoalPlugin as GoalPlugin
+from .pricing.request import Request as Request
 from .rules.budget import Price as Price
 from .rules.budget import estimate_tokens as estimate_tokens
 from .rules.goal import Goal as Goal
@@ -28,8 +30,6 @@ from .rules.todos import Todos as Todos
 from .rules.views import ThreadState as ThreadState
 from .settings import Settings as Settings
 from .toolbox import ToolResult as ToolResult
-from .turn.allowance import Request as Request
-from .turn.gateway import Gateway as Gateway
 from .turn.turn import NotRun as NotRun
 from .turn.turn import Turn as Turn
 from .turn.turn import TurnResult as TurnResult

@@ -21,7 +21,7 @@ from threadgoal.rules.usage import Usage
 
 NOW = datetime(2030, 12, 31, 12, tzinfo=UTC)
 LATER = NOW + timedelta(minutes=10)
-WANTED = Reservation(Usage(tokens=30), Usage(tokens=100), True, LATER)
+WANTED = Reservation(Usage(tokens=100), True, LATER)
 
 
 async def reserve(journal, name, thread_id):
@@ -53,20 +53,32 @@ async def race(location):
     assert len(admitted) == 5 and await standing(NOW) == [(0, 500)] * 2
     assert [name for name in names if await journals[0].has(name)] == admitted
 
-    # A response is charged once, and what is never answered counts at its estimate in the end.
+    # A response is charged once, and what is never answered counts at its most in the end.
     assert await respond(journals[1], admitted[0], thread_id, 70)
     assert not await respond(journals[2], admitted[0], thread_id, 70)
     assert await standing(NOW) == [(70, 400)] * 2
-    assert await standing(LATER) == [(70 + 4 * 30, 0)] * 2
+    assert await standing(LATER) == [(70 + 4 * 100, 0)] * 2
     assert await respond(journals[1], admitted[1], thread_id, 50)
-    assert await standing(LATER) == [(120 + 3 * 30, 0)] * 2
-    assert await standing(NOW + timedelta(hours=12)) == [(0, 0), (210, 0)]
+    assert await standing(LATER) == [(120 + 3 * 100, 0)] * 2
+    assert await standing(NOW + timedelta(hours=12)) == [(0, 0), (420, 0)]
     for journal in journals:
         await journal.close()
 
 
 async def test_reservations_never_pass_the_budget_and_none_lasts_for_good(location):
     await race(location)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("level", ["repeatable read", "serializable"])
+async def test_reservations_hold_whatever_isolation_the_server_defaults_to(postgres, level):
+    name = level.replace(" ", "_")
+    with psycopg.connect(postgres.url, autocommit=True) as owner:
+        owner.execute(f"CREATE DATABASE postgres_{name}")
+        owner.execute(
+            f"ALTER DATABASE postgres_{name} SET default_transaction_isolation = '{level}'"
+        )
+    await race(f"{postgres.url}_{name}")
 
 
 @pytest.mark.slow

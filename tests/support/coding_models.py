@@ -41,6 +41,8 @@ class _Other(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         if path.endswith(("count_tokens", "countTokens", "input_tokens")):
             return self._send(200, json.dumps({"input_tokens": 7, "totalTokens": 7}))
+        if "/conversations" in path:
+            return self._send(200, json.dumps({"id": f"conv_{next(server.ids)}"}))
         hear, speak = _FORMATS["contents" in body]
         server.requests.append(request := Request({**hear(body), "sent": body}, self.headers))
         step = server.script(request)

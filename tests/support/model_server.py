@@ -23,6 +23,8 @@ class Say:
     calls: list = field(default_factory=list)
     """Names with arguments. Arguments that are a string are sent as they are."""
     thinking: str = ""
+    hidden: str = ""
+    """Thinking that is billed and never shown."""
     cut: bool = False
     """It ends at the output limit."""
     delay: float = 0
@@ -31,6 +33,8 @@ class Say:
     """The stream ends without its closing events."""
     stalls: float = 0
     """The stream waits this long before its closing events."""
+    pings: int = 0
+    """The stream sends this many comments, 0.3 s apart, before its closing events."""
 
 
 @dataclass
@@ -181,6 +185,7 @@ class _Handler(BaseHTTPRequestHandler):
         step = Say(step) if isinstance(step, str) else step
         text, calls = step.text, [(f"call_{next(server.ids)}", *made) for made in step.calls]
         output = server.tokens(step.thinking + text + (json.dumps(step.calls) if calls else "")) + 1
+        output += server.tokens(step.hidden) if step.hidden else 0
         if cut := bool(request.max_output and output > request.max_output):
             text, calls = (
                 "" if step.thinking else text[: len(text) * request.max_output // output],
@@ -201,12 +206,22 @@ class _Handler(BaseHTTPRequestHandler):
         )
         if request.body.get("stream"):
             headers = {"content-type": "text/event-stream"}
+            if step.pings:
+                return self._send_slowly(events, step.pings, headers)
             headers |= {"content-length": len("".join(events).encode())} if step.stalls else {}
             events = events[:-2] if step.broken_off or step.stalls else events
             self._send(200, "".join(events), headers)
             return time.sleep(step.stalls)
         tier = {"service_tier": body["service_tier"]} if body.get("service_tier") else {}
         return self._send(200, json.dumps(whole | tier))
+
+    def _send_slowly(self, events, pings, headers):
+        later = [": ping\n\n"] * pings + ["".join(events[-2:])]
+        length = len("".join(events[:-2] + later).encode())
+        self._send(200, "".join(events[:-2]), headers | {"content-length": length})
+        for piece in later:
+            time.sleep(0.3)
+            self.wfile.write(piece.encode())
 
     def _send(self, status, text, headers=None):
         body = text.encode()

@@ -93,7 +93,7 @@ async def test_an_attempt_given_up_for_dead_takes_no_further_step(goals, thread,
     async def agent(turn):
         steps.append(name := "fresh" if steps else "stale")
         try:
-            async with turn.request(100) as request:
+            async with turn.request(100, max_output=1000) as request:
                 await (wake.wait() if name == "stale" else asyncio.sleep(0))
                 request.used(100, 1)
             async with turn.request(0) as request:
@@ -110,7 +110,7 @@ async def test_an_attempt_given_up_for_dead_takes_no_further_step(goals, thread,
         await give_up_on_attempt(goals, thread)
         goal = await thread.wait()
     assert steps == ["stale", "fresh", "fresh went on"]
-    assert (goal.status, goal.usage.requests, goal.usage.estimated_tokens) == ("complete", 2, 400)
+    assert (goal.status, goal.usage.requests, goal.usage.estimated_tokens) == ("complete", 2, 1100)
 
 
 @pytest.mark.unforked
@@ -140,7 +140,7 @@ async def test_a_pause_while_the_journal_opens_still_charges_the_failed_attempt(
             return list(payloads)
 
     async def agent(turn):
-        async with turn.request(100):
+        async with turn.request(100, max_output=1000):
             sent.set()
             await asyncio.Event().wait()
 
@@ -154,7 +154,7 @@ async def test_a_pause_while_the_journal_opens_still_charges_the_failed_attempt(
         await reading.wait()
         await thread.pause()
         goal = (await state_when(thread, lambda s: not s.turn)).goal
-    assert (goal.status, goal.tokens_used) == ("paused", 400)
+    assert (goal.status, goal.tokens_used) == ("paused", 1100)
 
 
 async def test_after_a_workflow_reset_the_journals_total_stands(goals, thread, serve):

@@ -217,7 +217,8 @@ async def test_a_blip_is_retried_and_a_bad_key_halts_at_once(thread, serve, scri
         goal = await thread.wait()
     assert goal.status == "complete" and "result 0" in model.requests[4].text
     assert goal.tokens_used - goal.usage.estimated_tokens == model.bill
-    assert 0 < goal.usage.estimated_tokens < 3 * model.requests[2].billed  # the dropped one only
+    guessed_input = goal.usage.estimated_tokens - 200_000  # the dropped one only, which had no cap
+    assert 0 < guessed_input < 3 * model.requests[2].billed
 
 
 async def test_a_distant_rate_limit_sleeps_visibly_and_a_pause_wins(thread, serve, scripted):

@@ -177,7 +177,7 @@ async def test_deleting_a_thread_refunds_nothing_and_leaves_nothing_reserved(
         await until(lambda: len(holder.caps) == 2)
         await asyncio.gather(named("first").delete(), named("second").delete())
     (budget,) = await goals.budgets()
-    assert (budget.tokens_used, budget.tokens_reserved) == (600 + 800, 0)
+    assert (budget.tokens_used, budget.tokens_reserved) == (5000, 0)  # the cut request had the rest
 
 
 async def test_parallel_requests_of_one_turn_share_what_is_left():

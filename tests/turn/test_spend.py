@@ -12,7 +12,6 @@ from threadgoal import Price, Settings, Unanswered, command_check
 from threadgoal.agents.outside.command import CommandAgent
 from threadgoal.agents.pydantic import PydanticAgent
 from threadgoal.agents.pydantic.builtin import builtin_agent
-from threadgoal.agents.pydantic.estimates import price
 from threadgoal.rules import words
 
 pytestmark = pytest.mark.in_memory
@@ -139,17 +138,6 @@ async def test_a_pdf_is_estimated_by_its_pages(thread, serve, scripted, tmp_path
     assert len(model.requests) == 1
 
 
-@pytest.mark.parametrize("kind", ["openai", "anthropic"])
-async def test_a_stream_that_times_out_is_charged_for_what_arrived(thread, serve, scripted, kind):
-    model = scripted(Say("word " * 5000, stalls=30))
-    agent = PydanticAgent(Agent(getattr(model, kind)()), stream=kind == "openai")
-    async with serve(agent, settings=Settings(request_timeout=1)):
-        await thread.set_goal("Ship it", token_budget=30_000)
-        goal = await thread.wait()
-    assert goal.status == "budget_limited" and model.bill <= 31_000
-    assert goal.tokens_used >= 0.8 * model.bill
-
-
 @pytest.mark.parametrize("stream", [False, True])
 async def test_an_overload_as_a_streams_first_event_is_free(thread, serve, scripted, stream):
     model = scripted(*[Overloaded()] * 5, DONE, "Done.")
@@ -157,16 +145,3 @@ async def test_an_overload_as_a_streams_first_event_is_free(thread, serve, scrip
         await thread.set_goal("Ship it", cost_budget=5)
         goal = await thread.wait()
     assert (goal.status, goal.tokens_used) == ("complete", model.bill)
-
-
-@pytest.mark.parametrize("setting", ["service_tier", "openai_service_tier"])
-async def test_the_priority_tier_has_its_own_price(thread, serve, scripted, setting):
-    model, costs = scripted("Hi.").openai("gpt-4.1"), []
-    for settings in ({}, {setting: "priority"}):
-        async with serve(Agent(model, model_settings=settings)):
-            await thread.resume(fresh=True)
-            await thread.say("hi")
-        costs.append(
-            ((await thread.state()).turns[-1].usage.cost, price(model, 1000, settings).input)
-        )
-    assert all(priority > 1.5 * standard for standard, priority in zip(*costs, strict=True))

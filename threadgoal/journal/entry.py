@@ -10,7 +10,7 @@ from ..rules.usage import Usage
 Kind = Literal[
     "attempt",  # an attempt took over; earlier ones can write no more
     "message",  # from the user
-    "request",  # a model request is about to be sent, with its estimate
+    "request",  # a model request is about to be sent, with the most that it can use
     "response",  # how it ended, with what it was charged
     "tool",  # a tool is about to run
     "result",  # what it returned

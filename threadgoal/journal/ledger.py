@@ -45,7 +45,6 @@ VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 class Reservation:
     """What a request asks of the shared budgets."""
 
-    estimate: Usage
     most: Usage
     priced: bool
     until: datetime
@@ -88,7 +87,7 @@ class Ledger:
         return all(budget.has_room(limit.tokens, limit.cost) for budget in budgets)
 
     async def abandon(self, journal: str) -> None:
-        """Count this journal's reservations as spent at their estimates, as no bill will come."""
+        """Count this journal's reservations as spent, as no bill will come."""
         if await self._database.find_ledger():
             sql = "UPDATE threadgoal_spend_v1 SET held_until = 0 WHERE journal = ?"
             await self._database.execute(sql, (journal,))
@@ -133,7 +132,7 @@ class Account:
         return _budgets((yield _query(self._covers, self._now)), self._now)
 
     def reserve(self, seq: int, reservation: Reservation) -> Transaction[None]:
-        amounts = (*_amounts(reservation.estimate), *_amounts(reservation.most))
+        amounts = _amounts(reservation.most) * 2
         until = reservation.until.timestamp()
         for prefix in self._prefixes:
             yield _RESERVE, (prefix, self._journal, seq, self._day, *amounts, until)

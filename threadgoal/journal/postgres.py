@@ -24,8 +24,13 @@ _OPTIONS = {
     "prepare_threshold": None,  # for PgBouncer
     "client_encoding": "UTF8",  # or a database with no encoding would return text as bytes
 }
-# A worker that freezes inside a transaction must not keep a shared budget locked.
-_LET_GO = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
+# At any stricter level, which a server may have as its default, a transaction that has waited for
+# a budget's lock would not see what the one before it reserved. And a worker that freezes inside a
+# transaction must not keep the budget locked.
+_BEGIN = (
+    "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
+    "SET LOCAL idle_in_transaction_session_timeout = '10s'"
+)
 _WRITERS = """
 SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
 FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
@@ -59,7 +64,7 @@ class Postgres:
     async def transact(self, transaction: Transaction[T]) -> T | None:
         try:
             async with self._connection() as connection, connection.transaction():
-                await connection.execute(_LET_GO)
+                await connection.execute(_BEGIN)
                 statement = next(transaction)
                 while True:
                     try:
@@ -114,6 +119,7 @@ class Postgres:
         async with self._opening:
             if not self._pool:
                 async with await AsyncConnection.connect(self._url, connect_timeout=10) as setup:
+                    await setup.execute(_BEGIN)
                     await _create(setup, "threadgoal_entries_v1", schema.ENTRIES)
                 pool: AsyncConnectionPool = AsyncConnectionPool(
                     self._url,

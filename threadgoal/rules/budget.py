@@ -3,12 +3,6 @@
 import string
 from dataclasses import dataclass
 
-PER_PIECE = 12  # roles and separators
-PER_TOOLSET = 350  # providers add their own text on how to call tools
-PER_IMAGE = 5000
-PER_PAGE = 4500  # a PDF's page is read both as text and as an image
-PER_LINKED_FILE = 20 * PER_PAGE
-"""A guess for a file that the provider fetches or holds, so that its size is unknown here."""
 _SHAPE = bytes(
     ord("a") if chr(byte) in string.ascii_lowercase else byte if byte == 32 else ord("#")
     for byte in range(256)
@@ -34,6 +28,8 @@ class Price:
 
     input: float
     output: float
+    fee: float = 0
+    """US dollars for a request of any size, as for the searches that it may run."""
 
     def of(self, input_tokens: int, output_tokens: int) -> float:
-        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+        return (input_tokens * self.input + output_tokens * self.output) / 1e6 + self.fee

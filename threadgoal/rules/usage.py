@@ -22,7 +22,18 @@ class Usage(BaseModel):
     requests: Count = 0
     """Model requests that were answered."""
     cost: Amount = 0
+    estimated_cost: Amount = 0
+    """The part of `cost` that rests on a guess at the tokens, or at a price."""
     seconds: Amount = 0
+
+    @classmethod
+    def of(cls, input_tokens: int, output_tokens: int, cost: float) -> "Usage":
+        tokens = input_tokens + output_tokens
+        return cls(tokens=tokens, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)
+
+    def as_estimate(self) -> "Usage":
+        guessed = {"estimated_tokens": self.tokens, "estimated_cost": self.cost}
+        return self.model_copy(update=guessed)
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(**{k: round(v + vars(other)[k], 9) for k, v in vars(self).items()})

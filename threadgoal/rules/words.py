@@ -52,7 +52,8 @@ def _why_limited(goal: Goal) -> str:
     if (estimated := goal.usage.estimated_tokens) > goal.usage.tokens / 4:
         cause += (
             f" {estimated:,} of its {goal.usage.tokens:,} tokens are estimates, as the network "
-            "failed, a request timed out, or the provider gave no count. Your bill may be lower."
+            "failed, a request was cut off, or the provider gave no count. Such a request is "
+            "charged the most that it could have cost, so your bill may be lower."
         )
     return cause
 
@@ -105,6 +106,8 @@ def spend(goal: Goal) -> list[tuple[str, str, float | None]]:
         if field == "cost" and 0 < min(used or 1, amount or 1) < 0.1:
             form = "${:.4f}"
         words = form.format(used) + (f" of {form.format(amount)}" if amount else "")
+        if guessed := getattr(goal.usage, f"estimated_{field}", 0):
+            words += f" ({form.format(guessed)} estimated)"
         rows.append((label, words, used / amount if amount else None))
     return rows
 

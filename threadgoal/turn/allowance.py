@@ -4,13 +4,13 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Literal, NoReturn
 
 from ..errors import Permanent
 from ..journal import Entry, SharedBudget
 from ..journal.ledger import Reservation
+from ..pricing.request import ANY_OUTPUT, MIN_OUTPUT, USUAL_OUTPUT, Request
 from ..rules.budget import Price
 from ..rules.goal import Budget, SharedLimit, Shortfall
 from ..rules.usage import Usage
@@ -18,12 +18,9 @@ from ..settings import Settings
 from .journal import TurnJournal
 from .stopper import Stopper
 
-MIN_OUTPUT = 64
-USUAL_OUTPUT = 300
-ANY_OUTPUT = 200_000
-"""More than any model writes at once. While this much can be paid for, a request needs no cap."""
-SAFE_OUTPUT_CAP = 8192
-"""An output cap that nearly every provider accepts."""
+PLENTY_OF_OUTPUT = 10 * ANY_OUTPUT
+"""While this much can be paid for, a request needs no cap. With less, too much of the budget would
+go to a single answer that is cut off, and so is charged as if it were as long as any can be."""
 REQUESTS_TO_CONCLUDE = 2
 NO_PRICE = "the model has no known price."
 _PLENTY = 10**15
@@ -36,57 +33,6 @@ DECENT_OUTPUT = 1024
 """The cap that it settles for after that."""
 GRACE = 30
 """Seconds that a reservation outlasts its request's time limit."""
-
-
-@dataclass
-class Request:
-    """A model request that fits. Unless told what it used, it is charged at its estimate."""
-
-    input_tokens: int
-    max_output: int | None
-    """Pass this to the provider. None if the budget needs no cap."""
-    last: bool
-    """No other will fit, so tell the model to wrap up."""
-    price: Price | None
-    usage: Usage | None = None
-    text: str = ""
-    data: str = ""
-    """Journaled together with the usage, for `Turn.history`."""
-    numbers: dict[str, int] = field(default_factory=dict)
-    capped_by: SharedBudget | None = None
-    """The shared budget that lowered `max_output`, if one did."""
-
-    def used(
-        self,
-        input_tokens: int,
-        output_tokens: int,
-        *,
-        cached_tokens: int = 0,
-        cost: float | None = None,
-        estimated: bool = False,
-    ) -> Usage:
-        """`input_tokens` includes the cached ones."""
-        usage = self._usage(input_tokens, output_tokens, estimated)
-        known = {"cached_tokens": cached_tokens, "cost": usage.cost if cost is None else cost}
-        self.usage = Usage(**{**vars(usage), **known, "requests": 1})
-        return self.usage
-
-    def rejected(self) -> None:
-        """The provider turned it away, so it is free."""
-        self.usage = Usage()
-
-    def estimate(self, output: int = USUAL_OUTPUT) -> Usage:
-        return self._usage(self.input_tokens, min(self.max_output or output, output), True)
-
-    def _usage(self, input_tokens: int, output_tokens: int, estimated: bool) -> Usage:
-        tokens = input_tokens + output_tokens
-        return Usage(
-            tokens=tokens,
-            input_tokens=input_tokens,
-            output_tokens=output_tokens,
-            estimated_tokens=tokens if estimated else 0,
-            cost=self.price.of(input_tokens, output_tokens) if self.price else 0,
-        )
 
 
 class Allowance:
@@ -142,6 +88,11 @@ class Allowance:
         budget = min(fits, key=fits.__getitem__)
         return int(fits[budget]), budget
 
+    def room(self, input_tokens: int, price: Price | None) -> int:
+        """The output that fits after this input, in the shared budgets too."""
+        shared = (budget.output(input_tokens, price) for budget in self._journal.budgets)
+        return int(min([self.output(input_tokens, price)[0], *shared]))
+
     def input(self, price: Price | None) -> int:
         """The largest input that leaves room for an answer."""
         left, price = self._left(), price or Price(0, 0)
@@ -167,6 +118,8 @@ class Allowance:
         self, input_tokens: int, price: Price | None, max_output: int | None, safe_cap: int
     ) -> AsyncIterator[Request]:
         if not self.has_requests:
+            while self._in_flight:  # or they would be cut off, and their bills unknown
+                await asyncio.wait(self._in_flight)
             made = self._journal.usage.requests
             await self._stopper.end("done", reply=f"(Stopped after {made} requests.)")
         async with self._stopper.working("asking the model"):
@@ -175,7 +128,7 @@ class Allowance:
                 await self._stopper.step()
             request = await self._fit(input_tokens, price, max_output, safe_cap)
             landed = asyncio.get_running_loop().create_future()
-            self._in_flight[landed] = request.estimate(ANY_OUTPUT)
+            self._in_flight[landed] = request.most()
             try:
                 yield request
             finally:
@@ -198,7 +151,7 @@ class Allowance:
         alone = not (self._stopper.checking or self._in_flight)
         last = after < MIN_OUTPUT and bool(begun) and self._has_budget and alone
         self.shortfall = self._shortfall(tightest) if last else None
-        cap = wanted if output >= ANY_OUTPUT else min(output, wanted or safe_cap)
+        cap = None if output >= PLENTY_OF_OUTPUT and not wanted else min(output, wanted or safe_cap)
         return Request(input_tokens, cap, last, price)
 
     async def fall_short(self, budget: Budget) -> NoReturn:
@@ -248,9 +201,8 @@ class SharedAllowance:
         return intent
 
     def _reservation(self, request: Request) -> Reservation:
-        most = request.estimate(request.max_output or ANY_OUTPUT)
         until = self._stopper.feed.now() + self._hold_for
-        return Reservation(request.estimate(), most, request.price is not None, until)
+        return Reservation(request.most(), request.price is not None, until)
 
     async def _fit(self, request: Request, wanted: int, safe_cap: int, patient: bool) -> bool:
         """Cap the request to what is free. False if it should wait for requests in flight."""

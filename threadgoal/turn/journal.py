@@ -17,6 +17,7 @@ from .stopper import Feed
 # intent, so that a step costs one commit and not two.
 LINGER = 0.02
 MOST_UNSAVED = 50
+CUT_OFF = "Cut off in flight, and charged the most that it could have cost."
 
 
 class Superseded(GoalError):
@@ -117,7 +118,7 @@ class TurnJournal(Tally):
 
     async def _announce(self, reservation: Reservation) -> Entry | None:
         async with self._lock:
-            intent, self._announcing = self._next(kind="request", usage=reservation.estimate), True
+            intent, self._announcing = self._next(kind="request", usage=reservation.most), True
             try:
                 if not await self._commit((intent, reservation)):
                     return None
@@ -193,12 +194,13 @@ class TurnJournal(Tally):
         return await self._store.read(self.id, **which)
 
     async def settle(self) -> None:
-        """Charge each request that was sent and never answered, at its estimate, and save."""
+        """Charge each request that was sent and never answered, at its most, and save."""
         async with self._lock:  # an intent may be on its way to the disk
             unanswered = list(self.unanswered.items())
         for ref, request in unanswered:
-            cut = "Cut off in flight, and charged at its estimate."
-            await self.write(kind="response", ref=ref, text=cut, failed=True, usage=request.usage)
+            await self.write(
+                kind="response", ref=ref, text=CUT_OFF, failed=True, usage=request.usage
+            )
         await self.save()
 
     def add(self, entry: Entry) -> None:

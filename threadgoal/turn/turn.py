@@ -5,13 +5,16 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import TYPE_CHECKING, Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict
 
 from ..errors import GoalError, JournalMissing, Permanent, Transient
+from ..gateway import Gateway, serve
 from ..hooks import Event, OpenCheck
 from ..journal import Entry, Kind
+from ..pricing.request import SAFE_OUTPUT_CAP, Request
+from ..provider_errors import never_ran
 from ..rules import prompt, tools
 from ..rules.budget import Price
 from ..rules.goal import Goal
@@ -22,12 +25,9 @@ from ..rules.usage import Amount, Count, Usage
 from ..rules.views import Result
 from ..settings import Settings
 from ..toolbox import ToolResult, call_tool
-from .allowance import NO_PRICE, SAFE_OUTPUT_CAP, Allowance, Request
-from .journal import Superseded, TurnJournal
+from .allowance import NO_PRICE, Allowance
+from .journal import CUT_OFF, Superseded, TurnJournal
 from .stopper import Stopper
-
-if TYPE_CHECKING:
-    from .gateway import Gateway
 
 MOST_APPROVALS = 20
 REPEATS_TO_WARN, REPEATS_TO_END = 3, 6
@@ -151,37 +151,46 @@ class Turn:
             self.unmeasured("cost", NO_PRICE)
         async with self._allowance.admit(input_tokens, price, max_output, safe_cap) as request:
             ref = str((await self._allowance.shared.announce(request, safe_cap)).seq)
-            estimate = request.estimate()
-            deadline = asyncio.timeout(self.settings.request_timeout)
+            deadline, loop = asyncio.timeout(None), asyncio.get_running_loop()
+
+            def alive() -> None:
+                if is_open and not deadline.expired():
+                    deadline.reschedule(loop.time() + self.settings.request_timeout)
+
+            request.alive, is_open = alive, True
             try:
                 async with deadline:
+                    alive()
                     yield request
+                request.usage = request.usage or request.uncounted()
             except Exception as error:
                 if deadline.expired():
-                    # It may have been writing all that time.
-                    request.usage = request.usage or request.estimate(
-                        request.max_output or safe_cap
-                    )
                     raise Transient("The model did not answer in time.") from error
+                if not request.usage and never_ran(error):
+                    request.rejected()
                 request.text = request.text or headline(str(error), 500)
                 raise
             finally:
-                usage = estimate if request.usage is None else request.usage
+                usage, is_open = request.usage or request.most(), False
+                if usage.estimated_tokens and not usage.requests:
+                    request.text = request.text or CUT_OFF
                 kept = {"text": request.text, "data": request.data, "numbers": request.numbers}
                 failed = not usage.requests
                 await self._journal.write(
                     kind="response", ref=ref, usage=usage, failed=failed, **kept
                 )
 
-    def gateway(self) -> AbstractAsyncContextManager["Gateway"]:
+    def gateway(self) -> AbstractAsyncContextManager[Gateway]:
         """Serve the providers' APIs on loopback, and send each request through `request`."""
-        from .gateway import serve
-
         return serve(self)
 
     def affordable(self, price: Price | None = None) -> int:
         """The most input tokens that the next request could have."""
         return self._allowance.input(price)
+
+    def room(self, input_tokens: int, price: Price | None = None) -> int:
+        """The most output tokens that a request of this size could have."""
+        return self._allowance.room(input_tokens, price)
 
     async def fall_short(self, request: Request) -> NoReturn:
         """End the turn as out of budget, as the provider needs a higher cap than `request` got."""

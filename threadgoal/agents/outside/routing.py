@@ -3,7 +3,7 @@
 import json
 import os
 
-from ...turn.gateway import Gateway, providers
+from ...gateway import Gateway, providers
 
 
 def variables(gateway: Gateway) -> dict[str, str]:

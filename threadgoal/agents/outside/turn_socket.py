@@ -49,7 +49,7 @@ async def serve(
     usage: "ReportedUsage", on_listed: Callable[[], None] = lambda: None
 ) -> AsyncIterator[dict[str, str]]:
     """Yields the child's environment, in which the gateway stands in for the providers."""
-    from ...turn.gateway.tasks import task_group
+    from ...gateway.tasks import task_group
     from ...workspace.process import without
     from .routing import variables
 

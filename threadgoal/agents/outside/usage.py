@@ -12,9 +12,9 @@ from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
 from ...errors import Permanent, Transient
+from ...gateway import Gateway, providers
 from ...rules.text import headline
 from ...rules.usage import Usage
-from ...turn.gateway import Gateway, providers
 from ...turn.turn import Turn
 from . import unrouted
 from .notes import newest

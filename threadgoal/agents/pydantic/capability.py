@@ -15,10 +15,10 @@ from pydantic_ai.usage import RunUsage, UsageLimits
 from pydantic_core import to_json
 
 from ...errors import Permanent, Unusable
+from ...pricing.request import Request
 from ...rules.state import Approval
 from ...rules.text import digest, encodable
 from ...toolbox import ToolResult
-from ...turn.allowance import Request
 from ...turn.turn import NotRun, Turn
 from . import compaction, failures, responses
 from .conversation import Conversation, Stamp, call_key, dump, without_outputs
@@ -164,8 +164,7 @@ class TurnCapability(AbstractCapability[Any]):
         self.latest, self.sent = response, len(self.seen)
         self.responses += 1
         self.tokens += response.usage.total_tokens
-        if request.usage and not request.usage.estimated_tokens:
-            self.cost += request.usage.cost
+        self.cost += float(response.usage.cost or 0)
         asked = [without_outputs(message, self.results) for message in self.unsaved]
         request.text, request.data = response.text or "", dump([*asked, response])
         sizes = {"context": self.anchor.tokens, "preamble": self.anchor.preamble}

@@ -1,11 +1,8 @@
 """What a Pydantic AI request will weigh and cost, before it is sent."""
 
-import io
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
-from functools import lru_cache
 
 from pydantic_ai.messages import (
     BinaryContent,
@@ -13,25 +10,33 @@ from pydantic_ai.messages import (
     ImageUrl,
     ModelMessage,
     ModelRequest,
-    ModelResponse,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
-from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_json
 
-from ...rules.budget import (
-    PER_IMAGE,
-    PER_LINKED_FILE,
-    PER_PAGE,
-    PER_PIECE,
-    PER_TOOLSET,
-    Price,
-    estimate_tokens,
+from ...pricing.anthropic import Messages
+from ...pricing.gemini import Gemini
+from ...pricing.openai import Chat, Responses
+from ...pricing.prompt import Json, Prompt
+from ...pricing.sizes import PER_IMAGE, PER_PIECE, PER_TOOLSET, file_tokens
+from ...pricing.tariff import Tariff
+from ...rules.budget import Price, estimate_tokens
+
+# By the names of the model classes, as each provider's client is an optional install.
+_APIS: dict[str, type[Prompt]] = {
+    "AnthropicModel": Messages,
+    "OpenAIResponsesModel": Responses,
+    "GoogleModel": Gemini,
+}
+_PRICED_SETTINGS = (
+    *("service_tier", "speed", "inference_geo", "thinking", "context_management"),
+    "prompt_cache_options",
 )
 
 
@@ -76,17 +81,10 @@ def message_tokens(messages: Sequence[ModelMessage]) -> int:
 
 
 def _file_tokens(file: object) -> int:
-    if isinstance(file, FileUrl) and not isinstance(file, ImageUrl):
-        return PER_LINKED_FILE
-    if not isinstance(file, BinaryContent) or file.is_image:
-        return PER_IMAGE
-    if file.media_type == "application/pdf":
-        from pypdf import PdfReader
-
-        with suppress(Exception):  # a damaged file is sized by its bytes
-            return PER_PAGE * len(PdfReader(io.BytesIO(file.data)).pages)
-    # A token is about a byte of a document at worst, and hundreds of bytes of sound or video.
-    return PER_IMAGE + len(file.data) // (1 if file.is_document else 100)
+    if isinstance(file, BinaryContent):
+        return file_tokens(file.media_type, file.data)
+    is_linked = isinstance(file, FileUrl) and not isinstance(file, ImageUrl)
+    return file_tokens("", None) if is_linked else PER_IMAGE
 
 
 def part_text(part: object) -> tuple[str, Sequence[object]]:
@@ -102,39 +100,39 @@ def part_text(part: object) -> tuple[str, Sequence[object]]:
     return (content if isinstance(content, str) else repr(content)[:20_000]), ()
 
 
+def seller(model: Model) -> Tariff:
+    return Tariff(model.system, model.base_url or "", model.model_name)
+
+
+def sketch(
+    model: Model, settings: ModelSettings, parameters: ModelRequestParameters | None = None
+) -> Prompt:
+    """The parts of a request's body that decide its price, before Pydantic AI has written it."""
+    cap = settings.get("max_tokens")
+    body: Json = {"max_tokens": cap, "max_output_tokens": cap}
+    body["generationConfig"] = {"maxOutputTokens": cap}
+    for key in sorted(settings, key=len):  # a provider's own setting outranks the common one
+        body |= {name: dict(settings)[key] for name in _PRICED_SETTINGS if key.endswith(name)}
+    tools = parameters.native_tools if parameters else ()
+    body["tools"] = [vars(tool) | {"type": tool.kind} for tool in tools]
+    for own in ("openai_native_tools", "openai_builtin_tools"):
+        body["tools"] += dict(settings).get(own) or []
+    if isinstance(extra := settings.get("extra_body"), dict):
+        body |= extra
+    if (model.resolve_cache_retention(settings) or timedelta()) >= timedelta(hours=1):
+        body["cache_control"] = {"ttl": "1h"}
+    classes = (kind.__name__ for kind in type(_innermost(model)).__mro__)
+    api = next((_APIS[name] for name in classes if name in _APIS), Chat)
+    return api(body, seller(model), to_json(body, fallback=str))
+
+
+def _innermost(model: Model) -> Model:
+    return _innermost(model.wrapped) if isinstance(model, WrapperModel) else model
+
+
 def price(model: Model, tokens: int, settings: ModelSettings | None = None) -> Price | None:
-    """The most that a request of this size costs: all of it written to the cache, none read."""
+    """The most that the tokens of a request of this size cost."""
     if isinstance(model, FallbackModel):
         known = filter(None, (price(each, tokens, settings) for each in model.models))
         return max(known, key=lambda rates: rates.input, default=None)
-    name, size = (model.model_name, model.system, model.base_url), tokens // 1000 * 1000 + 1000
-    kept = model.resolve_cache_retention(settings)
-    tiers = [value for key, value in (settings or {}).items() if key.endswith("service_tier")]
-    tier = "priority" if "priority" in tiers else None
-    return _price(*name, size, bool(kept and kept >= timedelta(hours=1)), tier)
-
-
-@lru_cache(4096)
-def _price(
-    name: str, provider: str, url: str | None, tokens: int, hourly: bool, tier: str | None
-) -> Price | None:
-    blank = ModelResponse([], model_name=name, provider_name=provider, provider_url=url)
-    blank.provider_details = {"service_tier": tier} if tier else None
-    usages = (
-        RequestUsage(input_tokens=tokens),
-        RequestUsage(
-            input_tokens=tokens, cache_write_tokens=tokens, cache_write_1h_tokens=tokens * hourly
-        ),
-        RequestUsage(input_tokens=tokens, output_tokens=1000),
-    )
-    plain, cached, answered = (cost_of(replace(blank, usage=usage)) for usage in usages)
-    if plain is None or answered is None:
-        return None
-    return Price(max(plain, cached or 0) / tokens * 1e6, (answered - plain) * 1000)
-
-
-def cost_of(response: ModelResponse) -> float | None:
-    try:
-        return float(response.cost().total_price)
-    except (LookupError, ValueError):
-        return None
+    return sketch(model, {**(model.settings or {}), **(settings or {})}).tariff.most(tokens)

@@ -5,6 +5,7 @@ import re
 from pydantic_ai import exceptions
 
 from ...errors import Permanent, Transient
+from ...provider_errors import is_passing
 
 # Pydantic AI knows most wordings. These are llama.cpp's, vLLM's, and that of a rate limit which
 # this one request exceeds, so that waiting cannot help.
@@ -68,7 +69,7 @@ def translate(error: Exception) -> Exception:
         return Permanent(str(error))
     if isinstance(error, exceptions.ModelAPIError):
         status = getattr(error, "status_code", 500)
-        if 400 <= status < 500 and status not in (408, 409, 425, 429):
+        if status >= 400 and not is_passing(status, str(error)):
             return Permanent(str(error))
         return Transient(str(error), retry_after=error.retry_after)
     return error

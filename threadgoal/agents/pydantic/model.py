@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
+import genai_prices
 from pydantic_ai import RunContext, exceptions
 from pydantic_ai.messages import InstructionPart, ModelMessage, ModelRequest, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters, StreamedResponse
@@ -15,14 +17,19 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai_harness.compaction import estimate_context_tokens
 
 from ...errors import Transient
-from ...rules.budget import PER_PIECE, estimate_tokens
+from ...pricing.admission import Admitted, admit
+from ...pricing.reply import Reply
+from ...pricing.request import Request, safe_cap
+from ...pricing.sizes import PER_PIECE
+from ...pricing.tariff import Tariff
+from ...rules.budget import estimate_tokens
 from ...rules.prompt import WRAP_UP, quoted
 from ...rules.text import KB, clip
 from ...rules.usage import Usage
-from ...turn.allowance import SAFE_OUTPUT_CAP, USUAL_OUTPUT, Request
 from ...turn.turn import Turn
 from . import estimates, failures, responses
 from .estimates import Anchor
+from .wire import Wire
 
 _WRAP_UP_TOKENS = estimate_tokens(WRAP_UP) + PER_PIECE
 _accepted_caps: dict[tuple[str | None, str], int] = {}
@@ -65,7 +72,9 @@ class _BudgetedModel(WrapperModel):
                     async for _ in stream:
                         pass
                 return stream.get()
-            call.answered(response := await self.wrapped.request(*call.arguments))
+            with call.wire.tapping(self.wrapped):
+                response = await self.wrapped.request(*call.arguments)
+            call.answered(response)
         return response
 
     @asynccontextmanager
@@ -86,21 +95,19 @@ class _BudgetedModel(WrapperModel):
     async def _stream(
         self, call: "_Call", run_context: RunContext[Any] | None
     ) -> AsyncIterator[StreamedResponse]:
-        """A stream that does not reach its end is charged for what arrived."""
         stream = None
         try:
-            async with self.wrapped.request_stream(*call.arguments, run_context) as stream:
+            async with AsyncExitStack() as opened:
+                with call.wire.tapping(self.wrapped):
+                    opening = self.wrapped.request_stream(*call.arguments, run_context)
+                    stream = await opened.enter_async_context(opening)
                 yield stream
                 if (response := stream.get()).state != "interrupted":
                     call.answered(response)
         except exceptions.ModelAPIError as error:
-            if error.in_stream and not (stream and stream.get().parts):
+            if error.in_stream and not (call.wire.reply or (stream and stream.get().parts)):
                 call.request.rejected()  # the same error before the stream opens is free too
             raise
-        finally:
-            if stream and not call.request.usage:
-                arrived = estimates.message_tokens([stream.get()])
-                call.request.usage = call.request.estimate(max(arrived, USUAL_OUTPUT))
 
     @asynccontextmanager
     async def _admitted(
@@ -122,17 +129,14 @@ class _BudgetedModel(WrapperModel):
             parameters = replace(parameters, instruction_parts=parts)
         preamble = estimates.preamble_tokens(parameters)
         tokens = estimates.context_tokens(messages, self._anchor, preamble) + _WRAP_UP_TOKENS
-        rates, wanted = estimates.price(self.wrapped, tokens, settings), settings.get("max_tokens")
-        # Models with a long window write, and think, at length.
-        window = worker.context_window or self.context_window
-        usual = 32_000 if (window or 0) >= 200_000 else SAFE_OUTPUT_CAP
-        server = (self.base_url, self.model_id)
-        cap = min(_accepted_caps.get(server, usual), (window or 10**9) // 4)
-        async with self._turn.request(
-            tokens, price=rates, max_output=wanted, safe_cap=cap
-        ) as request:
-            if request.max_output:
-                settings["max_tokens"] = request.max_output
+        prompt = estimates.sketch(self.wrapped, settings, parameters)
+        server, wanted = (self.base_url, self.model_id), settings.get("max_tokens")
+        usual = safe_cap(worker.context_window or self.context_window)
+        cap = min(_accepted_caps.get(server, usual), usual)
+        async with admit(self._turn, prompt, tokens, cap) as admitted:
+            request, wire = admitted.request, Wire(admitted, estimates.seller(self.wrapped))
+            if admitted.cap and (wanted is None or admitted.cap < wanted):
+                settings["max_tokens"] = admitted.cap
             # A response that the provider suspended must come last, to be taken up again.
             if request.last and self._anchor and isinstance(messages[-1], ModelRequest):
                 messages = [*messages, ModelRequest.user_text_prompt(WRAP_UP)]
@@ -140,27 +144,32 @@ class _BudgetedModel(WrapperModel):
             def answered(response: ModelResponse) -> None:
                 _require_whole(response)
                 responses.replace_surrogates(response)
-                usage = _charge(request, response)
+                _charge(admitted, wire, prompt.tariff, response)
                 if self._anchor:
                     # The bill of a provider's own tool loop adds up several contexts.
-                    size = usage.estimated_tokens or estimate_context_tokens([response])
+                    size = estimate_context_tokens([response])
+                    if not response.usage.input_tokens:
+                        size = tokens + estimates.message_tokens([response])
                     self._anchor.tokens, self._anchor.preamble = size, preamble
                 if self._on_response:
                     self._on_response(request, response)
 
             try:
-                yield _Call(request, (messages, settings, parameters), answered)
+                yield _Call(request, wire, (messages, settings, parameters), answered)
             except (exceptions.ModelAPIError, exceptions.UserError) as error:
                 if not failures.never_ran(error):
                     raise
                 request.rejected()
-                sent = request.max_output or 0
+                sent = admitted.cap or 0
                 if 0 < sent < (wanted or cap) and failures.cap_too_low(error):
                     await self._turn.fall_short(request)
                 if not wanted and sent > 512 and failures.cap_too_high(error, sent, tokens):
                     _accepted_caps[server] = sent // 2
                     raise Transient(f"Trying again with a lower output cap: {error}") from error
                 raise
+            finally:
+                if wire.prompt and not request.usage:
+                    admitted.charge(wire.reply or Reply(wire.prompt, ""))
 
 
 @dataclass
@@ -168,6 +177,7 @@ class _Call:
     """A request that was admitted: what to send, and whom to tell of the response."""
 
     request: Request
+    wire: Wire
     arguments: tuple[list[ModelMessage], ModelSettings, ModelRequestParameters]
     answered: Callable[[ModelResponse], None]
 
@@ -179,14 +189,22 @@ def _require_whole(response: ModelResponse) -> None:
         raise Transient("The model's answer broke off.")
 
 
-def _charge(request: Request, response: ModelResponse) -> Usage:
-    usage = response.usage
-    if not usage.input_tokens or usage.unmeasured_requests:
-        output = usage.output_tokens or estimates.message_tokens([response])
-        output = min(output, request.max_output or output)
-        return request.used(request.input_tokens, output, estimated=True)
-    cost = None if usage.cost is None else float(usage.cost)
-    if cost is None and request.price:
-        cost = estimates.cost_of(response)
-    cached = usage.cache_read_tokens
-    return request.used(usage.input_tokens, usage.output_tokens, cached_tokens=cached, cost=cost)
+def _charge(admitted: Admitted, wire: Wire, asked: Tariff, response: ModelResponse) -> None:
+    """By the answer as the provider sent it, or else by what Pydantic AI made of it."""
+    request, usage = admitted.request, response.usage
+    if wire.reply and admitted.charge(wire.reply):
+        used = request.usage or Usage()
+    elif usage.input_tokens and not usage.unmeasured_requests:
+        asked = replace(asked, provider=response.pricing_provider or asked.provider)
+        given = asked.answered_by(
+            {**(response.provider_details or {}), "model": response.model_name}
+        )
+        used = given.bill(vars(genai_prices.Usage.from_raw(usage))) + Usage(requests=1)
+    elif response.state == "suspended":  # its bill comes when it is taken up again
+        used = request.estimate() + Usage(requests=1)
+    else:
+        used = request.uncounted(estimates.message_tokens([response])) + Usage(requests=1)
+    # A gateway in front of the provider may state what it charged.
+    request.usage = used.model_copy(update={"cost": max(used.cost, float(usage.cost or 0))})
+    if request.usage.cost:
+        usage.cost = Decimal(str(request.usage.cost))  # so that the run's own count agrees

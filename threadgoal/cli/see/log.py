@@ -9,7 +9,7 @@ from ...journal import Entry
 from ...journal.tally import Tally
 from ...rules import words
 from ...rules.state import Ending, TurnRecord
-from ...rules.text import headline
+from ...rules.text import dollars, headline
 from ..terminal import tell, tell_json, warn
 
 _BREAKS = {"summary": "was compacted", "fresh": "began afresh"}
@@ -39,8 +39,9 @@ async def tell_entries(thread: Thread, json: bool) -> None:
         elif entry.kind != "request" and (entry.text or entry.name):
             label = _SPEAKERS.get(entry.kind, f"{entry.kind} {entry.name}".strip())
             label += " (failed)" if entry.failed else ""
-            if entry.usage and entry.usage.estimated_tokens:
-                label += f" ({entry.usage.estimated_tokens:,} tokens, estimated)"
+            if (used := entry.usage) and used.estimated_tokens:
+                cost = f" and {dollars(used.estimated_cost)}" if used.estimated_cost else ""
+                label += f" ({used.estimated_tokens:,} tokens{cost}, estimated)"
             tell(f"{label}:\n{indent(entry.text, '    ')}")
 
 

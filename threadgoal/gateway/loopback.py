@@ -72,25 +72,11 @@ class Exchange:
         body = json.dumps({"type": "error", "error": error}).encode()
         await self.respond(refusal.status, [(b"content-type", b"application/json")], body)
 
-    @asynccontextmanager
-    async def while_connected(self) -> AsyncIterator[None]:
-        """Interrupt the block with a `ConnectionError` if the agent hangs up."""
-
-        async def watch() -> None:
-            with suppress(ConnectionError):
-                while await self._connection.read():
-                    pass
-            cut.reschedule(0)
-
-        watching = asyncio.create_task(watch())
-        try:
-            async with asyncio.timeout(None) as cut:
-                yield
-        except TimeoutError:
-            raise ConnectionError("The agent hung up.") from None
-        finally:
-            watching.cancel()
-            await asyncio.wait([watching])
+    async def hung_up(self) -> None:
+        """Return once the agent has closed the connection."""
+        with suppress(ConnectionError):
+            while await self._connection.read():
+                pass
 
 
 Answer = Callable[[Exchange], Awaitable[None]]

@@ -1,22 +1,22 @@
 """The model gateway: the providers' APIs on loopback, with each request held to the turn's budget.
 
-`loopback` takes a request from the agent. `relay` sizes it with `estimates` and `prices`, passes it
-through `Turn.request` to one of the worker's `providers`, and charges it by the `reply`. What
-differs between the four APIs is in `formats`.
+`loopback` takes a request from the agent. `relay` sizes it with `anchors`, has `pricing` fit it to
+the budget, sends it to one of the worker's `providers`, and charges it by the reply.
 """
 
 import asyncio
 import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from ..errors import GoalError
 from . import providers
 
 if TYPE_CHECKING:
-    from ..turn import Turn
+    from ..pricing.admission import Payer
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Gateway:
     """What the agent sends as its API key. It is worth nothing once the gateway has closed."""
     used: asyncio.Event
     """Set once a model request has come."""
+    failure: Callable[[], GoalError | None] = field(repr=False)
+    """Gives the provider's error, if the latest model request failed."""
 
     @property
     def anthropic_url(self) -> str:
@@ -58,10 +60,14 @@ class Gateway:
 
 
 @asynccontextmanager
-async def serve(turn: "Turn") -> AsyncIterator[Gateway]:
+async def serve(turn: "Payer") -> AsyncIterator[Gateway]:
     """Serve until the block ends. An error that fails the turn interrupts the block."""
     from . import loopback, relay
 
     token = f"threadgoal-{secrets.token_hex(24)}"
-    async with relay.opened(turn, token) as relaying, loopback.serve(relaying.answer) as url:
-        yield Gateway(url, token, relaying.used)
+    async with (
+        relay.opened(turn, token) as relaying,
+        loopback.serve(relaying.answer) as url,
+        relaying.reading_on(),
+    ):
+        yield Gateway(url, token, relaying.used, lambda: relaying.failure)

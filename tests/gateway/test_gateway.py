@@ -19,7 +19,7 @@ from tests.support.gateway import (
     client_for,
     provider,  # noqa: F401
 )
-from tests.support.harness import free_port, state_when, until
+from tests.support.harness import free_port, until
 from tests.support.model_server import Drop, Fail, Overloaded, Say
 from threadgoal import Settings, TurnResult
 
@@ -93,12 +93,6 @@ async def test_geminis_stream_as_one_array_is_charged(provider, ask):
     response, goal = await ask(lambda http: http.post(path.removesuffix("?alt=sse"), json=body))
     assert len(response.json()) == 2
     assert (goal.tokens_used, goal.usage.estimated_tokens) == (model.bill, 0)
-
-
-async def test_the_priority_tier_is_charged_at_its_own_price(provider, ask):
-    _, goal = await ask(lambda http: CHAT.ask(http, service_tier="priority"))
-    assert goal.cost_used == listed_price(CHAT, goal.usage, service_tier="priority")
-    assert goal.cost_used != listed_price(CHAT, goal.usage)
 
 
 @each_api
@@ -211,10 +205,10 @@ async def test_a_provider_that_cannot_be_reached_is_free(provider, ask, monkeypa
     assert (response.status_code, goal.tokens_used) == (502, 0)
 
 
-async def test_a_request_that_got_no_answer_is_charged_at_its_estimate(provider, ask):
+async def test_a_request_that_got_no_answer_is_charged_at_the_most(provider, ask):
     provider(Drop())
     response, goal = await ask(lambda http: CHAT.ask(http, LONG))
-    assert response.status_code == 502 and goal.tokens_used == goal.usage.estimated_tokens > 4000
+    assert response.status_code == 502 and goal.tokens_used == goal.usage.estimated_tokens > 204_000
 
 
 async def test_the_providers_error_decides_whether_a_failed_agent_is_retried(provider, play):
@@ -225,38 +219,6 @@ async def test_the_providers_error_decides_whether_a_failed_agent_is_retried(pro
 
     goal = await play(work)
     assert goal.phase == "error" and "Bad key." in goal.halt.detail and len(model.requests) == 6
-
-
-@each_api
-async def test_a_stream_that_breaks_off_is_charged_for_what_arrived(api, provider, ask):
-    provider(Say(LONG, broken_off=True))
-    _, goal = await ask(lambda http: api.ask(http, stream=True), cost_budget=50)
-    assert 5000 <= goal.usage.output_tokens < 6500 and goal.usage.estimated_tokens
-    assert goal.cost_used >= 0.04
-
-
-async def test_a_stream_that_times_out_is_charged_for_what_arrived(provider, play):
-    model = provider(Say(LONG, stalls=60), "Hello.")
-    settings = Settings(request_timeout=0.5)
-    goal = await play(lambda http: MESSAGES.ask(http, stream=True), settings)
-    assert len(model.requests) == 2 and 5000 <= goal.usage.output_tokens < 6500
-
-
-async def test_a_stream_passes_as_it_arrives_and_ends_when_the_agent_hangs_up(
-    provider, play, thread
-):
-    provider(Say(LONG, stalls=60))
-
-    async def work(http):
-        path, body = MESSAGES.request(["Hello."], stream=True)
-        async with http.stream("POST", path, json=body) as response:
-            async for line in response.aiter_lines():
-                if "content_block_stop" in line:
-                    break
-        await until(lambda: thread.messages(kinds=["response"]))
-
-    goal = await play(work)
-    assert goal.phase != "error" and 5000 <= goal.usage.output_tokens < 6500
 
 
 async def test_a_whole_answer_that_nobody_waits_for_is_charged_exactly(provider, play, thread):
@@ -275,16 +237,6 @@ async def test_a_whole_answer_that_nobody_waits_for_is_charged_exactly(provider,
     assert (goal.tokens_used, goal.usage.estimated_tokens) == (model.bill, 0)
 
 
-async def test_a_pause_cuts_a_request_and_charges_its_estimate(provider, thread, serve):
-    model = provider(Say("Slow.", delay=60))
-    async with serve(agent_that(lambda http: RESPONSES.ask(http, LONG))):
-        await thread.set_goal("Ship it")
-        await until(lambda: model.requests)
-        await thread.pause()
-        goal = (await state_when(thread, lambda s: not s.turn)).goal
-    assert goal.tokens_used == goal.usage.estimated_tokens > 4000
-
-
 @pytest.mark.parametrize("asked", [False, True])
 async def test_a_chat_stream_shows_its_usage_only_if_the_agent_asked(asked, provider, ask):
     model, options = (
@@ -296,10 +248,13 @@ async def test_a_chat_stream_shows_its_usage_only_if_the_agent_asked(asked, prov
     assert ("prompt_tokens" in response.text) == asked and goal.tokens_used == model.bill
 
 
-async def test_an_answer_with_no_usage_is_charged_at_an_estimate(provider, ask):
+@pytest.mark.parametrize(("model", "output"), [("gpt-5", 32_000), ("unlisted", 6000)])
+async def test_an_answer_with_no_usage_is_charged_at_its_cap_if_it_has_a_price(
+    model, output, provider, ask
+):
     provider(Say(LONG, usage=False))
-    _, goal = await ask(CHAT.ask)
-    assert goal.tokens_used == goal.usage.estimated_tokens > 4000
+    _, goal = await ask(lambda http: CHAT.ask(http, model=model), token_budget=100_000)
+    assert goal.tokens_used == goal.usage.estimated_tokens == pytest.approx(output, abs=1000)
 
 
 async def test_compressed_bodies_are_read_both_ways(provider, ask, monkeypatch):
@@ -391,19 +346,81 @@ async def test_a_bearer_token_of_the_workers_stands_for_its_key(provider, ask, m
     assert model.paths == ["/v1/messages?beta=true"]
 
 
-async def test_cache_writes_searches_and_compaction_are_charged(provider, ask, monkeypatch):
-    usage = {
-        "input_tokens": 1000,
-        "cache_creation_input_tokens": 2000,
-        "cache_creation": {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 2000},
-        "output_tokens": 100,
-        "server_tool_use": {"web_search_requests": 1},
-        "service_tier": "standard",
-        "iterations": [{"type": "compaction", "input_tokens": 9000, "output_tokens": 900}],
-    }
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_key_that_the_provider_quotes_in_a_success_is_redacted(
+    stream, provider, ask, thread, monkeypatch
+):
     handler = provider("Hello.").RequestHandlerClass
-    send, answer = handler._send, json.dumps({"model": MESSAGES.model, "usage": usage})
-    monkeypatch.setattr(handler, "_send", lambda self, *scripted: send(self, 200, answer))
-    _, goal = await ask(MESSAGES.ask)
-    assert goal.tokens_used == 13_000
-    assert goal.cost_used == pytest.approx((10_000 * 3 + 2000 * 6 + 1000 * 15) / 1e6 + 0.01)
+    send, error = handler._send, json.dumps({"error": {"message": "Revoked: scripted-key"}})
+    sent = (f"data: {error}\n\n", {"content-type": "text/event-stream"}) if stream else (error,)
+    monkeypatch.setattr(handler, "_send", lambda self, *scripted: send(self, 200, *sent))
+    response, _ = await ask(lambda http: CHAT.ask(http, stream=stream))
+    assert "Revoked: [key]" in response.text
+    assert [entry.text for entry in await thread.messages(kinds=["response"])] == ["Revoked: [key]"]
+
+
+@pytest.mark.parametrize(("key", "shown"), [("ollama", "ollama"), ("sk-" + "x" * 40, "[key]")])
+async def test_an_answer_loses_a_secret_key_but_not_a_word(key, shown, provider, ask, monkeypatch):
+    provider(f"Run {key} now.")
+    monkeypatch.setenv("OPENAI_API_KEY", key)
+    response, _ = await ask(CHAT.ask)
+    assert f"Run {shown} now." in response.text
+
+
+async def test_a_request_that_only_warms_the_cache_keeps_its_cap_of_zero(provider, ask):
+    model = provider("")
+    await ask(lambda http: MESSAGES.ask(http, max_tokens=0), cost_budget=0.5)
+    assert model.requests[0].body["max_tokens"] == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "sent"),
+    [
+        ("gpt-5", {}, {"max_completion_tokens"}),
+        ("qwen3:8b", {}, {"max_tokens"}),
+        ("qwen3:8b", {"max_completion_tokens": 500}, {"max_tokens", "max_completion_tokens"}),
+    ],
+)
+async def test_a_cap_goes_in_the_field_that_the_server_reads(model, given, sent, provider, ask):
+    server = provider("Hello.")
+    await ask(lambda http: CHAT.ask(http, model=model, **given), token_budget=5000)
+    caps = {name: cap for name, cap in server.requests[0].body.items() if name.startswith("max_")}
+    assert caps.keys() == sent and all(cap < 5000 for cap in caps.values())
+
+
+async def test_a_conversation_is_sized_by_what_it_holds(provider, play):
+    model, caps = provider("Hello."), []
+
+    async def work(http):
+        made = (await http.post("/openai/v1/conversations", json={})).json()["id"]
+        for conversation in (made, {"id": "conv_from_elsewhere"}):
+            await RESPONSES.ask(http, "hi", conversation=conversation)
+        items = {"items": [{"role": "user", "content": LONG}]}
+        await http.post(f"/openai/v1/conversations/{made}/items", json=items)
+        await RESPONSES.ask(http, "hi", conversation=made)
+        caps.extend(request.max_output for request in model.requests)
+
+    await play(work, token_budget=10_000)
+    assert [cap // 1000 for cap in caps] == [9, 9, 3]
+    assert sum(path.endswith("input_tokens") for path in model.paths) == 1
+
+
+async def test_a_context_that_nobody_has_counted_may_fill_the_window(provider, play):
+    model = provider("Hello.")
+    goal = await play(
+        lambda http: GEMINI.ask(http, cachedContent="cachedContents/1"), token_budget=500_000
+    )
+    assert (goal.status, model.requests) == ("budget_limited", [])
+
+
+async def test_a_compaction_is_passed_on_as_it_is_and_charged(provider, ask):
+    model, (path, body) = provider("In short."), RESPONSES.request([LONG])
+    response, goal = await ask(lambda http: http.post(f"{path}/compact", json=body), cost_budget=1)
+    assert response.status_code == 200 and model.requests[0].body["sent"] == body
+    assert (goal.tokens_used, goal.usage.estimated_tokens) == (model.bill, 0)
+
+
+async def test_a_search_that_the_budget_cannot_pay_for_is_left_out(provider, ask):
+    model, tools = provider("Hello."), [{"type": "web_search"}]
+    await ask(lambda http: RESPONSES.ask(http, tools=tools), token_budget=5000)
+    assert model.requests[0].body["sent"]["tools"] == []

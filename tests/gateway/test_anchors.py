@@ -7,9 +7,9 @@ import random
 import pytest
 from pypdf import PdfWriter
 
-from threadgoal.turn.gateway.estimates import PER_IMAGE, PER_LINKED_FILE, PER_PAGE, Anchors
+from threadgoal.gateway.anchors import Anchors
+from threadgoal.pricing.sizes import PER_IMAGE, PER_LINKED_FILE, PER_PAGE
 
-WINDOW = 200_000
 PICTURE = base64.b64encode(random.Random(0).randbytes(600_000)).decode()
 CODE = "if (A[0] != 0x1F) { B += 2; }\n" * 300
 
@@ -55,12 +55,12 @@ LINKS = [
 )
 def test_a_file_counts_by_what_it_shows(blocks, tokens):
     for block in blocks:
-        assert tokens <= Anchors().size(said([block]), WINDOW).tokens < tokens + 100
+        assert tokens <= Anchors().size(said([block])).tokens < tokens + 100
 
 
 def counted(body, tokens, anchors=None):
     anchors = anchors or Anchors()
-    anchors.learn(anchors.size(body, WINDOW), tokens, 50, "response-1")
+    anchors.learn(anchors.size(body), tokens)
     return anchors
 
 
@@ -68,23 +68,16 @@ def test_only_what_is_new_is_estimated_wherever_the_cache_marker_moves():
     marked = [{"type": "text", "text": CODE, "cache_control": {"type": "ephemeral"}}]
     anchors = counted(said(marked), 3000)
     counted(said("A subagent's task."), 10, anchors)
-    assert 3000 < anchors.size(said(CODE, "Go on."), WINDOW).tokens < 3050
+    assert 3000 < anchors.size(said(CODE, "Go on.")).tokens < 3050
 
 
 def test_a_message_that_comes_again_counts_again():
-    assert counted(said(CODE), 3000).size(said(CODE, CODE), WINDOW).tokens > 6000
+    assert counted(said(CODE), 3000).size(said(CODE, CODE)).tokens > 6000
 
 
 def test_a_count_above_our_estimate_stands():
-    assert counted(said("Hello."), 9000).size(said("Hello.", "Go on."), WINDOW).tokens > 9000
+    assert counted(said("Hello."), 9000).size(said("Hello.", "Go on.")).tokens > 9000
 
 
 def test_a_summarized_conversation_is_sized_afresh():
-    assert counted(said(CODE), 3000).size(said("A summary."), WINDOW).tokens < 50
-
-
-def test_a_context_that_the_provider_holds_is_counted():
-    anchors = counted(said(CODE), 3000)
-    known, unknown = ({"previous_response_id": f"response-{n}", "input": "Go on."} for n in (1, 2))
-    assert 3050 < anchors.size(known, WINDOW).tokens < 3100
-    assert anchors.size(unknown, WINDOW).tokens > WINDOW
+    assert counted(said(CODE), 3000).size(said("A summary.")).tokens < 50

@@ -1,7 +1,10 @@
 """The model providers, and how the worker's environment names their keys and addresses."""
 
 import os
+import re
 from dataclasses import dataclass
+
+_NAME = r"\w[\w.-]*"
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,8 @@ class Provider:
     key_header: str
     url_variable: str
     usual_url: str
+    free: re.Pattern[str]
+    """The calls that cost nothing, as a method and a path."""
     base_path: str
     """What follows the gateway's address in the base URL that a client is given."""
 
@@ -50,6 +55,7 @@ ANTHROPIC = Provider(
     key_header="x-api-key",
     url_variable="ANTHROPIC_BASE_URL",
     usual_url="https://api.anthropic.com",
+    free=re.compile(rf"GET (v1/)?models(/{_NAME})?|POST (v1/)?messages/count_tokens"),
     base_path="/anthropic",
 )
 OPENAI = Provider(
@@ -59,6 +65,10 @@ OPENAI = Provider(
     key_header="authorization",
     url_variable="OPENAI_BASE_URL",
     usual_url="https://api.openai.com/v1",
+    free=re.compile(
+        rf"GET models(/{_NAME})?|POST (responses/input_tokens|moderations|conversations)"
+        rf"|(GET|POST|DELETE) conversations/{_NAME}(/items(/{_NAME})?)?"
+    ),
     base_path="/openai/v1",
 )
 GEMINI = Provider(
@@ -68,6 +78,7 @@ GEMINI = Provider(
     key_header="x-goog-api-key",
     url_variable="GOOGLE_GEMINI_BASE_URL",
     usual_url="https://generativelanguage.googleapis.com",
+    free=re.compile(rf"GET v1\w*/models(/{_NAME})?|POST v1\w*/models/{_NAME}:countTokens"),
     base_path="/gemini",
 )
 PROVIDERS = (ANTHROPIC, OPENAI, GEMINI)

@@ -1,0 +1,299 @@
+"""One request's way through the gateway: who may send it, where it goes, and what it is charged."""
+
+import asyncio
+import hmac
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import httpx2
+from pydantic_core import from_json, to_json
+
+from ..errors import GoalError, Permanent, Transient, Unusable
+from ..pricing import apis, tariff
+from ..pricing.admission import Admitted, Payer, admit
+from ..pricing.openai import Responses
+from ..pricing.prompt import Invalid, Json, Prompt
+from ..pricing.reply import Reply
+from ..pricing.request import LONG_WINDOW, safe_cap
+from ..pricing.sizes import weigh
+from ..provider_errors import blames_content, is_passing, never_ran, taken_out
+from ..rules.text import headline
+from .anchors import anchors, held_sizes
+from .loopback import Exchange, Refusal
+from .providers import PROVIDERS, Provider
+from .upstream import KEY_HEADERS, Upstream
+
+CONNECT_WITHIN = 30
+READ_ON = 10
+"""Seconds of silence after which a stream that the agent hung up on is given up."""
+READ_ON_AT_CLOSE = 60
+"""Seconds that a closing gateway waits for the bills of the requests that the agent left behind."""
+
+_TOOL_RESULT = re.compile(rb'"(tool_result|tool_call_id|\w+_call_output|functionResponse)"')
+_COUNTED_FIELDS = ("model", "conversation", "previous_response_id")
+
+
+class Relay:
+    """Passes one turn's requests to the providers."""
+
+    def __init__(self, turn: Payer, token: str, client: httpx2.AsyncClient) -> None:
+        self._turn, self._token, self._client = turn, token, client
+        self.used = asyncio.Event()
+        self.failure: GoalError | None = None
+        """Why the latest model request failed, if it did."""
+        self._in_flight: set[asyncio.Future[None]] = set()
+        self._closing = False
+
+    @asynccontextmanager
+    async def reading_on(self) -> AsyncIterator[None]:
+        """After the block, wait for the answers that are still coming, unless the turn was cut."""
+        try:
+            yield
+        except Exception:
+            await self._await_answers()
+            raise
+        await self._await_answers()
+
+    async def _await_answers(self) -> None:
+        self._closing = True
+        if self._in_flight:
+            await asyncio.wait(self._in_flight, timeout=READ_ON_AT_CLOSE)
+
+    async def answer(self, exchange: Exchange) -> None:
+        self._require_token(exchange)
+        provider, path = _route(exchange)
+        upstream = Upstream(self._client, provider, exchange)
+        if provider.free.fullmatch(f"{exchange.method} {path}"):
+            return await self._pass_free(exchange, upstream, path)
+        api, model = apis.find(path) or (None, "")
+        if not (api and api.provider == provider.prices and exchange.method == "POST"):
+            raise Refusal(403, f"{exchange.method} /{path} cannot be metered, so it is refused.")
+        body = await _decoded(exchange)
+        prompt = api(_parse(body), tariff.Tariff(provider.prices, provider.url, model), body)
+        if prompt.body.get("background"):
+            raise Refusal(403, "A background response cannot be metered. Turn background off.")
+        self._in_flight.add(landed := asyncio.get_running_loop().create_future())
+        try:
+            return await self._pass_paid(exchange, upstream, prompt, path, body)
+        except Invalid as error:
+            raise Refusal(400, str(error)) from None
+        except Transient:
+            if not self._closing:  # otherwise nobody was waiting for the answer that timed out
+                raise
+        finally:
+            self._in_flight.remove(landed)
+            landed.set_result(None)
+
+    def _require_token(self, exchange: Exchange) -> None:
+        offered = [exchange.query.pop("key", "")]
+        offered += [exchange.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
+        is_right = any(hmac.compare_digest(one.encode(), self._token.encode()) for one in offered)
+        if self._closing or not is_right:
+            raise Refusal(
+                401,
+                "The gateway takes only this turn's token. Have the agent read its API key from "
+                "the environment. To use its own sign-in, start the worker without that key.",
+            )
+
+    async def _pass_free(self, exchange: Exchange, upstream: Upstream, path: str) -> None:
+        body = await _decoded(exchange)
+        try:
+            response, content = await self._fetch(upstream, path, body)
+        except (httpx2.HTTPError, TimeoutError) as error:
+            raise Refusal(502, upstream.no_answer(error)) from None
+        if response.is_success and exchange.method == "POST" and path.startswith("conversations"):
+            self._note_items(path, body, content)
+        await exchange.respond(response.status_code, upstream.headers(response), content)
+
+    async def _fetch(
+        self, upstream: Upstream, path: str, body: bytes
+    ) -> tuple[httpx2.Response, bytes]:
+        async with (
+            asyncio.timeout(self._turn.settings.request_timeout),
+            await upstream.send(path, body) as response,
+        ):
+            return response, await upstream.read(response)
+
+    def _note_items(self, path: str, body: bytes, answer: bytes) -> None:
+        """What is put into a conversation is billed with each request that names it."""
+        with suppress(Refusal, KeyError):
+            _, *named = path.split("/")
+            key = (self._turn.journal_id, named[0] if named else _parse(answer)["id"])
+            before = held_sizes[key] if named else 0
+            held_sizes[key] = before + weigh(_parse(body or b"{}").get("items") or [])
+
+    async def _held_size(self, upstream: Upstream, prompt: Prompt) -> int | None:
+        """The tokens in the context that the provider holds. None if it cannot say."""
+        if (known := held_sizes.get((self._turn.journal_id, prompt.held))) is not None:
+            return known
+        if isinstance(prompt, Responses):
+            asked = to_json({k: v for k, v in prompt.body.items() if k in _COUNTED_FIELDS})
+            with suppress(httpx2.HTTPError, TimeoutError, Refusal, KeyError, TypeError, ValueError):
+                _, content = await self._fetch(upstream, "responses/input_tokens", asked)
+                return int(_parse(content)["input_tokens"])
+        return None
+
+    async def _pass_paid(
+        self, exchange: Exchange, upstream: Upstream, prompt: Prompt, path: str, body: bytes
+    ) -> None:
+        self.used.set()
+        turn, held = self._turn, None
+        window = turn.settings.context_window or prompt.tariff.window or prompt.usual_window
+        if prompt.held and (held := await self._held_size(upstream, prompt)) is None:
+            held = window or LONG_WINDOW
+        earlier = anchors(turn.journal_id, prompt.tariff.model)
+        size = earlier.size(prompt.body, held)
+        prompt.ask_for_usage()
+        async with admit(turn, prompt, size.tokens, safe_cap(window)) as admitted:
+            admitted.limit(prompt)
+            body = to_json(prompt.body) if prompt.changed else body
+            reply = await self._ask(exchange, upstream, admitted, prompt, path, body)
+        if reply and (used := admitted.request.usage) and not used.estimated_tokens and used.tokens:
+            # The bill of a provider's own tool loop adds up several contexts.
+            if not (reply.calls or reply.answer[prompt.usage_field].get("iterations")):
+                earlier.learn(size, used.input_tokens)
+            for context in filter(None, (prompt.held, reply.id)):
+                held_sizes[turn.journal_id, context] = used.tokens
+
+    async def _ask(
+        self,
+        exchange: Exchange,
+        upstream: Upstream,
+        admitted: Admitted,
+        prompt: Prompt,
+        path: str,
+        body: bytes,
+    ) -> Reply | None:
+        request = admitted.request
+        try:
+            sent = await upstream.send(path, body)
+        except httpx2.HTTPError as error:
+            if never_ran(error):
+                request.rejected()
+            self.failure = Transient(upstream.no_answer(error))
+            raise Refusal(502, str(self.failure)) from None
+        async with sent as response:
+            if not response.is_success:
+                request.rejected()
+                content = b""
+                with suppress(httpx2.HTTPError):
+                    content = await upstream.read(response)
+                self.failure = _failure(upstream.provider, response, content, body)
+                request.text = str(self.failure)
+                await exchange.respond(response.status_code, upstream.headers(response), content)
+                return None
+            reply = Reply(prompt, response.headers.get("content-type", ""))
+            problem = ""
+            try:
+                await _pass_reply(exchange, upstream, response, reply, admitted)
+            except httpx2.HTTPError:
+                problem = "" if reply.final else "The model's answer broke off."
+            finally:
+                admitted.charge(reply)
+                said = upstream.redact(reply.error.encode(errors="replace"), is_error=True)
+                request.text = headline(said.decode() or problem, 500)
+                self.failure = Transient(request.text) if request.text else None
+            return reply
+
+
+@asynccontextmanager
+async def opened(turn: Payer, token: str) -> AsyncIterator[Relay]:
+    """If the agent fails just after the provider did, the provider's error decides on a retry."""
+    await asyncio.to_thread(tariff.load)
+    timeout = httpx2.Timeout(None, connect=CONNECT_WITHIN)  # the turn limits each request's time
+    async with httpx2.AsyncClient(timeout=timeout) as client:
+        relay = Relay(turn, token, client)
+        try:
+            yield relay
+        except Exception as error:
+            if isinstance(error, Transient) and isinstance(relay.failure, Transient):
+                error.retry_after = error.retry_after or relay.failure.retry_after
+            if not relay.failure or isinstance(error, Permanent | Transient | Unusable):
+                raise
+            if isinstance(error, GoalError):
+                relay.failure.args = (f"{relay.failure}\n{error}",)
+            raise relay.failure from error
+
+
+async def _pass_reply(
+    exchange: Exchange,
+    upstream: Upstream,
+    response: httpx2.Response,
+    reply: Reply,
+    admitted: Admitted,
+) -> None:
+    """If the agent hangs up, the answer is still read, since its usage comes last."""
+    loop = asyncio.get_running_loop()
+
+    def wait_briefly() -> None:
+        if reply.streamed and not patience.expired():
+            patience.reschedule(loop.time() + READ_ON)
+
+    async def watch() -> None:
+        await exchange.hung_up()
+        wait_briefly()
+
+    async def write(data: bytes) -> None:
+        if watching.done():
+            return wait_briefly()
+        with suppress(ConnectionError):
+            return await exchange.write(upstream.redact(data, is_error=bool(reply.error)))
+
+    exchange.begin(response.status_code, upstream.headers(response))
+    watching, patience = asyncio.create_task(watch()), asyncio.timeout(None)
+    try:
+        with suppress(TimeoutError):
+            async with patience:
+                async for data in response.aiter_bytes():
+                    admitted.request.alive()
+                    await write(reply.feed(data))
+                await write(reply.finish())
+                if not watching.done():
+                    exchange.end()
+    finally:
+        watching.cancel()
+        await asyncio.wait([watching])
+
+
+def _failure(
+    provider: Provider, response: httpx2.Response, content: bytes, sent: bytes
+) -> GoalError:
+    """What follows from a rejection, if the agent then gives up."""
+    status = response.status_code
+    said = f"{provider.name} answered {status}: {headline(content.decode(errors='replace'), 500)}"
+    if is_passing(status, said):
+        wait = response.headers.get("retry-after", "")
+        return Transient(said, retry_after=int(wait) if wait.isdecimal() else None)
+    if blames_content(status, said) and _TOOL_RESULT.search(sent):
+        return Unusable(taken_out(said))
+    return Permanent(said)
+
+
+def _route(exchange: Exchange) -> tuple[Provider, str]:
+    """The provider that the request is for, and the rest of its path."""
+    if exchange.headers.get("upgrade", "").lower() == "websocket":
+        raise Refusal(426, "A WebSocket cannot be metered. Use HTTP.")
+    for provider in PROVIDERS:
+        if exchange.path.startswith(base := f"{provider.base_path}/"):
+            if not provider.key:
+                raise Refusal(403, f"The worker has no {provider.key_variables[0]}.")
+            return provider, exchange.path.removeprefix(base)
+    raise Refusal(404, f"There is no API at {exchange.path}.")
+
+
+async def _decoded(exchange: Exchange) -> bytes:
+    body = await exchange.body()
+    if not (encoding := exchange.headers.get("content-encoding")):
+        return body
+    try:  # the client library's decoders are reached only through a response
+        return httpx2.Response(200, headers={"content-encoding": encoding}, content=body).content
+    except httpx2.DecodingError:
+        raise Refusal(400, f"The body is not valid {encoding}.") from None
+
+
+def _parse(body: bytes) -> Json:
+    with suppress(ValueError):
+        if isinstance(parsed := from_json(body, allow_inf_nan=False), dict):
+            return parsed
+    raise Refusal(400, "The body must be a JSON object, plain or compressed with gzip or deflate.")

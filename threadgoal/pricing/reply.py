@@ -1,0 +1,109 @@
+"""Reading a provider's answer as it passes, to learn what it is billed at."""
+
+import json
+
+from ..rules.usage import Usage
+from .prompt import Call, Json, Prompt, part
+from .sizes import weigh
+
+
+class Reply:
+    """What has arrived of one answer."""
+
+    def __init__(self, prompt: Prompt, content_type: str) -> None:
+        self.prompt, self.streamed = prompt, "event-stream" in content_type
+        self.answer: Json = {}
+        """The answer's fields, each as the latest event had it."""
+        self.calls: set[Call] = set()
+        self.error = ""
+        self.whole = False
+        """The answer came to its end, with or without its usage."""
+        self._ended, self._counted_since = 0, False
+        self._written: list[object] = []
+        self._unread = bytearray()
+
+    @property
+    def final(self) -> bool:
+        """Whether the provider will add nothing to the usage."""
+        return self.whole or self._counted_since
+
+    @property
+    def id(self) -> str:
+        return str(self.answer.get("id") or "")
+
+    def bill(self) -> Usage | None:
+        """By the provider's figures so far. Until they are `final`, the output is too low."""
+        return self.prompt.bill(self.answer, self.calls)
+
+    def arrived(self) -> int:
+        """An estimate of the output that was shown. It is zero if the model has not begun."""
+        text = "".join(_strings(self._written))
+        return weigh(text) if text else 0
+
+    def feed(self, data: bytes) -> bytes:
+        """Read the next bytes. Return the whole lines of a stream that the agent is to get."""
+        self._unread += data
+        if not self.streamed:
+            return b""
+        whole = self._unread.rfind(b"\n") + 1
+        lines = bytes(self._unread[:whole]).splitlines(keepends=True)
+        del self._unread[:whole]
+        return b"".join(line for line in lines if self._read_line(line))
+
+    def finish(self) -> bytes:
+        """The provider has sent all that it will. Return the last bytes for the agent."""
+        rest, self._unread = bytes(self._unread), bytearray()
+        if self.streamed:
+            rest = rest if self._read_line(rest) else b""
+            self.whole |= self._ended >= self.prompt.answers
+            return rest
+        body = _parse(rest)
+        # Gemini's other kind of stream is one JSON array.
+        for event in body if isinstance(body, list) else [body]:
+            if isinstance(event, dict):
+                self._read(event)
+        self.whole = body is not None
+        if self.whole and not self.error:
+            self._written = [body]
+        return rest
+
+    def _read_line(self, line: bytes) -> bool:
+        """Read one line of a stream, and say whether the agent is to get it."""
+        data = line.removeprefix(b"data:").strip() if line.startswith(b"data:") else b""
+        self.whole |= data == b"[DONE]" and not self.error
+        if not (data and isinstance(event := _parse(data), dict)):
+            return True
+        self._read(event)
+        return not (self.prompt.hides_usage and event.get("usage") and not event.get("choices"))
+
+    def _read(self, event: Json) -> None:
+        prompt, field = self.prompt, self.prompt.usage_field
+        answer = part(event, "message") or part(event, "response") or event
+        if error := answer.get("error") or (event.get("type") == "error" and event):
+            self.error = str(error.get("message", error) if isinstance(error, dict) else error)
+        usage = part(self.answer, field) | _stated(part(answer, field))
+        self.answer |= _stated(answer) | {field: usage}
+        self._ended += prompt.ended(event)
+        self._counted_since |= self._ended >= prompt.answers and bool(answer.get(field))
+        self.calls.update(prompt.calls(event))
+        self._written.append(prompt.written(event))
+
+
+def _stated(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value not in (None, "")}
+
+
+def _parse(data: bytes) -> object:
+    try:
+        return json.loads(data)
+    except ValueError:
+        return None
+
+
+def _strings(value: object) -> list[str]:
+    """The text in a JSON value, without the labels that each event of a stream repeats."""
+    if isinstance(value, dict):
+        value = [inner for name, inner in value.items() if name not in ("type", "role")]
+    if isinstance(value, list):
+        return [text for item in value for text in _strings(item)]
+    return [value] if isinstance(value, str) else []
