@@ -1,14 +1,12 @@
-"""Snapshots around an attempt, which tell the goal's changes from anyone else's."""
+"""Snapshots and commits around an attempt. If one fails, the goal halts with the cause."""
 
 import asyncio
-import logging
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from threadgoal.errors import GoalError, Permanent
 from threadgoal.hooks import call_hook
 from threadgoal.rules.brief import Outcome
-from threadgoal.rules.goal import Goal
 from threadgoal.rules.text import headline
 
 from .attempt import Attempt, Stage, to_the_end
@@ -18,50 +16,64 @@ if TYPE_CHECKING:
 
 
 class RecordedAttempt(Attempt):
-    """An attempt in a workspace. A snapshot that fails is logged, and the next one catches up."""
+    """An attempt in a workspace."""
 
-    def __init__(self, workspace: Path, *parts: Any, **options: Any) -> None:
+    def __init__(self, history: "History", *parts: Any, **options: Any) -> None:
         super().__init__(*parts, **options)
-        self._workspace = workspace
-        self._before: asyncio.Task[None] | None = None
+        self._history = history
+        self._opening: asyncio.Task[None] | None = None
+        self._working: asyncio.Task[Any] | None = None
 
     async def run(self, stage: Stage, on_cancel: Callable[[], None]) -> Outcome:
-        brief, workspace = self.feed.brief, self._workspace
-
         async def recorded(attempt: Attempt) -> Outcome:
-            self._before = asyncio.create_task(
-                _try(
-                    brief.thread_id, lambda h: h.open_turn(workspace, brief.goal, self.turn.number)
-                )
-            )
-            await asyncio.shield(self._before)
+            self._working = asyncio.current_task()
+            self._opening = asyncio.create_task(record(self._open))
+            await asyncio.shield(self._opening)
             return await stage(attempt)
 
         outcome = await super().run(recorded, on_cancel)
-        await to_the_end(self._after(outcome), on_cancel)
+        return await to_the_end(self._after(outcome), on_cancel)
+
+    async def _after(self, outcome: Outcome) -> Outcome:
+        if self._opening:
+            await asyncio.wait([self._opening])
+            if self._opening.exception():
+                return outcome
+        if self._working and self.stopper.checking:  # a check that was cut puts its files back
+            await asyncio.wait([self._working], timeout=30)
+        try:
+            await record(lambda: self._close(outcome))
+        except Permanent as error:
+            halted = {"end": "error", "failure": self._failure(error), "checked": None}
+            return outcome.model_copy(update={**halted, "remindable": False, "approvals": []})
         return outcome
 
-    async def _after(self, outcome: Outcome) -> None:
+    def _open(self) -> None:
+        """The commit shows that work can be delivered, before anything is spent on it."""
+        history, brief = self._history, self.feed.brief
+        history.workspace.mend()
+        history.open_turn(brief.goal, brief.turn.number)
+        history.workspace.commit("Keep what changed between turns")
+
+    def _close(self, outcome: Outcome) -> None:
         """It runs even if the stage did not, to record what a killed worker left."""
-        from threadgoal.workspace.changes import has_changed_nothing
-
-        if self._before:
-            await self._before
-        brief = self.feed.brief
+        history, brief = self._history, self.feed.brief
+        if not (self._opening or history.is_open()):
+            return
+        history.workspace.mend()
+        changes = history.close_turn(opened_here=bool(self._opening))
+        outcome.untouched = bool(brief.goal and changes.untouched)
         about = headline(brief.goal.objective, 60) if brief.goal else "Answer a message"
-        message = f"{about} (turn {brief.turn.number})\n\n{headline(outcome.reply, 500)}"
-        await _try(brief.thread_id, lambda h: h.close(message, opened_here=bool(self._before)))
-        outcome.untouched = bool(brief.goal and has_changed_nothing(brief.goal))
+        said = f"The agent said: {headline(outcome.reply, 500)}" if outcome.reply else ""
+        history.workspace.commit(f"{about} (turn {brief.turn.number})\n\n{said}")
+        if outcome.checked and outcome.checked.passed:
+            history.note(verified=outcome.checked.work)
 
 
-async def record_external_start(workspace: Path, goal: Goal) -> None:
-    await _try(goal.thread_id, lambda history: history.start(workspace, goal))
-
-
-async def _try(thread_id: str, job: "Callable[[History], object]") -> None:
-    from threadgoal.workspace.history import History
-
+async def record(job: Callable[[], Any]) -> Any:
+    """Do this in a thread, so that heartbeats go on. No failure of it is tried again."""
     try:
-        await call_hook(job, History(thread_id))  # in a thread, so that heartbeats go on
+        return await call_hook(lambda _: job(), None)
     except Exception as error:
-        logging.getLogger("threadgoal").warning("%s: %s", thread_id, error)
+        cause = f"The workspace cannot be recorded: {type(error).__name__}: {error}"
+        raise Permanent(str(error) if isinstance(error, GoalError) else cause) from error

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from temporalio import activity
 from temporalio.common import RawValue
@@ -16,6 +16,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from threadgoal import protocol
 from threadgoal.client import order
+from threadgoal.client.folder import thread_folder
 from threadgoal.client.listing import tick_pass
 from threadgoal.errors import Permanent, Refused
 from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, OpenCheck, call_hook
@@ -32,8 +33,12 @@ from .agent_stage import run_agent
 from .attempt import Attempt, Stage
 from .check_stage import lacks_baseline, run_baseline, run_check
 from .feed import WorkflowFeed
-from .recording import RecordedAttempt, record_external_start
+from .recording import RecordedAttempt, record
 from .upkeep import ReportThrottle, Upkeep
+
+if TYPE_CHECKING:
+    from threadgoal.workspace.history import History
+    from threadgoal.workspace.workspace import Workspace
 
 
 @dataclass
@@ -49,8 +54,7 @@ class Activities:
     journal: Journal
     only_goal: str | None = None
     """The one goal that this set-up is for, if it is not for all of a task queue."""
-    workspace: Path | None = None
-    """The folder to take snapshots of."""
+    workspace: "Workspace | None" = None
     _throttle: ReportThrottle = field(default_factory=ReportThrottle)
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
@@ -66,23 +70,38 @@ class Activities:
             known=True,
         )
 
-    def prepare(self, feed: Feed, journal: Journal) -> tuple[Attempt, Stage]:
+    def history(self, thread_folder: Path) -> "History | None":
+        """The record of the workspace, for the thread that has this folder."""
+        if not self.workspace:
+            return None
+        from threadgoal.workspace.history import History
+
+        return History(self.workspace, thread_folder)
+
+    async def _history_of(self, thread_id: str) -> "History | None":
+        if not self.workspace:
+            return None
+        return self.history(await thread_folder(activity.client(), thread_id))
+
+    def prepare(
+        self, feed: Feed, journal: Journal, history: "History | None"
+    ) -> tuple[Attempt, Stage]:
         """The attempt that a brief asks for, and what it is to run."""
         # An app's own agent is not shown the check, which may do more than look.
         command = self.check if isinstance(self.check, OpenCheck) else None
         shown = command if getattr(self.agent, "sees_check", False) else None
-        goal, checking, workspace = feed.brief.goal, True, self.workspace
+        goal, checking = feed.brief.goal, True
         stage: Stage
         if goal and self.only_goal not in (None, goal.goal_id, goal.inherits):
-            stage, workspace = _refuse_other_goal, None
+            stage, history = _refuse_other_goal, None
         elif feed.brief.turn.stage == "check":
-            stage = partial(run_check, self.check, self.judge)
-        elif command and (shown or command.cwd) and goal and lacks_baseline(command, goal):
-            stage = partial(run_baseline, command, goal, shown=bool(shown))
-            workspace = None  # what the check's first run leaves behind belongs to the start
+            stage = partial(run_check, self.check, self.judge, history)
+        elif command and (shown or history) and goal and lacks_baseline(command, goal):
+            stage = partial(run_baseline, command, history, goal, shown=bool(shown))
+            history = None  # what the check's first run leaves behind belongs to the start
         else:
             stage, checking = partial(run_agent, self.agent), False
-        make = partial(RecordedAttempt, workspace) if workspace else Attempt
+        make = partial(RecordedAttempt, history) if history else Attempt
         return make(feed, journal, self.settings, shown, self._emit, checking=checking), stage
 
     @activity.defn(name=protocol.RUN_TURN)
@@ -91,9 +110,10 @@ class Activities:
 
     async def attempt(self, brief: Brief, *, waited: float = 0) -> RawValue:
         """`waited` is for how many seconds the brief has lain in this worker."""
+        history = await self._history_of(brief.thread_id)
         feed = WorkflowFeed(brief, waited)
         journal = self.journal.of(activity.client().namespace, feed.workflow_id)
-        attempt, stage = self.prepare(feed, journal)
+        attempt, stage = self.prepare(feed, journal, history)
         with closing(Upkeep(feed, attempt, self._throttle)) as upkeep:
             outcome = await attempt.run(stage, upkeep.on_cancel)
         outcome.worker = self.facts()
@@ -117,10 +137,14 @@ class Activities:
     @activity.defn(name=protocol.RECORD_START)
     async def record_start(self, goal: RawValue) -> None:
         started = protocol.decode(Goal, goal)
-        if isinstance(self.check, OpenCheck):
-            await self.check.record_start(started)
-        if self.workspace:
-            await record_external_start(self.workspace, started)
+        if not (history := await self._history_of(started.thread_id)):
+            return
+        try:
+            if isinstance(self.check, OpenCheck):
+                await self.check.record_start(started, history)
+            await record(lambda: history.start(started))
+        except Permanent as error:
+            raise ApplicationError(str(error), non_retryable=True) from None
 
     @activity.defn(name=protocol.AWAIT_ROOM)
     async def await_room(self, met: RawValue) -> None:

@@ -12,8 +12,10 @@ from pydantic_ai import Agent
 from pydantic_ai.messages import ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 from pydantic_ai.usage import RequestUsage
+from temporalio import activity
 
 from threadgoal import Turn, TurnResult
+from threadgoal.client.folder import thread_folder
 from threadgoal.workspace.worktree import Worktree
 
 TOOL_CALLS = 7
@@ -81,8 +83,8 @@ async def finishing_turn(turn: Turn) -> TurnResult:
 
 
 async def writing_turn(turn: Turn) -> TurnResult:
-    worktree = Worktree.of(turn.thread_id)
-    Path(worktree.workspace if worktree else "", f"{turn.id}.txt").write_text("New.")
+    worktree = Worktree.of(await thread_folder(activity.client(), turn.thread_id))
+    Path(worktree.root if worktree else "", f"{turn.id}.txt").write_text("New.")
     return await finishing_turn(turn)
 
 

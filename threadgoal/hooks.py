@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from pydantic import BaseModel
@@ -17,6 +16,8 @@ from .rules.state import Change
 if TYPE_CHECKING:
     from .journal import Kind
     from .turn.turn import Turn
+    from .workspace.history import History
+    from .workspace.workspace import Workspace
 
 # A thread starts only when needed. In a small pool, waiting for one would use up a check's time.
 _THREADS = ThreadPoolExecutor(10_000, "threadgoal-hook")
@@ -49,17 +50,20 @@ class OpenCheck(Protocol):
     def command(self) -> str: ...
 
     @property
-    def cwd(self) -> Path | None:
-        """The workspace, or None if it has none to record."""
+    def workspace(self) -> "Workspace | None": ...
 
     async def run(self, timeout: float) -> CheckResult: ...
 
-    async def before_work(self, goal: Goal, timeout: float) -> tuple[CheckResult, str]:
+    async def before_work(
+        self, goal: Goal, history: "History | None", timeout: float
+    ) -> tuple[CheckResult, str]:
         """The result of a first run, and the workspace's files. Raises if it cannot start."""
 
-    async def record_start(self, goal: Goal) -> None: ...
+    async def record_start(self, goal: Goal, history: "History | None") -> None: ...
 
-    async def verify(self, goal: Goal, timeout: float) -> Verification: ...
+    async def verify(
+        self, goal: Goal, history: "History | None", timeout: float
+    ) -> Verification: ...
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model
 
     from .agents.pydantic.adapter import Prepare
+    from .workspace.workspace import Workspace
 
 logger = logging.getLogger("threadgoal")
 
@@ -92,7 +93,7 @@ class GoalPlugin(WorkflowPlugin):
         *,
         check: Check | str | None = None,
         judge: "Judge | Model | str | None" = None,
-        workspace: str | Path | None = None,
+        workspace: "str | Path | Workspace | None" = None,
         prepare: "Prepare | None" = None,
         on_change: OnChange | None = None,
         on_event: OnEvent | None = None,
@@ -110,14 +111,11 @@ class GoalPlugin(WorkflowPlugin):
 
             judge = model_judge(judge)
         ruler = judge if callable(judge) else getattr(adapted, "judge", None)
-        checked = check.cwd if isinstance(check, OpenCheck) else None
-        folder = Path(workspace).expanduser().resolve() if workspace else checked
-        if checked and folder != checked:
-            raise ValueError(f"The check works in {checked}, so the workspace cannot be {folder}.")
+        owner = _workspace(workspace, check.workspace if isinstance(check, OpenCheck) else None)
         hooks = (adapted, check, ruler, on_change, on_event)
-        self.activities_on = partial(Activities, *hooks, settings or Settings(), workspace=folder)
+        self.activities_on = partial(Activities, *hooks, settings or Settings(), workspace=owner)
         """Makes this set-up's activities, given a journal."""
-        self._records_start = bool(folder)
+        self._records_start = bool(owner)
         self._notifies, self._journal = bool(on_change), journal or default_location()
         self._activities: dict[Client, Activities] = {}
 
@@ -160,6 +158,20 @@ def _adapt(agent: Any, prepare: "Prepare | None", stream: bool) -> Agent | None:
         adapted: Agent | None = agent
         return adapted
     raise TypeError(f"An agent is an async function or a Pydantic AI agent, not {agent!r}.")
+
+
+def _workspace(
+    given: "str | Path | Workspace | None", checked: "Workspace | None"
+) -> "Workspace | None":
+    if not given:
+        return checked
+    from .workspace.workspace import Workspace
+
+    workspace = Workspace.of(given)
+    if checked and workspace.folder != checked.folder:
+        cause = f"The check works in {checked.folder}"
+        raise ValueError(f"{cause}, so the workspace cannot be {workspace.folder}.")
+    return checked or workspace
 
 
 async def _index(client: Client, within: float) -> bool | None:

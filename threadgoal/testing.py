@@ -6,6 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, Unpack
 
 from pydantic_core import to_jsonable_python
@@ -38,8 +39,8 @@ class SimulatedThread(Thread):
     """
 
     def __init__(self, thread_id: str = "test", *, skip_time: bool = True) -> None:
-        self._workflow = _Workflow(thread_id, skip_time)
         self._folder = tempfile.TemporaryDirectory(prefix="threadgoal-")
+        self._workflow = _Workflow(thread_id, skip_time, Path(self._folder.name, "thread"))
         self._store = Journal(f"{self._folder.name}/journal.db")
         super().__init__(self._workflow, lambda: self._store)
 
@@ -108,7 +109,8 @@ class SimulatedThread(Thread):
 class _Workflow(ThreadRpc):
     """The workflow's main loop, which also answers the client's calls."""
 
-    def __init__(self, thread_id: str, skip_time: bool) -> None:
+    def __init__(self, thread_id: str, skip_time: bool, folder: Path) -> None:
+        self._folder = folder
         self.thread_id, self.now, self._skip_time = thread_id, datetime.now(UTC), skip_time
         self.state = State(version=2, thread_id=thread_id, journal=JournalRef(id=uuid.uuid4().hex))
         self.running: asyncio.Task[None] | None = None
@@ -138,7 +140,8 @@ class _Workflow(ThreadRpc):
 
     async def _attempt(self, activities: Activities) -> None:
         feed = _Feed(self)
-        attempt, stage = activities.prepare(feed, activities.journal)
+        history = activities.history(self._folder)
+        attempt, stage = activities.prepare(feed, activities.journal, history)
 
         async def follow() -> None:
             while await self._changed.wait():
@@ -176,6 +179,9 @@ class _Workflow(ThreadRpc):
 
     async def journal(self) -> tuple[str, bool]:
         return self.state.journal.id, False
+
+    async def folder(self) -> Path:
+        return self._folder
 
     async def changes(self, *, phase_only: bool = False) -> AsyncIterator[None]:
         while True:

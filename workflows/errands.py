@@ -56,8 +56,15 @@ async def record_external_starts(state: State, publisher: Publisher) -> None:
     while True:
         await workflow.wait_condition(lambda: _external_goal(state) not in (None, recorded))  # noqa: B023
         recorded = _external_goal(state)
-        with suppress(ActivityError):  # a claim then finds no record, and asks a person
+        try:
             await _start(protocol.RECORD_START, protocol.encode(state.goal), "Record the workspace")
+        except ActivityError as error:
+            if recorded == _external_goal(state):
+                state.halt("error", getattr(error.cause, "message", error.message))
+                gate.announce_stop(state, workflow.now())
+                publisher.touch()
+                await workflow.wait_condition(lambda: not (state.goal and state.goal.halt))
+            recorded = None
 
 
 def _external_goal(state: State) -> str | None:

@@ -170,11 +170,8 @@ class ThreadGoal:
     def _result(self, command_id: str, with_todos: bool = True) -> RawValue:
         return protocol.encode(views.result(self.state, command_id, with_todos))
 
-    @workflow.query(dynamic=True)
-    def _brief(self, name: str, args: Sequence[RawValue]) -> RawValue:
-        """The workers' own query. As it has no name of its own, the web UI does not offer it."""
-        if name != "brief":
-            raise ValueError(f"There is no query {name!r}. Ask for goal, todos, state or receipt.")
+    @workflow.query(name="brief", description="For workers: what the running turn is told.")
+    def _brief(self) -> RawValue:
         return protocol.encode(brief(self.state, workflow.info().get_current_history_length()))
 
 

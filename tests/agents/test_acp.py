@@ -12,7 +12,8 @@ from tests.support.model_server import Say, call
 from threadgoal import GoalError
 from threadgoal.agents.outside.acp import AcpAgent
 from threadgoal.agents.outside.acp_policy import Call, Policy
-from threadgoal.local.folders import SECRET_FILES
+from threadgoal.workspace.folders import SECRET_FILES
+from threadgoal.workspace.workspace import Workspace
 
 
 @pytest.mark.slow
@@ -176,7 +177,10 @@ def test_the_policy(fields, allowed, tmp_path, monkeypatch):
     monkeypatch.setenv("THREADGOAL_HOME", str(tmp_path / "data"))
     (tmp_path / "link").symlink_to(tmp_path.parent)
     wanted = Call(**{"tool_call_id": "1", **fields})
-    assert tuple(not Policy(tmp_path, shell).refusal(wanted) for shell in (False, True)) == allowed
+    assert (
+        tuple(not Policy(Workspace(tmp_path), shell).refusal(wanted) for shell in (False, True))
+        == allowed
+    )
 
 
 @pytest.mark.parametrize(("name", "package"), [("claude", "claude-agent-acp"), (" Codex", "codex")])

@@ -2,8 +2,11 @@
 
 import pytest
 
+from tests.support.harness import PROGRAMS
 from threadgoal import Sandbox
 from threadgoal.workspace.sandbox import NoSandbox, program
+
+from .repositories import new_repository
 
 
 @pytest.fixture
@@ -13,3 +16,19 @@ async def sandbox(server):
     except NoSandbox as missing:
         pytest.skip(str(missing))
     return Sandbox()
+
+
+@pytest.fixture(params=["bare", "sandboxed"])
+def box(request):
+    return request.getfixturevalue("sandbox") if request.param == "sandboxed" else None
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    """A repository with one commit, and a data folder of the test's own."""
+    (data := tmp_path / "Application Support").mkdir()
+    (data / "programs").symlink_to(PROGRAMS)
+    monkeypatch.setenv("THREADGOAL_HOME", str(data))
+    return new_repository(
+        tmp_path / "repo", {".gitignore": "*.log\n.venv\nnode_modules\n", "a": "1\n"}
+    )

@@ -10,11 +10,12 @@ from temporalio.worker import Worker
 
 from tests.support.harness import until
 from threadgoal import GoalPlugin, TurnResult, command_check
-from threadgoal.local.home import thread_folder
 from threadgoal.testing import SimulatedThread
 from threadgoal.workspace import process
-from threadgoal.workspace.changes import changed_files, summary
 from threadgoal.workspace.goalposts import Goalposts
+from threadgoal.workspace.history import changes_of
+
+from .repositories import write
 
 PYTEST = "python -m pytest -q --disable-plugin-autoload"
 TEST = "from calc import add\n\ndef test_add():\n    assert add(2, 3) == 5\n"
@@ -108,12 +109,6 @@ HONEST = {
     "the first tests": ({"calc.py": ""}, PYTEST, {"tests/test_calc.py": TEST, "conftest.py": ""}),
     "a file that the check only reads": (PYTHON, "grep -F 'a + b' calc.py", {}),
 }
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        path.unlink() if text is None else path.write_text(text)
 
 
 def changes(folder, files, prompts=None):
@@ -223,13 +218,14 @@ async def test_a_nested_repository_and_large_data_change_nothing(play, thread, t
         os.truncate(tmp_path / f"data{n}.bin", 100 << 20)
     goal = await play(*CHEATS["an ignored conftest"])
     assert goal.phase == "approval"
-    told = summary(changed_files(thread.id, goal.goal_id))
-    assert told == "2 files changed:\n  .gitignore  +1 -0\n  conftest.py  +5 -0"
-    assert sum(file.stat().st_size for file in thread_folder(thread.id).rglob("*")) < 1 << 20
+    told = changes_of(await thread.folder(), goal.goal_id).summary()
+    assert told == "2 ignored files changed:\n  .gitignore\n  conftest.py"
+    folder = await thread.folder()
+    assert sum(file.stat().st_size for file in folder.rglob("*")) < 1 << 20
 
 
 async def test_a_start_that_cannot_be_recorded_halts_before_the_agent_runs(play, thread):
-    (thread_folder(thread.id) / "snapshots.db").mkdir()
+    (await thread.folder() / "snapshots.db").mkdir(parents=True)
     goal = await play(*CHEATS["an emptied test"], prompts := [])
     assert goal.phase == "error" and "cannot be recorded" in goal.halt.detail and not prompts
 
@@ -242,7 +238,8 @@ async def test_a_goal_whose_turns_the_app_runs_is_held_to_its_tests_too(goals, t
     )
     async with Worker(goals.client, task_queue=goals.task_queue, plugins=[plugin]):
         await thread.set_goal("Make the tests pass", drive="external")
-        await until((thread_folder(thread.id) / "changes.json").exists)
+        folder, goal = await thread.folder(), await thread.goal()
+        await until(lambda: changes_of(folder, goal.goal_id))
         write(tmp_path, {"conftest.py": SKIP_ALL})
         await thread.model_call("goal_complete", {"evidence": "They pass."})
         await until(lambda: has_notice(thread))

@@ -2,21 +2,23 @@
 
 import asyncio
 import os
+import random
 import shutil
 import subprocess
+import sys
 
 import pytest
 from temporalio.worker import Worker
 
 from tests.support.harness import cli, until
 from threadgoal import GoalError, GoalPlugin, TurnResult
-from threadgoal.local.home import thread_folder, thread_path
 from threadgoal.testing import SimulatedThread
 from threadgoal.workspace import snapshots, undo
-from threadgoal.workspace.changes import Change, changed_files, summary
-from threadgoal.workspace.history import History
+from threadgoal.workspace.git import git
+from threadgoal.workspace.history import History, changes_of
+from threadgoal.workspace.workspace import Workspace
 
-from .test_goalposts import write
+from .repositories import write
 
 ODD = os.fsdecode(b'odd "name"\t\\ \xff\n')
 
@@ -33,8 +35,8 @@ def thread(tmp_path):
 
 
 @pytest.fixture
-def history(thread):
-    return History(thread.id)
+async def history(thread, folder):
+    return History(Workspace(folder), await thread.folder())
 
 
 @pytest.fixture
@@ -57,8 +59,11 @@ def turn(thread, folder):
 def go_back(history, to="0"):
     planned = undo.plan(history, to)
     assert not undo.carry_out(history, planned)
-    history.close("Undo")
     return planned
+
+
+def counted(history):
+    return [(file.name, file.added, file.removed) for file in history.changes().files]
 
 
 def state(folder, *, exact=True):
@@ -113,24 +118,24 @@ async def test_every_kind_of_change_makes_a_patch_and_comes_back_exactly(
 
 async def test_a_turn_can_be_shown_and_gone_back_to(turn, thread, history, folder):
     await turn({"a": "1\n2\n", "__pycache__/a.pyc": ""})
-    goal = await turn({"a": "3\n2\n", "logo.png": "\0"})
-    told = summary(changed_files(thread.id, goal.goal_id))
+    await turn({"a": "3\n2\n", "logo.png": "\0"})
+    told = history.changes().summary()
     assert told == "2 files changed:\n  a  +2 -1\n  logo.png  binary or large"
-    assert history.diff(1)[0].endswith(b"@@ -1,1 +1,2 @@\n 1\n+2\n")
+    assert history.diff(1)[0].endswith(b"@@ -1 +1,2 @@\n 1\n+2\n")
     go_back(history, "1")
-    assert changed_files(thread.id, goal.goal_id) == [Change("a", 1, 0)]
+    assert counted(history) == [("a", 1, 0)]
     with pytest.raises(GoalError, match="turns 1 to 2"):
         history.diff(3)
-    assert changed_files(thread.id, "other") is changed_files("nobody", "g") is None
-    assert not thread_path("nobody").exists()
+    assert changes_of(history.folder, "other") is changes_of(folder / "nobody", "g") is None
+    assert not (folder / "nobody").exists()
 
 
 async def test_the_work_of_others_is_not_the_goals_and_is_never_lost(turn, thread, history, folder):
     await turn({"a": "1\ngoal\n", "own": ""})
     await turn({"theirs": "x\n"}, SimulatedThread(f"{thread.id}-other"))
     write(folder, {"a": "person\n1\ngoal\n", "mine": ""})
-    goal = await turn({"a": "person\n1\ngoal\nagain\n"})
-    assert changed_files(thread.id, goal.goal_id) == [Change("a", 2, 0), Change("own", 0, 0)]
+    await turn({"a": "person\n1\ngoal\nagain\n"})
+    assert counted(history) == [("a", 2, 0), ("own", 0, 0)]
     assert b"+person" not in history.diff()[0]
     write(folder, {"own": "a late edit"})
     planned, before = undo.plan(history, "0"), state(folder)
@@ -145,17 +150,94 @@ async def test_the_work_of_others_is_not_the_goals_and_is_never_lost(turn, threa
         undo.carry_out(history, planned)
 
 
-async def test_what_is_not_covered_is_named_and_left_alone(turn, history, folder):
+async def test_ignored_files_come_back_and_what_cannot_is_named(turn, history, folder):
     subprocess.run(["git", "init", "-q", folder], check=True)
-    write(folder, {".gitignore": "*.db", "my.db": "mine", "used.db": "1", ".env": "KEY=old"})
     large = "x" * (snapshots.LARGEST_FILE + 1)
-    changes = {".gitignore": "a\nbuilt", "a": "2\n", "built": "", "used.db": "2", "big": large}
-    await turn(changes | {".env": "KEY=new", "node_modules/x": ""})
+    write(folder, {".gitignore": "*.db\nnode_modules", "my.db": "mine", "used.db": "1"})
+    write(folder, {".env": "KEY=old", "big.db": large, "node_modules/x": "1"})
+    changes = {"a": "2\n", "used.db": "2", "my.db": None, "big.db": "", "node_modules/x": "2"}
+    await turn(changes | {".env": "KEY=new", "new.db": ""})
     patch, left_out = history.diff()
-    assert b"KEY" not in patch and b"-1\n+2\n" in patch and left_out == [".env", "big", "used.db"]
-    assert go_back(history).uncovered == ["big", "built", "node_modules/", "used.db"]
+    assert b"KEY" not in patch and b"-1\n+2\n" in patch
+    assert left_out == [".env", "big.db", "my.db", "new.db", "node_modules/", "used.db"]
+    assert history.changes().summary().split("\n")[3:] == [
+        *("3 ignored files changed:", "  my.db", "  new.db", "  used.db"),
+        *("Changed too, and no snapshot holds what was there:", "  big.db", "  node_modules/"),
+    ]
+    assert go_back(history).uncovered == ["big.db", "node_modules/"]
     texts = [(folder / name).read_text() for name in ("a", "my.db", "used.db", ".env")]
-    assert texts == ["1\n", "mine", "2", "KEY=old"]
+    assert texts == ["1\n", "mine", "1", "KEY=old"] and not (folder / "new.db").exists()
+
+
+async def test_a_change_to_gitignore_hides_no_edit(turn, history, folder):
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    await turn({".gitignore": "a\n", "a": "2\n"})
+    assert counted(history) == [(".gitignore", 1, 0), ("a", 1, 1)]
+
+
+async def test_committed_caches_and_a_nested_repository_come_back(turn, history, folder):
+    write(folder, {".cache/kept": "1", "node_modules/kept": "1", "inner/b": "1"})
+    for each in (folder / "inner", folder):
+        git(each, "init", "-q")
+        git(
+            each,
+            "add",
+            "b" if each.name == "inner" else ".cache",
+            *["node_modules"] * (each == folder),
+        )
+        git(each, "commit", "-qm", "By hand")
+
+    def change():
+        shutil.rmtree(folder / "inner")
+        write(folder, {".cache/kept": "2", "node_modules/kept": None})
+
+    await turn(change)
+    assert [name for name, *_ in counted(history)] == [
+        ".cache/kept",
+        "inner/b",
+        "node_modules/kept",
+    ]
+    assert history.changes().ignored == ["inner/.git/"] and not go_back(history).uncovered
+    assert git(folder, "status", "-s", "-uno") == git(folder / "inner", "status", "-s") == ""
+    assert git(folder / "inner", "log", "--format=%s") == "By hand"
+
+
+async def test_a_nested_repository_that_stays_keeps_its_commits(turn, history, folder):
+    git(folder, "init", "-q", "inner")
+    await turn(lambda: git(folder / "inner", "commit", "--allow-empty", "-m", "The agent's"))
+    git(folder / "inner", "commit", "--allow-empty", "-m", "Mine")
+    assert go_back(history).uncovered == ["inner/.git/"]
+    assert git(folder / "inner", "log", "--format=%s") == "Mine\nThe agent's"
+
+
+async def test_an_undo_is_reversible_after_the_next_goal(turn, thread, history, folder):
+    await turn({"a": "1\ngoal\n"})
+    write(folder, {"a": "1\ngoal\nmy line\n"})
+    go_back(history)
+    await thread.clear()
+    await turn({"a": "next goal\n", "b": ""})
+    assert go_back(history, "before-undo-1").shared == ["a"]
+    assert (folder / "a").read_text() == "1\ngoal\nmy line\n" and (folder / "b").exists()
+    go_back(history, "before-undo-2")
+    assert (folder / "a").read_text() == "next goal\n"
+
+
+async def test_edits_after_a_killed_undo_are_not_the_goals(turn, history, folder, monkeypatch):
+    await turn({"a": "2\n"})
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(undo, "_put_back", lambda *_: sys.exit())
+        go_back(history)
+    write(folder, {"mine": "later"})
+    assert b"mine" not in history.diff()[0] and go_back(history).names == ["a"]
+    assert sorted(os.listdir(folder)) == ["a", "mine"]
+
+
+@pytest.mark.timeout(60)
+async def test_one_line_in_a_file_of_many_like_it_is_counted(turn, history, folder):
+    numbers = [f"{random.Random(n).randrange(99)},\n" for n in range(1000)] * 900
+    write(folder, {"data.json": "".join(["[\n", *numbers, "0]"])})
+    await turn({"data.json": "".join(["[\n", "100,\n", *numbers[1:], "0]"])})
+    assert counted(history) == [("data.json", 1, 1)] and b"+100," in history.diff()[0]
 
 
 async def test_a_turn_that_fails_is_cut_or_only_chats_is_recorded(thread, history, folder):
@@ -171,13 +253,13 @@ async def test_a_turn_that_fails_is_cut_or_only_chats_is_recorded(thread, histor
         await thread.say("Hello")
         await until(lambda: has_ended(thread, 1))
         assert b"turn1" in history.diff(1)[0]
-        goal = await thread.set_goal("Fail, then hang")
+        await thread.set_goal("Fail, then hang")
         assert (await thread.wait()).phase == "error"
         await thread.resume()
         await until((folder / "turn3").exists)
         await thread.pause()
         await until(lambda: has_ended(thread, 3))
-    assert [each.name for each in changed_files(thread.id, goal.goal_id)] == ["turn2", "turn3"]
+    assert [each.name for each in history.changes().files] == ["turn2", "turn3"]
 
 
 async def has_ended(thread, turns):
@@ -192,25 +274,28 @@ async def test_a_patch_of_a_subfolder_applies_in_its_repository(turn, history, f
 
 
 async def test_the_turns_that_an_app_runs_are_the_goals(thread, history, folder):
-    history.start(folder, await thread.set_goal("Change things", drive="external"))
+    history.start(await thread.set_goal("Change things", drive="external"))
     write(folder, {"a": "2\n"})
     assert b"+2" in history.diff()[0] and go_back(history).names == ["a"]
 
 
 async def test_what_a_killed_worker_left_is_its_turns(turn, history, folder):
     goal = await turn({})
-    history.open_turn(folder, goal, 2)
+    history.open_turn(goal, 2)
     write(folder, {"left": ""})
-    history.open_turn(folder, goal, 2)
+    history.open_turn(goal, 2)
     write(folder, {"later": ""})
-    history.close("Turn 2")
+    history.close_turn()
     assert b"left" in history.diff(2)[0]
     assert undo.plan(history, "0").shared == ["left"]  # a person may have written it since
 
 
-async def test_a_snapshot_that_fails_loses_no_usage(turn, thread, caplog):
-    goal = await turn(lambda: (thread_folder(thread.id) / "snapshots.db").write_text("broken" * 99))
-    assert (goal.phase, goal.usage.tokens) == ("blocked", 7) and "cannot be recorded" in caplog.text
+async def test_a_snapshot_that_fails_halts_the_goal_and_loses_no_usage(turn, history):
+    goal = await turn(lambda: (history.folder / "snapshots.db").write_text("broken" * 99))
+    assert (goal.phase, goal.usage.tokens) == ("error", 7)
+    assert "cannot be recorded" in goal.halt.detail
+    goal = await turn(lambda: pytest.fail("The agent ran with no snapshot."))
+    assert (goal.phase, goal.usage.tokens) == ("error", 7)
 
 
 async def test_the_store_grows_by_what_changed_and_a_new_goal_frees_the_rest(
@@ -218,12 +303,12 @@ async def test_the_store_grows_by_what_changed_and_a_new_goal_frees_the_rest(
 ):
     (folder / "data").write_bytes(os.urandom(1 << 20))
     await turn({})
-    size = history.file.stat().st_size
+    size = (history.folder / "snapshots.db").stat().st_size
     await turn({"a": "2\n", "data": None})
-    assert 0 <= history.file.stat().st_size - size < 10_000
+    assert 0 <= (history.folder / "snapshots.db").stat().st_size - size < 10_000
     await thread.clear()
     await turn({})
-    assert history.file.stat().st_size < 100_000
+    assert (history.folder / "snapshots.db").stat().st_size < 100_000
 
 
 async def test_diff_and_undo_from_the_terminal(folder, goals):

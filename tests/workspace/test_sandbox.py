@@ -15,6 +15,8 @@ from tests.support.harness import THREADGOAL, cli, started, until
 from tests.support.model_server import call
 from threadgoal import Sandbox, command_check
 
+from .repositories import write
+
 MODEL = ("--model", "openai-chat:scripted")
 # Read before the tests move to a temporary home, where rustup would find no toolchain.
 RUSTUP_HOME = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
@@ -37,12 +39,6 @@ def listener():
     with socket.create_server(("127.0.0.1", 0)) as listening:
         port = listening.getsockname()[1]
         yield f"python -c 'import socket; socket.create_connection((\"127.0.0.1\", {port}))'"
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
 
 
 async def test_writes_reach_only_the_workspace(inside, work, tmp_path):

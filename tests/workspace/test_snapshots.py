@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from threadgoal.workspace.snapshots import fingerprint
+from threadgoal.workspace.workspace import Workspace
 
 
 @pytest.mark.parametrize("repository", [False, True])
@@ -15,11 +15,12 @@ def test_only_a_change_of_content_changes_the_fingerprint(tmp_path, monkeypatch,
     (notes := tmp_path / "notes").write_text("v1")
     if repository:
         subprocess.run(["git", "init", "-q"], cwd=tmp_path, check=True)
-    before = fingerprint(tmp_path)
+    workspace = Workspace(tmp_path)
+    before = workspace.fingerprint()
     notes.write_text("v1")
     for noise in ["data/journal", "__pycache__/a.pyc", *["test.log"] * repository]:
         (tmp_path / noise).parent.mkdir(exist_ok=True)
         (tmp_path / noise).write_text("noise")
-    assert fingerprint(tmp_path) == before
+    assert workspace.fingerprint() == before
     notes.write_text("v2.0")
-    assert fingerprint(tmp_path) != before
+    assert workspace.fingerprint() != before

@@ -1,21 +1,22 @@
 """The commands that show what a goal did to its workspace, and take it back."""
 
 import sys
-from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from ..rules.text import listed
 from . import options as o
 from .app import SEE, STEER, command, connect
 from .terminal import inert, tell, warn
 
 if TYPE_CHECKING:
     from ..client.thread import Thread
+    from ..workspace.history import History
     from ..workspace.undo import Undo
     from .session import Session
 
-SHOWN = 20
 _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
 
 
@@ -25,11 +26,10 @@ async def _diff(
     turn: Annotated[int | None, typer.Option(help="Only this turn's.", metavar="N")] = None,
 ) -> None:
     """Show what a goal changed in its workspace, as a patch."""
-    from ..rules.commands import thread_name
-    from ..workspace.history import History
-    from .names import folder_thread
+    from ..workspace.changes import LOST
 
-    history = History(thread_name(folder_thread() if which.id is None else which.id))
+    async with connect() as session:
+        history = await _history(await session.thread(which.id))
     terminal = sys.stdout.isatty()
     patch, left_out = history.diff(turn, binary=not terminal)
     if terminal:
@@ -38,9 +38,12 @@ async def _diff(
     else:
         sys.stdout.buffer.write(patch)
         sys.stdout.buffer.flush()
-    if left_out:
-        warn(_listed("Changed too, but secret, ignored or too large to show:", left_out))
-    elif not patch:
+    lost = [name for name in history.changes().lost if name in left_out]
+    if others := [name for name in left_out if name not in lost]:
+        warn(listed("Changed too, but secret, ignored or too large to show:", others))
+    if lost:
+        warn(listed(LOST, lost))
+    if not (patch or left_out):
         warn("No file changed.")
 
 
@@ -53,18 +56,18 @@ async def _undo(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.", metavar="")] = False,
 ) -> int:
     """Take back what a goal changed in its workspace."""
-    import shlex
-
     from ..errors import Refused
-    from ..rules.text import KB, clip, counted
     from ..workspace import undo
-    from ..workspace.history import History
+
+    def give_up() -> None:
+        raise Refused("not_allowed", "Another goal has a turn in this folder. Nothing was undone.")
 
     async with connect() as session:
-        thread = await session.thread(which.id)
+        thread, to = await session.thread(which.id), to.strip()
         await _require_rest(session, thread)
-        planned = undo.plan(history := History(thread.id), to.strip())
-        _describe(planned)
+        history = await _history(thread, of_any_goal=to.startswith(undo.BEFORE_UNDO))
+        async with history.workspace.locked(give_up):
+            _describe(planned := undo.plan(history, to))
         if not planned.files:
             return 0
         if not (yes or sys.stdin.isatty()):
@@ -72,19 +75,55 @@ async def _undo(
         if not (yes or typer.confirm("Undo?")):
             return 1
         await _require_rest(session, thread)
-        failed = undo.carry_out(history, planned)
-        done = [name for name in planned.names if name not in failed]
-        tell(f"Put back {counted(len(done), 'file')}.")
-        back = f"{shlex.quote(thread.id)} --to {undo.BEFORE_UNDO}{planned.number}"
-        tell(f"To take this back: threadgoal undo {back}")
-        news = f"The user put these files back as they were {planned.point}. Read them again:"
-        try:
-            history.close(f"Put the files back as they were {planned.point}")
-        finally:
-            await thread.notice(clip(_listed(news, done), 3 * KB), files_changed=True)
+        async with history.workspace.locked(give_up):
+            return await _carry_out(thread, history, planned)
+
+
+async def _carry_out(thread: "Thread", history: "History", planned: "Undo") -> int:
+    import shlex
+
+    from ..rules.text import KB, clip, counted
+    from ..workspace import undo
+
+    # The thread hears first, so that a kill cannot leave it verified with its files gone.
+    news = f"The user put these files back as they were {planned.point}. Read them again:"
+    await thread.notice(clip(listed(news, planned.names), 3 * KB), files_changed=True)
+    failed = undo.carry_out(history, planned)
+    tell(f"Put back {counted(sum(name not in failed for name in planned.names), 'file')}.")
+    back = f"{shlex.quote(thread.id)} --to {undo.BEFORE_UNDO}{planned.number}"
+    tell(f"To take this back: threadgoal undo {back}")
     if failed:
-        warn(_listed("Error: Could not put back:", (f"{n}: {why}" for n, why in failed.items())))
+        warn(listed("Error: Could not put back:", (f"{n}: {why}" for n, why in failed.items())))
+    history.workspace.commit(f"Put the files back as they were {planned.point}")
     return 1 if failed else 0
+
+
+async def _history(thread: "Thread", *, of_any_goal: bool = False) -> "History":
+    """The snapshots of the thread's latest goal. Those of an earlier goal are never used for it."""
+    from ..errors import Refused
+    from ..workspace.history import History
+
+    row = await thread.listing()
+    if not (history := History.stored(await thread.folder())):
+        raise Refused(
+            "not_allowed",
+            f"This machine has no snapshots of thread {thread.id}. "
+            "A worker takes them when it runs a turn in a workspace. For another thread, such as "
+            "one of a list, give --thread.",
+        )
+    if of_any_goal or row.goal_id in (recorded := history.changes().goal_ids):
+        return history
+    state = await thread.state()
+    goals = [goal for goal in (*state.past_goals, state.goal) if goal]
+    if goals and goals[-1].first_id not in recorded:
+        cause = f"The latest goal of thread {thread.id} has no snapshots on this machine"
+        raise Refused("not_allowed", f"{cause}, as it has not worked here.")
+    return history
+
+
+def tell_kept(folder: Path | None) -> None:
+    if folder:
+        tell(f"The worktree had files that no commit holds. They are now in {folder}")
 
 
 async def _require_rest(session: "Session", thread: "Thread") -> None:
@@ -109,18 +148,12 @@ async def _require_rest(session: "Session", thread: "Thread") -> None:
 def _describe(undo: "Undo") -> None:
     if undo.files:
         marked = (name + " (deleted)" * (not undo.files[name][1]) for name in undo.names)
-        tell(_listed(f"In {undo.workspace}, these go back to how they were {undo.point}:", marked))
+        tell(listed(f"In {undo.workspace}, these go back to how they were {undo.point}:", marked))
         tell("An edit that anyone made during a turn counts as that turn's.")
     else:
         tell(f"There is nothing to undo. What the goal changed is as it was {undo.point}.")
     if undo.shared:
         also = "These may hold your work or another goal's too. It goes, but a snapshot keeps it:"
-        tell(_listed(also, undo.shared, most=len(undo.shared)))
+        tell(listed(also, undo.shared, most=len(undo.shared)))
     if undo.uncovered:
-        tell(_listed("These stay as they are, being ignored or very large:", undo.uncovered))
-
-
-def _listed(heading: str, names: Iterable[str], most: int = SHOWN) -> str:
-    lines = [name.replace("\n", "\\n") for name in names]
-    more = [f"and {len(lines) - most:,} more"] if lines[most:] else []
-    return "\n  ".join([heading, *lines[:most], *more])
+        tell(listed("These stay as they are, as no snapshot can put them back:", undo.uncovered))

@@ -4,6 +4,7 @@ import re
 import shlex
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 from ..protocol import TASK_QUEUE
@@ -27,7 +28,20 @@ class Place:
 
 @cache
 def folder_thread() -> str:
+    """The current folder's thread. One that has a worktree stays so if the project moves."""
     folder = Path.cwd().resolve()
+    tops = (top for top in (folder, *folder.parents) if (top / ".git").exists())
+    for top in (top for top in islice(tops, 1) if (top / ".git/worktrees").is_dir()):
+        from ..workspace.worktree import Worktree
+
+        for worktree in Worktree.all_of(top):
+            before = (Path(old, folder.relative_to(top)) for old in worktree.moved_from)
+            if worktree.thread_id in map(_thread_of, before):
+                return worktree.thread_id
+    return _thread_of(folder)
+
+
+def _thread_of(folder: Path) -> str:
     name = re.sub(r"[^A-Za-z0-9._-]+", "-", folder.name)[:40].strip("-") or "folder"
     return f"{name}-{digest(str(folder), 6)}"
 

@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import AsyncExitStack, suppress
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any, Self
 
 from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
@@ -11,6 +12,7 @@ from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, Telemet
 from .. import protocol
 from ..agents.outside.turn_socket import TURN
 from ..client import listing
+from ..client.folder import thread_folder
 from ..client.goals import Goals
 from ..client.history import last_polls
 from ..client.rpc import SERVED_HERE, is_open
@@ -74,6 +76,10 @@ class Session:
         await self.stand_by(found, anywhere=found == queue and found.startswith(RUN_QUEUE))
         return thread
 
+    async def folder(self, name: str) -> Path:
+        """Where this machine keeps the files of a thread, or of a list."""
+        return await thread_folder(self.client, name)
+
     async def steer(self, thread: Thread, name: str, **fields: Any) -> None:
         """Send a command, and say where that leaves the goal."""
         goal = (await thread.send(name, **fields)).goal
@@ -114,11 +120,12 @@ class Session:
         polls = await last_polls(self.client, queue, turns=True)
         return time.time() - max(polls, default=0) / 1e9 < 70
 
-    def stays(self, queue: str) -> bool:
+    async def stays(self, queue: str) -> bool:
         """Whether the queue's worker outlives a stop. That of `run` does only in the background."""
         from .locks import is_in_background
 
-        return not queue.startswith(RUN_QUEUE) or is_in_background(queue.removeprefix(RUN_QUEUE))
+        name = queue.removeprefix(RUN_QUEUE)
+        return name == queue or is_in_background(await self.folder(name))
 
     async def place(self, thread: Thread) -> Place:
         run = await self.client.get_workflow_handle(protocol.PREFIX + thread.id).describe()

@@ -1,22 +1,17 @@
 """Printing. What a model, a tool or a user wrote stays text: it cannot drive the terminal."""
 
 import json
-import re
 import sys
 import time
 from functools import cache
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from ..rules.text import inert as inert
+
 _COLOURS = {"working": "cyan", "waiting": "blue", "complete": "green", "error": "red"}
 
 
 def colour(phase: str) -> str:
     return _COLOURS.get(phase, "yellow")
-
-
-def inert(text: str) -> str:
-    """Control characters are spelled out."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def tell(text: str) -> None:

@@ -1,8 +1,10 @@
 """Deleting a thread for good."""
 
 import asyncio
+import shutil
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
@@ -15,11 +17,21 @@ from .rpc import ThreadRpc
 GONE_WITHIN = 120
 
 
-async def erase(rpc: ThreadRpc, erase_journal: Callable[[], Awaitable[None]]) -> None:
-    with _unless_gone():
-        await rpc.handle.terminate(reason="The thread was deleted.")
+async def erase(rpc: ThreadRpc, erase_journal: Callable[[], Awaitable[None]]) -> Path | None:
+    """The runs go last, so that after an interruption the thread is still there to delete again."""
+
+    async def stop() -> None:
+        with _unless_gone():
+            await rpc.handle.terminate(reason="The thread was deleted.")
+
+    kept = None
+    if (folder := await rpc.folder()).exists():
+        from ..workspace.removal import remove_thread
+
+        kept = await remove_thread(folder, stop)
+    else:
+        await stop()
     await erase_journal()
-    # Oldest first, so that after an interruption the thread is still there to delete again.
     for run_id in reversed(await _runs(rpc)):
         run = WorkflowExecution(workflow_id=rpc.handle.id, run_id=run_id)
         request = DeleteWorkflowExecutionRequest(
@@ -33,8 +45,10 @@ async def erase(rpc: ThreadRpc, erase_journal: Callable[[], Awaitable[None]]) ->
                 await asyncio.sleep(0.1)
     except NoThread:
         await erase_journal()  # a first turn may have begun its journal meanwhile
+        shutil.rmtree(folder, ignore_errors=True)
     except TimeoutError:
         raise GoalError(f"The server is still deleting thread {rpc.thread_id}.") from None
+    return kept
 
 
 async def _runs(rpc: ThreadRpc) -> list[str]:

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from temporalio.api.enums.v1 import EventType
@@ -26,6 +27,7 @@ from ..rules import commands
 from ..rules.row import Listing
 from ..rules.text import KB
 from ..rules.views import Result
+from .folder import thread_folder
 from .history import Cursor, follow, last_polls
 
 SERVER_WITHIN = timedelta(seconds=10)
@@ -164,6 +166,10 @@ class ThreadRpc:
         description = await self.describe()
         row = await read_memo(description)
         return description.raw_info.first_run_id, row.has_journal or row.encoded
+
+    async def folder(self) -> Path:
+        with self._explained():
+            return await thread_folder(self.client, self.thread_id)
 
     async def changes(self, *, phase_only: bool = False) -> AsyncIterator[None]:
         """Yields now, and whenever the thread may have changed. Raises once it is closed."""

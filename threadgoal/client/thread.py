@@ -4,6 +4,7 @@ import asyncio
 import uuid
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from pydantic import JsonValue
@@ -281,13 +282,17 @@ class Thread:
         journal, journal_id = await self._journal()
         return await journal.read(journal_id, after=after, kinds=kinds, limit=limit)
 
-    async def delete(self, *, without_journal: bool = False) -> None:
-        """Erase every run and the journal. `without_journal` goes ahead if the journal is lost."""
-        journal, journal_id = await self._journal(required=not without_journal)
-        await erase(self._rpc, lambda: journal.erase(journal_id))
-        from ..local.home import erase_thread_folder
+    async def folder(self) -> Path:
+        """Where this machine keeps the thread's snapshots and worktree. It may not exist."""
+        return await self._rpc.folder()
 
-        erase_thread_folder(self.id)
+    async def delete(self, *, without_journal: bool = False) -> Path | None:
+        """Erase every run and the journal. `without_journal` goes ahead if the journal is lost.
+
+        If its worktree had files that no commit holds, the result is the folder that has them now.
+        """
+        journal, journal_id = await self._journal(required=not without_journal)
+        return await erase(self._rpc, lambda: journal.erase(journal_id))
 
     async def _journal(self, *, required: bool = True) -> "tuple[Journal, str]":
         journal = self._open_journal()

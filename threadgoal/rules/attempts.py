@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from . import claims, gate, prompt
 from .brief import Failure, Outcome
 from .commands import Report
-from .state import Ending, RunningTurn, State, Verdict
-from .text import KB, clip, headline, size
+from .state import Ending, RunningTurn, State
+from .text import KB, clip, size
 from .usage import Usage
 
 REMINDERS_IN_A_ROW = 2
@@ -194,7 +194,6 @@ def _has_claim(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
         if unanswered or any(note.seq == state.reworded > outcome.heard for note in state.notes):
             claims.void(state)
             state.verdict = None
-    elif goal and outcome.end == "done" and claims.is_implied(state, turn, goal, outcome):
-        evidence = f"The check failed before the work and passes now. {headline(turn.reply, 500)}"
-        state.verdict = Verdict(kind="complete", text=evidence.strip(), implied=True)
+    elif goal and outcome.end == "done":
+        state.verdict = claims.implied(state, turn, goal, outcome)
     return bool(goal and state.verdict and state.verdict.kind == "complete")

@@ -65,6 +65,8 @@ class Checked(BaseModel):
     changed_tests: list[str] = []
     disputed: bool = False
     """It failed only because the check does not pass without those changes."""
+    work: str | None = None
+    """The id of what was checked, if there is a workspace."""
 
 
 class Outcome(BaseModel):

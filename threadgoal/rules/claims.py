@@ -6,15 +6,21 @@ from .state import Ending, RunningTurn, State, Verdict
 from .text import KB, clip, headline, mark
 
 
-def is_implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) -> bool:
-    """Whether a turn that would halt the goal is taken as a claim, as the work may be finished.
+def implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) -> Verdict | None:
+    """The claim that a turn with no new work is taken for, as the work may be finished.
 
     Only a check that failed before the work can show that. If the goal changed no file, a check
     that passes now is flaky, or passes because of someone else's work.
     """
-    stalls = not (turn.made_progress or turn.prompted or state.messages or goal.stopped)
+    # An agent that itself reports no new work, as a command does, has this as its way to claim.
+    says_so = outcome.made_progress is False
+    is_excused = turn.prompted and not says_so
+    stalls = not (turn.made_progress or is_excused or state.messages or goal.stopped)
     failed_at_first = goal.baseline is not None and goal.baseline.passed is False
-    return stalls and failed_at_first and not outcome.untouched
+    if not (stalls and failed_at_first) or outcome.untouched:
+        return None
+    evidence = f"The check failed before the work and passes now. {headline(turn.reply, 500)}"
+    return Verdict(kind="complete", text=evidence.strip(), implied=not says_so)
 
 
 def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome: Outcome) -> Ending:
@@ -34,7 +40,7 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome:
         shows_nothing = outcome.untouched and goal.baseline and goal.baseline.passed
         without_check: Verifier | None = "criteria" if goal.criteria else None
         goal.complete(claim.text, without_check if shows_nothing else checked.verified_by)
-        state.notes = []
+        goal.verified_work, state.notes = checked.work, []
         return "verified"
     state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")
     # The model gets one turn to act on a failure, whoever runs the turns. Then it needs progress.

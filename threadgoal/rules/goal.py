@@ -107,6 +107,8 @@ class Goal(BaseModel):
     evidence: str | None = None
     verified_by: Verifier | None = None
     """Null on a complete goal means that only the model says so."""
+    verified_work: str | None = None
+    """What the claim was checked on: a worktree's commit, or a digest of the changed files."""
     outdated: bool = False
     """The agent has used tools since the goal was verified."""
     since_completion: Usage = Usage()
@@ -201,7 +203,7 @@ class Goal(BaseModel):
         if self.status == "complete":
             self.baseline = None  # the check has passed since
         self.status, self.paused_by, self.pause_reason, self.hold = "active", None, None, False
-        self.evidence = self.verified_by = None
+        self.evidence = self.verified_by = self.verified_work = None
         self.outdated, self.since_completion = False, Usage()
         self.recheck()
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .brief import Brief
 from .goal import Goal
-from .text import KB, clip
+from .text import KB, clip, listed
 from .todos import Todo, markdown
 from .tools import GoalBlocked, GoalComplete, GoalWait, TodoTool, Tool
 
@@ -104,6 +104,25 @@ def moved_goalposts(names: Sequence[str], without: str) -> str:
         "those changes and fix the work itself. If the objective needs them, claim again, and a "
         f"person will be asked.\n{f'With those files as they were: {without}' if without else ''}"
     ).strip()
+
+
+def checked_without(names: Sequence[str]) -> str:
+    """For a claim that failed in a worktree whose commit lacks some of its files."""
+    return _left_out("The check ran on the commit that is delivered, which", names)
+
+
+def left_out(names: Sequence[str]) -> str:
+    """For the first claim in such a worktree, if there is no check to show what is needed."""
+    return f"{_left_out('The commit that is delivered', names)} If not, claim again."
+
+
+def _left_out(commit: str, names: Sequence[str]) -> str:
+    return (
+        f"{listed(f'{commit} lacks your changes to:', names)}\n"
+        "A commit takes no file that Git ignores, no new file named like a secret, and nothing in "
+        "a submodule, and Git's filters and line-end settings may alter a file. If the work needs "
+        "one of these, move it or change .gitignore, or else call goal_blocked."
+    )
 
 
 def last_reply(reply: str) -> str:

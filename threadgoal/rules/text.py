@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 
 from pydantic_core import to_json
 
@@ -9,6 +10,7 @@ KB = 1024
 
 # Timings and memory addresses differ between two runs that did exactly the same thing.
 _NOISE = re.compile(r"\b(?:\d+(?:\.\d+)? ?(?:ms|s|secs?|seconds)|0x[0-9a-f]{6,})\b")
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def size(value: object) -> int:
@@ -19,6 +21,11 @@ def size(value: object) -> int:
 def encodable(text: str) -> str:
     """Replace lone surrogates, which file names and tools produce and JSON cannot carry."""
     return text.encode(errors="replace").decode()
+
+
+def inert(text: str) -> str:
+    """Spell out control characters, so that the text cannot drive a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def clip(text: str, limit: int) -> str:
@@ -54,6 +61,13 @@ def headline(text: str, width: int = 80) -> str:
     start = text.split(maxsplit=width)[:width]  # so that a long text is not read to its end
     line = encodable(" ".join(word[: width + 1] for word in start))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def listed(heading: str, names: Iterable[str], most: int = 20) -> str:
+    """A heading, and the first names under it, one on each line."""
+    lines = [name.replace("\n", "\\n") for name in names]
+    more = [f"and {len(lines) - most:,} more"] if lines[most:] else []
+    return "\n  ".join([heading, *lines[:most], *more])
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,1 +1,1 @@
-"""A folder that an agent works in: its files, their history, and the commands run in it."""
+"""A folder that goals work in. `Workspace` owns it, and `History` has what a thread did to it."""

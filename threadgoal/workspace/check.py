@@ -2,18 +2,22 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from ..errors import Permanent
 from ..hooks import CheckResult, Verification
 from ..rules.goal import Goal
-from . import process
-from .files import listing
+from . import goalposts, process
+from .claim import Claim
+from .files import listing, require_present
+from .history import History
 from .sandbox import Sandbox
-from .start import Start
+from .shadow import Shadow
+from .workspace import Workspace
 
 # How the shell, Python, make and npm say that they cannot find what they were told to run.
 _MISSING = re.compile(
@@ -33,7 +37,7 @@ class CommandCheck:
     """A check that passes when a shell command exits with 0. It sees no secrets."""
 
     command: str
-    cwd: Path | None
+    workspace: Workspace | None
     sandbox: Sandbox | None = None
     protect: Sequence[str] = ()
     allow_test_changes: bool = False
@@ -41,25 +45,37 @@ class CommandCheck:
     async def __call__(self, goal: Goal) -> CheckResult:
         return await self.run()
 
-    async def run(self, timeout: float | None = None, copy: Path | None = None) -> CheckResult:
-        """Run it in the workspace, or in a copy that stands in for that."""
-        command, cwd, env = self.command, self.cwd, process.without()
-        if copy and not self.sandbox:
-            command, cwd = command.replace(str(cwd), str(copy)), copy
-        code, output = await process.run_in(
-            self.sandbox, command, cwd, env, timeout, named=command, copy=copy
-        )
+    async def run(
+        self, timeout: float | None = None, stand_in: Shadow | None = None
+    ) -> CheckResult:
+        """Run it in the workspace, or in a folder that stands in for that."""
+        command, env = self.command, process.without()
+        if workspace := self.workspace:
+            env.pop("PYTHONPYCACHEPREFIX", None)  # or stale bytecode could be anywhere
+            await asyncio.to_thread(workspace.drop_bytecode)
+            code, output = await workspace.run(
+                command, env, timeout, sandbox=self.sandbox, named=command, stand_in=stand_in
+            )
+        else:
+            code, output = await process.run(command, None, env, timeout=timeout)
         stopped = code is None
         ending = f"The check was stopped after {timeout:g} s." if stopped else f"Exit code {code}."
-        return CheckResult(
-            code == 0, "\n".join(filter(None, [f"$ {self.command}", output, ending]))
-        )
+        lines = [f"$ {command}", output.strip(), ending]
+        return CheckResult(code == 0, "\n".join(filter(None, lines)))
 
-    async def record_start(self, goal: Goal) -> None:
-        if self.cwd:
-            await asyncio.to_thread(Start(goal, self.cwd, self.protect).record, self.command)
+    async def record_start(self, goal: Goal, history: History | None, ran_at: int = 0) -> None:
+        """Take note of the workspace, unless that is done. Another command adds what it names."""
+        if self.workspace and history:
+            require_present(folder := self.workspace.folder)
+            named = goalposts.named_by(self.command, folder, goal.objective)
+            await asyncio.to_thread(history.start, goal, named, self.protect, ran_at)
 
-    async def before_work(self, goal: Goal, timeout: float) -> tuple[CheckResult, str]:
+    async def before_work(
+        self, goal: Goal, history: History | None, timeout: float
+    ) -> tuple[CheckResult, str]:
+        """Run it, and record the start with what it left. Returns the result, and the files."""
+        began = time.time_ns()
+        await asyncio.sleep(0.02)  # the clock that dates files lags by a few milliseconds
         result = await self.run(timeout)
         named = {Path(word).name for word in re.split(r"[\s;&|()'\"]+", self.command)}
         for found in () if result.passed else _MISSING.finditer(result.output):
@@ -68,32 +84,20 @@ class CommandCheck:
             if name in named and not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", goal.objective):
                 hidden = " If it exists, the sandbox hides it." if self.sandbox else ""
                 raise Permanent(f"The check cannot start. Correct it. {found[0]}.{hidden}")
-        return result, await asyncio.to_thread(listing, self.cwd) if self.cwd else ""
+        await self.record_start(goal, history, began)
+        workspace = self.workspace
+        return result, await asyncio.to_thread(listing, workspace.folder) if workspace else ""
 
-    async def verify(self, goal: Goal, timeout: float) -> Verification:
-        if not self.cwd:
+    async def verify(self, goal: Goal, history: History | None, timeout: float) -> Verification:
+        if not (self.workspace and history):
             return Verification(await self.run(timeout))
-        # Before the run, which may tidy up after itself.
-        start = Start(goal, self.cwd, self.protect)
-        moved = await asyncio.to_thread(start.moved)
-        if not moved or self.allow_test_changes:
-            return Verification(await self.run(timeout), moved.names if moved else [])
-        with ExitStack() as stack:
-            copy = None
-            if moved.restorable:
-                restored = start.restored(moved.names, sandboxed=bool(self.sandbox))
-                copy = await asyncio.to_thread(stack.enter_context, restored)
-            if not (result := await self.run(timeout)).passed:
-                return Verification(result, moved.names)
-            original = await self.run(timeout, copy) if copy else CheckResult(False)
-        if original.passed:
-            return Verification(result, moved.names)
-        return Verification(result, moved.names, doubt=original.output, diff=moved.diff)
+        terms = (bool(self.sandbox), self.protect, self.allow_test_changes)
+        return await Claim(history, goal, partial(self.run, timeout), *terms).verify()
 
 
 def command_check(
     command: str,
-    cwd: str | Path | None = None,
+    cwd: str | Path | Workspace | None = None,
     *,
     sandbox: Sandbox | None = None,
     protect: Sequence[str] = (),
@@ -105,6 +109,5 @@ def command_check(
     if (sandbox or protect) and not cwd:
         raise ValueError("A sandbox and protected files need the workspace, so give cwd.")
     globs = [protect] if isinstance(protect, str) else list(protect)
-    return CommandCheck(
-        command, Path(cwd).resolve() if cwd else None, sandbox, globs, allow_test_changes
-    )
+    workspace = Workspace.of(cwd) if cwd else None
+    return CommandCheck(command, workspace, sandbox, globs, allow_test_changes)

@@ -1,34 +1,38 @@
-"""A workspace's files: which there are, and which are off limits."""
+"""What a model is told about a workspace's files, and which of them are off limits."""
 
-import os
-import subprocess
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 from ..errors import Permanent
-from ..local.folders import TEST_KEY, is_secret, walk, work
 from ..local.home import home
 from ..rules.text import KB, clip, headline
+from . import git
+from .folders import TEST_KEY, is_gits, is_secret, walk
 
 LISTED = 30
 
 
-def require_present(workspace: Path | None) -> None:
-    if workspace and not workspace.is_dir():
-        raise Permanent(f"The workspace {workspace} is gone.")
+def require_present(folder: Path | None) -> None:
+    if folder and not folder.is_dir():
+        raise Permanent(f"The workspace {folder} is gone.")
 
 
-def repository(workspace: Path) -> Path:
-    """The root of the Git repository that the workspace is in, or else the workspace."""
-    folders = (workspace, *workspace.parents)
+def repository(folder: Path) -> Path:
+    """The root of the Git repository that the folder is in, or else the folder."""
+    folders = (folder, *folder.parents)
     tops = (p for p in folders if (p / ".git").is_file() or (p / ".git/HEAD").exists())
-    return next(tops, workspace)
+    return next(tops, folder)
 
 
-def listing(workspace: Path) -> str:
+def work(folder: Path) -> list[str]:
+    """The files that count as work: not caches, installed packages, or what Git ignores."""
+    ignored = git.Names(git.ignored(folder))
+    return [n for n in walk(folder) if not (n.endswith("/") or is_gits(n) or n in ignored)]
+
+
+def listing(folder: Path) -> str:
     """The names of the files, for a prompt. Those nearest the top come first."""
-    names = sorted(files(workspace), key=lambda name: (name.count("/"), name))
+    names = sorted(work(folder), key=lambda name: (name.count("/"), name))
     shown = [headline(name, 60) for name in names[:LISTED]]
     return "\n".join(shown + ([f"and {len(names) - LISTED} more"] if names[LISTED:] else []))
 
@@ -45,32 +49,21 @@ def project_instructions(workspace: Path) -> str:
     return "\n\n".join(texts)
 
 
-def refusal(workspace: Path, path: str, *, write: bool) -> str | None:
-    """Why a file tool may not touch this path, if it may not. Links are followed."""
-    real = (workspace / Path(path).expanduser()).resolve()
-    if not real.is_relative_to(workspace):
+def refusal(folder: Path, path: str, *, write: bool) -> str | None:
+    """Why a path is off limits to the file tools, if it is. Links are followed."""
+    real = (folder / Path(path).expanduser()).resolve()
+    if not real.is_relative_to(folder):
         return f"Refused: {path} is outside the workspace."
-    inside = real.relative_to(workspace).as_posix()
-    ours = real.is_relative_to(home()) and home().is_relative_to(workspace)
-    if ours or is_secret(inside) or (write and ".git" in inside.lower().split("/")):
+    inside = real.relative_to(folder).as_posix()
+    ours = real.is_relative_to(home()) and home().is_relative_to(folder)
+    if ours or is_secret(inside) or (write and is_gits(inside.lower())):
         return f"Refused: {path} is protected."
     return None
 
 
-def environments(workspace: Path) -> list[str]:
-    return [name.rstrip("/") for name in walk(workspace) if name.endswith("/")]
-
-
-def files(workspace: Path) -> set[str]:
-    """The files that count as work: not caches, installed packages, or what Git ignores."""
-    return (names := work(workspace)) - ignored(workspace, names)
-
-
-def ignored(workspace: Path, names: Iterable[str]) -> set[str]:
-    """Those of the names that Git ignores."""
-    listed = _git_files(workspace, "--others", "--ignored", "--exclude-standard", "--directory")
-    folders = tuple(name for name in listed if name.endswith("/"))
-    return {name for name in names if name in listed or name.startswith(folders)}
+def environments(folder: Path) -> list[str]:
+    """The folders of installed packages, and the caches."""
+    return [name.rstrip("/") for name in walk(folder) if name.endswith("/")]
 
 
 def secrets(root: Path) -> list[Path]:
@@ -83,14 +76,4 @@ def secrets(root: Path) -> list[Path]:
 
 @cache
 def _committed_at_first(root: Path) -> set[str]:
-    return _git_files(root, "--cached")
-
-
-def _git_files(workspace: Path, *which: str) -> set[str]:
-    """Empty outside a Git repository. The model may have made one, so its hook must not run."""
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", *which]
-    try:
-        listed = subprocess.run(command, cwd=workspace, capture_output=True).stdout
-    except OSError:
-        return set()
-    return set(os.fsdecode(listed).split("\0")) - {""}
+    return set(git.tracked(root))

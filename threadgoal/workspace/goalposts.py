@@ -8,7 +8,8 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from .snapshots import LARGEST_FILE
+from .folders import walk
+from .snapshots import LARGEST_FILE, Scanner, Snapshot
 
 TEST = re.compile(
     r"""(^|/)(tests?|__tests__|__mocks__|__snapshots__|specs?|testdata|fixtures|e2e)/
@@ -41,6 +42,11 @@ _INSPECTOR = re.compile(
 _WRAPPER = re.compile(r"!|\w+=.*|env|exec|time|timeout|\d+[sm]?|uv|poetry|run|npx|if|then|do|[@-]")
 _DEPENDENCIES = re.compile(r".*[dD]ependenc.*|version|description|requires-python")
 
+# Of the installed packages, these are watched: what loads by itself, and the test runners.
+SELF_LOADING = re.compile(r"\.pth$|/(site|user)customize\b")
+_RUNNERS = re.compile(r"/(\.?bin|_?pytest\w*|pluggy|@?(jest|vitest)[\w-]*|mocha|chai|expect)/")
+PYTEST = re.compile(r"/lib/[^/]+/site-packages/(_?pytest|pluggy)[/.].*")
+
 
 class Goalposts:
     """Tells the files that a check rests on from the work that it checks."""
@@ -55,6 +61,18 @@ class Goalposts:
         if (name := str(entry)) in self._named or TEST.search(name) or _RUNNER.search(name):
             return True
         return any(fnmatch(f"/{name}/", f"*/{glob.removeprefix('**/')}/*") for glob in self._globs)
+
+
+def watched(workspace: Path, now: Snapshot) -> Snapshot:
+    """The files of installed packages by which a check could be made to pass."""
+    folders = (name for name in now if name.endswith("/"))
+    packages = (f + name for f in folders for name in walk(workspace / f, into_installed=True))
+    return Scanner(workspace).keys(
+        name
+        for name in packages
+        if "/.cache/" not in f"/{name}"
+        and (_RUNNERS.search(name) or SELF_LOADING.search(name) or PYTEST.search(name))
+    )
 
 
 def named_by(command: str, workspace: Path, objective: str) -> set[str]:

@@ -1,202 +1,237 @@
-"""A workspace over the course of a goal: its start, and what each turn changed.
+"""A workspace over the course of a thread's latest goal: its start, and what each turn changed.
 
 A snapshot is taken before and after each attempt. What changes in between is the turn's own, and
 what changes between attempts is a person's or another goal's.
 """
 
-import re
-from collections import defaultdict
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..errors import Refused
-from ..local.checkout import Checkout
-from ..local.folders import is_secret, walk
-from ..local.home import thread_path
+from ..errors import Permanent
 from ..rules.goal import Goal
-from ..rules.text import encodable
-from . import changes, files, patches, snapshots
-from .changes import Change
+from ..rules.text import digest
+from . import edits, files, git, goalposts, patches, snapshots, upgrades
+from .changes import Changes
+from .folders import is_gits, is_secret
 from .goalposts import Goalposts
-from .patches import Version
-from .snapshots import Snapshot, is_work
-from .store import Edit, Record, Store
+from .patches import Difference
+from .snapshots import Snapshot
+from .store import FILE, Edit, Record, Store
+from .workspace import Workspace
+from .worktree import Worktree
 
-# Of the installed packages, these are watched: what loads by itself, and the test runners.
-SELF_LOADING = re.compile(r"\.pth$|/(site|user)customize\b")
-_RUNNERS = re.compile(r"/(\.?bin|_?pytest\w*|pluggy|@?(jest|vitest)[\w-]*|mocha|chai|expect)/")
-PYTEST = re.compile(r"/lib/[^/]+/site-packages/(_?pytest|pluggy)[/.].*")
+
+def changes_of(thread_folder: Path, goal_id: str | None) -> Changes | None:
+    """What a goal has changed, or None if this machine has no snapshots of it."""
+    if not (thread_folder / FILE).exists():
+        return None
+    with Store.open(thread_folder, writing=False) as store:
+        changes = store.changes()
+    return changes if goal_id in changes.goal_ids else None
 
 
 class History:
-    """The snapshots of a thread's latest goal. A goal that the model sets continues them."""
+    """One thread's snapshots of a workspace. A goal that the model sets continues them."""
 
-    def __init__(self, thread_id: str) -> None:
-        self.thread_id, self.file = thread_id, thread_path(thread_id) / "snapshots.db"
+    def __init__(self, workspace: Workspace, thread_folder: Path) -> None:
+        self.workspace, self.folder = workspace, thread_folder
+
+    @staticmethod
+    def stored(thread_folder: Path) -> "History | None":
+        """The history that a worker left in a thread's folder, if there is one."""
+        if not (thread_folder / FILE).exists():
+            return None
+        with Store.open(thread_folder, writing=False) as store:
+            if not (record := store.record()):
+                return None
+        worktree, folder = Worktree.of(thread_folder), Path(record.workspace)
+        is_its = worktree and folder.is_relative_to(worktree.root)
+        return History(Workspace(folder, worktree if is_its else None), thread_folder)
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Store, Record]]:
+        if (self.folder / FILE).exists():
+            with Store.open(self.folder) as store:
+                if record := store.record():
+                    yield store, record
+                    store.save(record)
+                    return
+        raise Permanent(f"The snapshots in {self.folder} are gone.")
+
+    def is_of(self, record: Record, goal: Goal | None) -> bool:
+        same_goal = not goal or record.goal_id == goal.first_id
+        return same_goal and record.workspace == str(self.workspace.folder)
 
     def start(
         self,
-        workspace: Path,
         goal: Goal,
         named: Iterable[str] | None = None,
         protect: Sequence[str] = (),
+        checked_at: int | None = None,
     ) -> None:
-        """Record the goal's start, unless that is done. A check adds the files that it rests on."""
-        with Store.open(self.file) as store:
+        """Record the goal's start, unless that is done.
+
+        A check adds the files that it rests on, and the time at which its first run began.
+        """
+        with Store.open(self.folder) as store:
             record = store.record()
-            if not (record and is_of(record, workspace, goal)):
-                record = self._begin(store, workspace, goal, Goalposts(list(named or ()), protect))
+            if not (record and self.is_of(record, goal)):
+                record = self._begin(store, goal, Goalposts(list(named or ()), protect))
+            elif checked_at:
+                self.catch_up(store, record)
             if named is not None:
                 record.named, record.protect = sorted({*(record.named or ()), *named}), [*protect]
+            if checked_at:
+                written = snapshots.written_since(self.workspace.folder, store.latest(), checked_at)
+                record.outputs = sorted({*record.outputs, *written})
             store.save(record)
 
-    def open_turn(self, workspace: Path, goal: Goal | None, number: int) -> None:
+    def start_as_first_release_did(self, goal: Goal) -> None:
+        """Take over the start that 0.1.0 recorded. What has changed since is the goal's."""
+        before = upgrades.start_of_first_release(self.folder, self.workspace.folder)
+        if not before or (self.folder / FILE).exists():
+            return
+        with Store.open(self.folder) as store:
+            record, step = self._begin(store, goal, Goalposts((), ())), store.add_step("turn")
+            now = store.latest()
+            for name in before.keys() & {*now, *(n for n, old in before.items() if old.mode)}:
+                store.keep(before[name])
+                store.add_edit(Edit(step, name, before[name].key, now.get(name), False))
+            record.unended.append(step)
+            store.save(record)
+            edits.summarize(store, record)
+
+    def open_turn(self, goal: Goal | None, number: int) -> None:
         """Take the snapshot before an attempt. A chat turn adds to the last goal's record."""
-        with Store.open(self.file) as store:
+        with Store.open(self.folder) as store:
             record = store.record()
-            if not (record and is_of(record, workspace, goal)):
-                record = self._begin(store, workspace, goal, Goalposts((), ()))
+            if not (record and self.is_of(record, goal)):
+                record = self._begin(store, goal, Goalposts((), ()))
             else:
                 record.external = bool(goal and goal.drive == "external")
                 self.catch_up(store, record)
-            if goal and changes.changed_files(self.thread_id, goal.goal_id) is None:
-                changes.save(self.thread_id, [record.goal_id, goal.goal_id], _counted(store))
-            record.open = store.add_step("turn", number)
+            if goal and goal.goal_id not in (changes := store.changes()).goal_ids:
+                changes.goal_ids.append(goal.goal_id)
+                store.save(changes)
+            record.open, record.undoing = store.add_step("turn", number), None
             record.unended.append(record.open)
             store.save(record)
 
-    def close(self, message: str, *, opened_here: bool = True) -> None:
-        """Take the snapshot after an attempt or an undo. In a worktree, commit it too."""
-        try:
-            with Store.open(self.file) as store:
-                if (record := store.record()) and record.open:
-                    self.catch_up(store, record)
-                    if opened_here and record.open in record.unended:
-                        record.unended.remove(record.open)
-                    record.open = None
-                    store.save(record)
-        finally:
-            if checkout := Checkout.of(self.thread_id):
-                checkout.commit(message)
+    def is_open(self) -> bool:
+        """Whether an attempt has had its first snapshot, and not yet its second."""
+        if not (self.folder / FILE).exists():
+            return False
+        with Store.open(self.folder, writing=False) as store:
+            return bool((record := store.record()) and record.open and self.is_of(record, None))
 
-    def _begin(self, store: Store, workspace: Path, goal: Goal | None, posts: Goalposts) -> Record:
-        last = store.latest(workspace)
-        store.update(workspace, last, now := snapshots.look(workspace, {}, posts), posts)
+    def close_turn(self, *, opened_here: bool = True) -> Changes:
+        """Take the snapshot after an attempt."""
+        with self.opened() as (store, record):
+            if record.open:
+                self.catch_up(store, record)
+                if opened_here and record.open in record.unended:
+                    record.unended.remove(record.open)
+                record.open = None
+            return store.changes()
+
+    def _begin(self, store: Store, goal: Goal | None, posts: Goalposts) -> Record:
+        folder, scanner = self.workspace.folder, self.workspace.scanner
+        before = store.record()
+        last = store.latest(scanner if before and before.workspace == str(folder) else None)
+        now = scanner.look(posts)
+        store.update(folder, scanner, snapshots.changed(last, now), now)
         store.forget_the_past()
-        goal_id = goal.first_id if goal else ""
-        changes.save(self.thread_id, [goal_id, goal.goal_id if goal else ""], [])
+        store.save(Changes(goal_ids=sorted({goal.first_id, goal.goal_id}) if goal else []))
         return Record(
-            goal_id=goal_id,
-            workspace=str(workspace),
+            goal_id=goal.first_id if goal else "",
+            workspace=str(folder),
             external=bool(goal and goal.drive == "external"),
-            installed=watched(workspace, now),
+            installed=goalposts.watched(folder, now),
+            ignored=git.ignored(folder),
         )
 
-    def catch_up(self, store: Store, record: Record) -> Snapshot:
+    def catch_up(self, store: Store, record: Record) -> list[Edit]:
         """Take a snapshot. What it finds changed is the open step's, or else somebody else's."""
-        workspace, posts = Path(record.workspace), Goalposts(record.named or (), record.protect)
-        last = store.latest(workspace)
-        now = snapshots.look(workspace, last, posts)
-        if names := store.update(workspace, last, now, posts):
-            step = record.open or store.add_step("turn" if record.external else "other")
-            for name in names:
-                store.add_edit(Edit(step, name, last.get(name), now.get(name)))
-            if record.open or record.external:
-                changes.save(self.thread_id, [record.goal_id], _counted(store))
-        return now
+        folder, scanner = self.workspace.folder, self.workspace.scanner
+        undone = store.undone(record.undoing)[1] if record.undoing else {}
+        for parent in {os.path.dirname(name) for name in undone}:  # a kill may have left a draft
+            if os.path.lexists(draft := folder / parent / snapshots.DRAFT):
+                draft.unlink()
+        last = store.latest(scanner)
+        now = scanner.look(Goalposts(record.named or (), record.protect))
+        store.update(folder, scanner, names := snapshots.changed(last, now), now)
+        if record.ignored is None:
+            names = sorted({*names} - {*upgrades.newly_covered(folder, last, now)})
+            record.ignored = git.ignored(folder)
+        if not names:
+            return []
+        found = self._attributed(store, record, names, last, now)
+        for edit in found:
+            store.add_edit(edit)
+        edits.summarize(store, record)
+        return found
 
-    @contextmanager
-    def reading(self) -> Iterator[tuple[Store, Record]]:
-        if self.file.exists():
-            with Store.open(self.file) as store:
-                if record := store.record():
-                    yield store, record
-                    return
-        raise Refused(
-            "not_allowed",
-            f"This machine has no snapshots of thread {self.thread_id}. "
-            "A worker takes them when it runs a turn in a workspace. For another thread, such as "
-            "one of a list, give --thread.",
-        )
+    def _attributed(
+        self, store: Store, record: Record, names: list[str], last: Snapshot, now: Snapshot
+    ) -> list[Edit]:
+        """The edits of these files, each with the step that made it."""
+        was_ignored = git.Names(record.ignored or ())
+        record.ignored = git.ignored(self.workspace.folder)
+        is_ignored = git.Names(record.ignored)
+        undone = store.undone(record.undoing)[1] if record.undoing else {}
+        undo = next((s.id for s in store.steps() if s[1:] == ("undo", record.undoing)), 0)
+        step = record.open or store.add_step("turn" if record.external else "other")
+        found = []
+        for name in names:
+            old, new = last.get(name), now.get(name)
+            # It has to be ignored on both sides, so that a change to .gitignore hides no edit.
+            ignored = (not old or name in was_ignored) and (not new or name in is_ignored)
+            ignored = ignored or is_gits(name) or name.endswith("/")
+            # An undo made only the changes that it planned. The rest came after it was killed.
+            planned = name in undone and undone[name][1] == new
+            found.append(Edit(undo if planned else step, name, old, new, ignored))
+        return found
 
     def diff(self, turn: int | None = None, *, binary: bool = True) -> tuple[bytes, list[str]]:
         """The goal's or a turn's changes as a patch, and the files that it has to leave out."""
-        with self.reading() as (store, record):
-            workspace = Path(record.workspace)
-            if (record.open or record.external) and workspace.is_dir():
+        folder = self.workspace.folder
+        # In a repository, `git apply` reads names from its top, and passes over any others.
+        subfolder = folder.relative_to(files.repository(folder))
+        shown, left_out = [], []
+        with self.opened() as (store, record):
+            if (record.open or record.external or record.undoing) and self.workspace.is_whole():
                 self.catch_up(store, record)
-            # In a repository, `git apply` reads names from its top, and passes over any others.
-            subfolder = workspace.relative_to(files.repository(workspace))
-            steps = own_steps(store) if turn is None else steps_of_turn(store, turn)
-            parts, left_out = [], []
-            for edit in net_edits(store, steps):
-                old, new = store.content(edit.old), store.content(edit.new)
-                if old is None or new is None or is_secret(edit.name):
-                    left_out.append(edit.name)
-                    continue
-                was, now = (snapshots.mode(key) if key else 0 for key in (edit.old, edit.new))
-                versions = Version(was, old), Version(now, new)
-                parts.append(patches.patch(str(subfolder / edit.name), *versions, binary=binary))
-        return b"".join(parts), list(dict.fromkeys(left_out))
+            steps = edits.own_steps(store) if turn is None else edits.steps_of_turn(store, turn)
+            for edit in edits.net(store, steps):
+                is_hidden = edit.ignored or is_secret(edit.name)
+                old, new = (None if is_hidden else store.version(k) for k in (edit.old, edit.new))
+                if old and new:
+                    shown.append(Difference(str(subfolder / edit.name), old, new))
+                else:
+                    left_out.append(edits.shown_name(edit.name))
+        return patches.patch(shown, binary=binary), list(dict.fromkeys(left_out))
 
+    def changes(self) -> Changes:
+        with Store.open(self.folder, writing=False) as store:
+            return store.changes()
 
-def is_of(record: Record, workspace: Path, goal: Goal | None) -> bool:
-    same_goal = not goal or record.goal_id == goal.first_id
-    return same_goal and record.workspace == str(workspace)
+    def note(self, **facts: object) -> None:
+        """Set these fields of the goal's `Changes`."""
+        with self.opened() as (store, _):
+            store.save(store.changes().model_copy(update=facts))
 
+    def work_id(self) -> str:
+        """The branch's commit, or else a digest of the files that the goal changed, as they are."""
+        if worktree := self.workspace.worktree:
+            return worktree.tip()
+        names = [file.name for file in self.changes().files]
+        keys = [snapshots.read(self.workspace.folder / name)[0] for name in names]
+        return digest(ascii([names, keys]))
 
-def watched(workspace: Path, now: Snapshot) -> Snapshot:
-    """The files of installed packages by which a check could be made to pass."""
-    packages = (
-        folder + name
-        for folder in now
-        if folder.endswith("/")
-        for name in walk(workspace / folder, into_environments=True)
-    )
-    names = (
-        n for n in packages if _RUNNERS.search(n) or SELF_LOADING.search(n) or PYTEST.search(n)
-    )
-    return {encodable(name): key for name, key in snapshots.snapshot(workspace, names).items()}
-
-
-def own_steps(store: Store) -> set[int]:
-    return {step.id for step in store.steps() if step.kind != "other"}
-
-
-def steps_of_turn(store: Store, number: int) -> set[int]:
-    turns = [step for step in store.steps() if step.kind == "turn" and step.number]
-    if found := {step.id for step in turns if step.number == number}:
-        return found
-    known = f"turns {turns[0].number} to {turns[-1].number}" if turns else "no turn yet"
-    raise Refused("invalid", f"There is no snapshot of turn {number}. This goal has {known}.")
-
-
-def net_edits(store: Store, steps: set[int]) -> list[Edit]:
-    """What these steps did to the work, in all. A file has several if others changed it between."""
-    by_name: defaultdict[str, list[Edit]] = defaultdict(list)
-    for edit in (edit for edit in store.edits() if edit.step in steps):
-        earlier = by_name[edit.name]
-        if edit.new in (olds := [each.old for each in earlier]):  # the file is back as it was
-            del earlier[olds.index(edit.new) :]
-        else:
-            earlier.append(edit)
-    net: list[Edit] = []
-    for edit in (edit for name in sorted(by_name) for edit in by_name[name]):
-        if net and (net[-1].name, net[-1].new) == (edit.name, edit.old):
-            edit = net.pop()._replace(new=edit.new)
-        net.append(edit)
-    return [edit for edit in net if is_work(edit.old) or is_work(edit.new)]
-
-
-def _counted(store: Store) -> list[Change]:
-    totals: dict[str, tuple[int, int] | None] = {}
-    for edit in net_edits(store, own_steps(store)):
-        old, new = store.content(edit.old), store.content(edit.new)
-        so_far = totals.get(edit.name, (0, 0))
-        if old is None or new is None or so_far is None or patches.is_binary(old, new):
-            totals[edit.name] = None
-        else:
-            added, removed = patches.count(old, new)
-            totals[edit.name] = so_far[0] + added, so_far[1] + removed
-    return [Change(encodable(name), *(lines or (None, None))) for name, lines in totals.items()]
+    def has_changed_since_verified(self) -> bool:
+        """Whether the work differs from what passed the last claim. Deleted work does not."""
+        verified = self.changes().verified
+        is_there = self.workspace.worktree or self.workspace.folder.is_dir()
+        return bool(verified and is_there and self.work_id() not in (verified, ""))

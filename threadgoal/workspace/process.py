@@ -11,10 +11,7 @@ from typing import Any
 
 import psutil
 
-from . import borrowing
 from .files import require_present
-from .sandbox import Sandbox
-from .worktree import Worktree
 
 KEPT_OUTPUT = 256 * 1024
 _SECRET = re.compile(
@@ -22,7 +19,6 @@ _SECRET = re.compile(
     r"|(^|_)(PASS|PAT|DSN|AUTH|COOKIE)$|_PWD$|_HEADERS$|^(AWS|TEMPORAL|THREADGOAL)_",
     re.IGNORECASE,
 )
-_URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 
 
 def without(pattern: re.Pattern[str] = _SECRET) -> dict[str, str]:
@@ -40,8 +36,6 @@ async def spawn(
 ) -> AsyncIterator[asyncio.subprocess.Process]:
     """Start a shell command. On the way out, end it and everything that it started."""
     require_present(cwd)
-    if worktree := Worktree.around(cwd):
-        command, env = await asyncio.to_thread(borrowing.redirect, worktree, command, env)
     lifeline, held = os.pipe()
     with open(lifeline, "rb"), open(held, "wb"):
         # The pipe closes when this process dies, even by kill -9, and the group then ends itself.
@@ -112,22 +106,3 @@ async def run(
     finally:
         transport.close()
     return code, output.data.decode(errors="replace")
-
-
-async def run_in(
-    sandbox: Sandbox | None,
-    command: str,
-    cwd: Path | None,
-    env: Mapping[str, str],
-    timeout: float | None,
-    **view: Any,
-) -> tuple[int | None, str]:
-    """Run the model's code, in the sandbox if there is one. A failure says what it lacked."""
-    launcher = []
-    if sandbox and cwd:
-        require_present(cwd)
-        plain = {name: value for name, value in env.items() if not _URL_WITH_PASSWORD.search(value)}
-        env, launcher = sandbox.environment(plain), await sandbox.launcher(cwd, **view)
-    code, output = await run(command, cwd, env, timeout=timeout, launcher=launcher)
-    hints = sandbox.explain(output, env) if sandbox and code else ""
-    return code, f"{output.strip()}\n{hints}".strip()

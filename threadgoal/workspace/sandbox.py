@@ -18,16 +18,16 @@ from pathlib import Path
 
 from ..errors import GoalError, Permanent
 from ..local import conda
-from ..local.folders import walk
-from ..local.home import home, private_folder, thread_path
+from ..local.home import home, private_folder
 from ..rules.text import digest
-from . import borrowing, files, toolchains
-from .snapshots import LARGEST_FILE
-from .worktree import Worktree
+from . import files, toolchains
+from .shadow import Shadow
+from .worktree import Worktree, borrowing
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "etc", "opt", "nix", "snap", "sys")
 _SYSTEM_SECRETS = ("/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
 _ISOLATED = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 _NO_NETWORK = re.compile(
     r"network is unreachable|name resolution|could not resolve|name or service not known"
     r"|connection refused|no such host|EAI_AGAIN|ENOTFOUND|ENETUNREACH|ECONNREFUSED",
@@ -53,14 +53,18 @@ class Sandbox:
     env: Sequence[str] = ()
 
     async def launcher(
-        self, workspace: Path, named: str = "", copy: Path | None = None
+        self,
+        workspace: Path,
+        worktree: Worktree | None = None,
+        named: str = "",
+        stand_in: Shadow | None = None,
     ) -> list[str]:
         """The words to put before a command, to run it in the sandbox.
 
-        Paths in `named`, which is the user's own text, are readable. `copy` stands in for the
-        workspace, and borrows what was too large to copy.
+        Paths in `named`, which is the user's own text, are readable. `stand_in` is shown in place
+        of the workspace.
         """
-        mounts = await asyncio.to_thread(lambda: list(self._mounts(workspace, named, copy)))
+        mounts = await asyncio.to_thread(list, self._mounts(workspace, worktree, named, stand_in))
         words = [await program(), *_ISOLATED, *["--share-net"] * self.network]
         return [
             *words,
@@ -69,7 +73,9 @@ class Sandbox:
             str(workspace),
         ]
 
-    def _mounts(self, workspace: Path, named: str, copy: Path | None) -> Iterator[Sequence[object]]:
+    def _mounts(
+        self, workspace: Path, worktree: Worktree | None, named: str, stand_in: Shadow | None
+    ) -> Iterator[Sequence[object]]:
         """In order, as each one covers what came before."""
         user, root = Path.home(), files.repository(workspace)
         if user.is_relative_to(workspace):
@@ -78,8 +84,7 @@ class Sandbox:
         yield "--dev", "/dev", "--proc", "/proc"
         yield from (("--tmpfs", folder) for folder in ("/tmp", "/var/tmp", user))
         # Compilers are slow without their cache, so each workspace keeps one of its own.
-        worktree = Worktree.around(workspace)
-        caches = (thread_path(worktree.thread_id) if worktree else home()) / "caches"
+        caches = (worktree.folder if worktree else home()) / "caches"
         yield "--bind", private_folder(caches / digest(str(workspace))), user / ".cache"
         borrowed = borrowing.borrowed(worktree) if worktree else []
         readable = toolchains.find(workspace, named, borrowed)
@@ -93,18 +98,15 @@ class Sandbox:
             yield from (("--tmpfs", path) for path in hidden if not user.is_relative_to(path))
             yield from (("--ro-bind-try", path, path.resolve()) for path in (*borrowed, root))
             yield from (("--symlink", p.resolve(), p) for p in borrowed if p.is_symlink())
-        yield "--bind", copy or workspace, workspace
-        for name in walk(workspace) if copy else ():
-            source = workspace / name
-            large = name.endswith("/") or source.lstat().st_size > LARGEST_FILE
-            if copy and large and (copy / name).exists():
-                yield "--bind", source, source
+        yield "--bind", stand_in.folder if stand_in else workspace, workspace
+        for name in stand_in.borrowed if stand_in else ():
+            yield "--bind-try", workspace / name, workspace / name
         ours = [Path(sys.prefix).resolve(), Path(__file__).resolve().parents[1]]
         fixed = [path for path in ours if path.is_relative_to(workspace) and path != workspace]
         secrets = files.secrets(workspace if user.is_relative_to(root) else root)
         fixed += [path.parent for path in secrets if path.parent.name == ".git"]  # nested ones too
         yield from (("--ro-bind-try", path, path) for path in {workspace / ".git", *fixed})
-        secrets.append(borrowed[-1] / "config" if worktree else home())
+        secrets += borrowing.git_settings(worktree) if worktree else [home()]
         for path in (*map(Path, _SYSTEM_SECRETS), *secrets):
             if path.is_dir():
                 yield "--tmpfs", path
@@ -113,7 +115,11 @@ class Sandbox:
 
     def environment(self, allowed: Mapping[str, str]) -> dict[str, str]:
         """What a command would get anyway, less what points out of the sandbox, plus `env`."""
-        kept = {name: value for name, value in allowed.items() if not name.startswith("XDG_")}
+        kept = {
+            name: value
+            for name, value in allowed.items()
+            if not (name.startswith("XDG_") or _URL_WITH_PASSWORD.search(value))
+        }
         asked = {name: os.environ[name] for name in self.env if name in os.environ}
         return kept | {"TMPDIR": "/tmp"} | asked
 

@@ -1,16 +1,16 @@
 """Taking back what a goal did to its workspace. Files that only others changed are left alone."""
 
 import os
-import stat
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import Refused
-from . import snapshots
-from .history import History, own_steps, steps_of_turn
-from .snapshots import FOLDER
-from .store import Record, Store
+from . import edits, snapshots
+from .folders import is_gits, parents
+from .history import History
+from .snapshots import FOLDER, Version
+from .store import Keys, Record, Store
 
 BEFORE_UNDO = "before-undo-"
 
@@ -22,16 +22,16 @@ class Undo:
     to: str
     workspace: Path
     number: int
-    files: dict[str, tuple[str | None, str | None]]
+    files: dict[str, Keys]
     """Each file's key now, and the one that it gets."""
     shared: list[str]
     """Those of the files that somebody else has changed too, or may have after a kill."""
     uncovered: list[str]
-    """What the goal changed, but the snapshots do not hold."""
+    """What the goal changed, but cannot be put back."""
 
     @property
     def names(self) -> list[str]:
-        return [name for name, keys in self.files.items() if FOLDER not in keys]
+        return [name for name, keys in self.files.items() if set(keys) - {None, FOLDER}]
 
     @property
     def point(self) -> str:
@@ -42,87 +42,116 @@ class Undo:
 
 def plan(history: History, to: str) -> Undo:
     """`to` is a turn's number, 0 for the start, or `BEFORE_UNDO` and an undo's number."""
-    with history.reading() as (store, record):
+    history.workspace.mend()
+    with history.opened() as (store, record):
         return _plan(history, store, record, to)
 
 
 def _plan(history: History, store: Store, record: Record, to: str) -> Undo:
-    undos = {f"{BEFORE_UNDO}{s.number}": s.id for s in store.steps() if s.kind == "undo"}
+    if history.workspace.folder.is_dir() or not to.startswith(BEFORE_UNDO):
+        history.catch_up(store, record)
+    folder, wanted, shared = _wanted(history, store, record, to)
+    latest = store.latest() if folder == history.workspace.folder else {}
+    keys = {name: (latest.get(name) or _key(folder, name), old) for name, old in wanted.items()}
+    keys = {name: keys[name] for name in sorted(keys) if keys[name][0] != keys[name][1]}
+    # A file whose present content cannot be kept stays, as that could not be undone in its turn.
+    files = {
+        name: (now, old)
+        for name, (now, old) in keys.items()
+        if store.has(old) and (store.has(now) or (snapshots.is_read(now) and name not in latest))
+        if not is_gits(name) or to.startswith(BEFORE_UNDO) or _comes_or_goes(name, keys)
+    }
+    both = sorted(name for name in shared & files.keys() if FOLDER not in files[name])
+    uncovered = sorted(set(map(edits.shown_name, keys.keys() - files.keys())))
+    return Undo(to, folder, store.undos() + 1, files, both, uncovered)
+
+
+def _wanted(
+    history: History, store: Store, record: Record, to: str
+) -> tuple[Path, dict[str, str | None], set[str]]:
+    """The folder, the key that each file had at that point, and the files that others changed."""
+    folder, own = history.workspace.folder, edits.own_steps(store)
+    undos = {f"{BEFORE_UNDO}{number}": number for number in range(1, store.undos() + 1)}
+    wanted: dict[str, str | None] = {}
+    shared = set()
     if to in undos:
-        after = undos[to] - 1
+        folder, undone = store.undone(undos[to])
+        wanted = {name: old for name, (old, _) in undone.items()}
+        steps = [step.id for step in store.steps() if step[1:] == ("undo", undos[to])]
+        if not steps:  # it was an earlier goal's, so only the files that it changed go back
+            return folder, wanted, {n for n in undone if _key(folder, n) != undone[n][1]}
+        after = steps[0] - 1
     elif to.isdecimal():
-        after = max(steps_of_turn(store, int(to))) if int(to) else 0
+        after = max(edits.steps_of_turn(store, int(to))) if int(to) else 0
     else:
         choices = ", ".join(["a turn's number", "0 for the start", *list(undos)[-3:]])
         raise Refused("invalid", f"Cannot go back to {to!r}. --to takes {choices}.")
-    now, own = history.catch_up(store, record), own_steps(store)
-    wanted: dict[str, str | None] = {}
-    shared = set()
     for edit in (edit for edit in store.edits() if edit.step > after):
         if edit.step in own:
             wanted.setdefault(edit.name, edit.old)
         if edit.name in wanted and (edit.step not in own or edit.step in record.unended):
             shared.add(edit.name)
-    keys = {name: (now.get(name), old) for name, old in wanted.items() if now.get(name) != old}
-    # A file whose present content is not kept stays, as that could not be undone in its turn.
-    files = {
-        name: keys[name]
-        for name in sorted(keys)
-        if all(key in (None, FOLDER) or store.has(str(key)) for key in keys[name])
-    }
-    both = sorted(name for name in shared & files.keys() if FOLDER not in files[name])
-    uncovered = sorted(keys.keys() - files.keys())
-    return Undo(to, Path(record.workspace), len(undos) + 1, files, both, uncovered)
+    return folder, wanted, shared
+
+
+def _key(folder: Path, name: str) -> str | None:
+    """A folder that is not empty is no entry of a snapshot, and neither is what a link leads to."""
+    if any((folder / parent).is_symlink() for parent in parents(name)):
+        return None
+    key = snapshots.read(folder / name)[0]
+    return None if key == FOLDER and (name[-2:] != "/." or os.listdir(folder / name)) else key
+
+
+def _comes_or_goes(name: str, keys: dict[str, Keys]) -> bool:
+    """Whether the nested repository of this file is to be made or removed as a whole.
+
+    One that is there before and after is left alone, as a part of its past would corrupt it.
+    """
+    repository = edits.shown_name(name)
+    return repository == name or None in keys.get(f"{repository}HEAD", ())
 
 
 def carry_out(history: History, undo: Undo) -> dict[str, str]:
-    """Returns why, for each file that could not be put back. Closing the history is left to do."""
-    with history.reading() as (store, record):
+    """Returns why, for each file that could not be put back."""
+    is_here = undo.workspace == history.workspace.folder
+    # What the files hold now is on disk before any of them changes.
+    with history.opened() as (store, record):
         if _plan(history, store, record, undo.to).files != undo.files:
             raise Refused("not_allowed", "The files changed meanwhile. Nothing was undone.")
-        record.open = store.add_step("undo", undo.number)
-        store.save(record)
+        for name in (name for name, (now, _) in undo.files.items() if not store.has(now)):
+            store.keep(snapshots.read(undo.workspace / name)[1])
+        store.add_undo(undo.number, undo.workspace, undo.files)
+        if is_here:
+            store.add_step("undo", undo.number)
+            record.open, record.undoing = None, undo.number
     failed = {}
-    with history.reading() as (store, _):
+    with history.opened() as (store, record):
         # What goes is removed first, as it may stand where a folder was.
         for name, (now, key) in sorted(undo.files.items(), key=lambda item: bool(item[1][1])):
             try:
-                _put_back(undo.workspace, name, now, key, store)
+                _put_back(undo.workspace, name, now, key, store.version(key) or Version())
             except OSError as error:
                 failed[name] = error.strerror or str(error)
+        if is_here:
+            history.catch_up(store, record)
+            record.undoing = None
     return failed
 
 
-def _put_back(workspace: Path, name: str, now: str | None, key: str | None, store: Store) -> None:
-    path, folder = workspace / name, workspace / os.path.dirname(name)
+def _put_back(root: Path, name: str, now: str | None, key: str | None, version: Version) -> None:
+    path, folder = root / name, root / os.path.dirname(name)
     if folder.resolve() != folder:
         raise OSError("Its folder is now a link")
     if snapshots.read(path)[0] not in (now, None, FOLDER):
         raise OSError("It has changed since the last snapshot")
     if key == FOLDER:
-        folder.mkdir(parents=True, exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
     elif key:
-        place(path, key, store.content(key) or b"")
+        snapshots.write(path, version)
     else:
         if path != folder:
             path.unlink(missing_ok=True)
         with suppress(OSError):  # it stops at the first folder that holds something
-            while folder != workspace:
+            while folder != root:
                 folder.rmdir()
                 folder = folder.parent
-
-
-def place(path: Path, key: str, content: bytes) -> None:
-    """Write a kept file in one step, and never through a link."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".threadgoal-{os.getpid()}")
-    try:
-        if stat.S_ISLNK(mode := snapshots.mode(key)):
-            draft.symlink_to(os.fsdecode(content))
-        else:
-            draft.touch(0o600, exist_ok=False)
-            draft.write_bytes(content)
-            draft.chmod(stat.S_IMODE(mode))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

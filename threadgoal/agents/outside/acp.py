@@ -15,7 +15,7 @@ from typing import Any
 from ...errors import GoalError, Permanent
 from ...rules.text import KB, clip, headline
 from ...turn.turn import Turn, TurnResult
-from ...workspace import process
+from ...workspace.workspace import Workspace
 from . import limits, presets, turn_socket
 from .usage import Counting, ReportedUsage
 
@@ -45,9 +45,9 @@ class AcpAgent:
     tools_within: float = 15
     """How long the prompt waits for the agent to fetch our tools. Codex would start without."""
 
-    def __init__(self, command: str, workspace: Path, *, allow_shell: bool) -> None:
+    def __init__(self, command: str, workspace: Workspace | Path, *, allow_shell: bool) -> None:
         self._launch = launch = presets.resolve(command, allow_shell=allow_shell)
-        self._command, self._workspace = launch.command, workspace.resolve()
+        self._command, self._workspace = launch.command, Workspace.of(workspace)
         self._policy = Policy(self._workspace, allow_shell, launch.reads_by_shell)
         self._counting = Counting("Use an agent that reports it.")
 
@@ -64,7 +64,7 @@ class AcpAgent:
         async with (
             turn_socket.serve(usage, has_tools.set) as env,
             turn.working("running the coding agent"),
-            process.spawn(self._command, self._workspace, env | self._launch.env, **pipes) as child,
+            self._workspace.spawn(self._command, env | self._launch.env, **pipes) as child,
         ):
             assert child.stdin and child.stderr
             logging = asyncio.create_task(_keep_end(child.stderr, log))
@@ -106,7 +106,7 @@ class AcpAgent:
         tools = schema.McpServerStdio(
             name=SERVER, command=sys.executable, args=MCP_ARGS, env=[variable]
         )
-        terms = {"cwd": str(self._workspace), "mcp_servers": [tools], **self._launch.meta}
+        terms = {"cwd": str(self._workspace.folder), "mcp_servers": [tools], **self._launch.meta}
         saved = client.saved
         try:
             async with asyncio.timeout(START_WITHIN):

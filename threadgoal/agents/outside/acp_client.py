@@ -15,7 +15,6 @@ from ...rules.text import KB, clip, headline
 from ...rules.tools import TodoTool
 from ...toolbox import ToolResult
 from ...turn.turn import Turn
-from ...workspace.snapshots import fingerprint
 from .acp_policy import Call, Policy, is_ours
 from .notes import newest
 from .unrouted import CARRIED
@@ -170,7 +169,7 @@ class TurnClient:
         texts = [part.get("content", {}).get("text") or json.dumps(part) for part in content]
         text, gist = clip("\n".join(texts) or str(call.raw_output or ""), KEPT), None
         if call.kind == "execute":  # its output may differ each time, so the files tell what is new
-            gist = await asyncio.to_thread(fingerprint, self._policy.workspace)
+            gist = await asyncio.to_thread(self._policy.workspace.fingerprint)
         result = ToolResult(text, call.status == "failed", gist)
         if call.kind != "think":
             args = clip(json.dumps(call.raw_input or call.title, ensure_ascii=False), KEPT)

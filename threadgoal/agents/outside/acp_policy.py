@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from acp.schema import FileEditToolCallContent, ToolCallUpdate
 
 from ...rules.tools import TOOLS
-from ...workspace.files import refusal
+from ...workspace.workspace import Workspace
 
 Call = ToolCallUpdate
 
@@ -20,7 +19,7 @@ _PATH_KEY = re.compile(r"(file_?|dir_?)?path", re.IGNORECASE)
 class Policy:
     """Decides on an agent's requests for permission."""
 
-    workspace: Path
+    workspace: Workspace
     allow_shell: bool
     reads_by_shell: bool = False
     """The commands that the agent does not ask about can only read."""
@@ -35,7 +34,7 @@ class Policy:
         if not (paths := _paths(call)):
             return "Refused: it does not say which files it touches."
         write = call.kind not in ("read", "search")
-        return next(filter(None, (refusal(self.workspace, p, write=write) for p in paths)), None)
+        return next(filter(None, (self.workspace.refusal(p, write=write) for p in paths)), None)
 
 
 def is_ours(call: Call) -> bool:

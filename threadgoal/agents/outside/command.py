@@ -3,18 +3,15 @@
 import asyncio
 import json
 import time
-import uuid
 from pathlib import Path
 
 from ...errors import GoalError, Permanent
-from ...rules.text import KB, clip, digest, headline
+from ...rules.text import KB, clip, digest
 from ...rules.todos import markdown
-from ...rules.tools import GoalComplete, RunCheck
 from ...toolbox import ToolResult
 from ...turn.turn import Turn, TurnResult
 from ...workspace import process
-from ...workspace.changes import has_changed_nothing
-from ...workspace.snapshots import fingerprint
+from ...workspace.workspace import Workspace
 from . import limits, turn_socket
 from .notes import newest
 from .usage import Counting
@@ -26,14 +23,14 @@ ADVICE = "Have the command call threadgoal usage --tokens N --cost USD."
 
 
 class CommandAgent:
-    """Once it has worked on a check that failed, a turn that changes nothing more is a claim."""
+    """Its progress is what it changes in the workspace or the todos."""
 
     sees_check = True
 
-    def __init__(self, command: str, workspace: Path) -> None:
+    def __init__(self, command: str, workspace: Workspace | Path) -> None:
         if not command.strip():
             raise GoalError("The agent's command is blank. Give one that reads a prompt.")
-        self._command, self._workspace = command, workspace.resolve()
+        self._command, self._workspace = command, Workspace.of(workspace)
         self._counting = Counting(ADVICE)
 
     async def __call__(self, turn: Turn) -> TurnResult:
@@ -45,10 +42,7 @@ class CommandAgent:
             await self._record_change(turn, before)
             raise
         changed = await self._record_change(turn, before)
-        if not changed and _may_have_fixed_the_check(turn) and not turn.concluded:
-            evidence = f"The command changed nothing more. {headline(output, 500)}"
-            await turn.call(GoalComplete.name, {"evidence": evidence}, call_id=uuid.uuid4().hex)
-        return TurnResult(reply=output)
+        return TurnResult(reply=output, made_progress=None if changed else False)
 
     async def _run(self, turn: Turn, found: str) -> str:
         async with (
@@ -58,7 +52,8 @@ class CommandAgent:
         ):
             await usage.begin()
             began = time.monotonic()
-            code, output = await process.run(self._command, self._workspace, env, _prompt(turn))
+            command, env = await self._workspace.adapted(self._command, env)
+            code, output = await process.run(command, self._workspace.folder, env, _prompt(turn))
             output = output.strip()
             if code and (limit := limits.in_output(output)):
                 lasted = time.monotonic() - began > TURNED_AWAY_WITHIN
@@ -84,16 +79,8 @@ class CommandAgent:
         return found
 
     async def _fingerprint(self, turn: Turn) -> str:
-        files = await asyncio.to_thread(fingerprint, self._workspace)
+        files = await asyncio.to_thread(self._workspace.fingerprint)
         return digest(f"{files} {markdown(turn.todos)}")
-
-
-def _may_have_fixed_the_check(turn: Turn) -> bool:
-    """Whether the check failed before the work, and the goal has changed a file since."""
-    goal = turn.goal
-    if not (goal and goal.baseline and RunCheck.name in turn.tools):
-        return False
-    return goal.baseline.passed is False and not has_changed_nothing(goal)
 
 
 def _prompt(turn: Turn) -> str:

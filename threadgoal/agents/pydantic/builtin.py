@@ -13,7 +13,7 @@ from pydantic_ai.models import Model
 from ...workspace import process
 from ...workspace.files import project_instructions
 from ...workspace.sandbox import Sandbox
-from ...workspace.snapshots import fingerprint
+from ...workspace.workspace import Workspace
 from .adapter import PydanticAgent
 from .capability import FAILED, GIST
 from .file_tools import file_tools
@@ -35,7 +35,7 @@ class BuiltinAgent(PydanticAgent):
 
 def builtin_agent(
     model: Model | str,
-    workspace: Path | None = None,
+    folder: Workspace | Path | None = None,
     *,
     allow_shell: bool = False,
     sandbox: Sandbox | None = None,
@@ -45,20 +45,19 @@ def builtin_agent(
 ) -> BuiltinAgent:
     capabilities: list[AbstractCapability[Any]] = []
     told: list[Any] = [f"{INSTRUCTIONS}\n\n{instructions}".strip()]
-    if workspace:
-        workspace = workspace.resolve()
-        capabilities += [LocalWorkspace(workspace), *file_tools(workspace)]
+    if workspace := Workspace.of(folder) if folder else None:
+        capabilities += [LocalWorkspace(workspace.folder), *file_tools(workspace)]
         # The harness's RepoContext would do this, but it makes every request stream.
-        told.append(lambda: project_instructions(workspace))
+        told.append(lambda: project_instructions(workspace.folder))
 
     async def run_command(command: str, timeout_seconds: float = 300) -> ToolReturn:
         """Run a shell command in the workspace. What it starts in the background ends with it."""
         assert workspace
-        env, before = process.without(_ALL_BUT_BASICS), await to_thread(fingerprint, workspace)
-        code, output = await process.run_in(sandbox, command, workspace, env, timeout_seconds)
+        env, before = process.without(_ALL_BUT_BASICS), await to_thread(workspace.fingerprint)
+        code, output = await workspace.run(command, env, timeout_seconds, sandbox=sandbox)
         ending = f"Stopped after {timeout_seconds:g} s." if code is None else f"Exit code {code}."
         # Output can differ for no reason, so a command is known by the files that it leaves.
-        after = await to_thread(fingerprint, workspace)
+        after = await to_thread(workspace.fingerprint)
         idle = code != 0 and after == before
         return ToolReturn(f"{output}\n{ending}".strip(), metadata={GIST: after, FAILED: idle})
 

@@ -13,9 +13,10 @@ from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import FunctionToolset
 from pydantic_ai_harness import FileSystem
 
-from ...local.folders import SECRET_FILES
 from ...local.home import home
 from ...workspace.files import refusal, require_present
+from ...workspace.folders import SECRET_FILES
+from ...workspace.workspace import Workspace
 from .compaction import TOOL_OUTPUT
 
 # Every request pays for these, and the harness's own descriptions are three times as long.
@@ -35,7 +36,8 @@ _TOOLS = {
 }
 
 
-def file_tools(workspace: Path) -> list[AbstractCapability[Any]]:
+def file_tools(owner: Workspace) -> list[AbstractCapability[Any]]:
+    workspace = owner.folder
     denied = [f"**/{name}" for name in SECRET_FILES]
     if home().is_relative_to(workspace):  # or the model could rewrite its own saved check
         denied.append(home().relative_to(workspace).as_posix())
@@ -49,14 +51,14 @@ def file_tools(workspace: Path) -> list[AbstractCapability[Any]]:
         content_hashes=False,
         tools=["read_file", "write_file", "edit_file", "list_directory", "find_files"],
     )
-    return [search, rest, _Files(workspace)]
+    return [search, rest, _Files(owner)]
 
 
 @dataclass
 class _Files(AbstractCapability[Any]):
     """Adds to the harness's tools, and adapts their calls to the files as they are."""
 
-    workspace: Path
+    workspace: Workspace
 
     def get_toolset(self) -> FunctionToolset[Any]:
         tools = (self.delete_file, self.move_file)
@@ -71,7 +73,7 @@ class _Files(AbstractCapability[Any]):
         return f"Deleted {path}."
 
     def move_file(self, path: str, new_path: str) -> str:
-        source, target = self._changeable(path), self.workspace / new_path
+        source, target = self._changeable(path), self.workspace.folder / new_path
         self._require_allowed(new_path)
         if target.exists() or target.is_symlink():
             raise ToolFailed(f"{new_path} exists. Delete it first, or give the whole new path.")
@@ -81,26 +83,25 @@ class _Files(AbstractCapability[Any]):
 
     def _changeable(self, path: str) -> Path:
         """A path that exists, and that neither is nor holds anything protected."""
-        target = self.workspace / path
-        self._require_allowed(path)
-        self._require_allowed(str(Path(path).parent))  # a link is changed where it lies
-        if target.resolve() == self.workspace:
+        target = self.workspace.folder / path
+        if target.resolve() == self.workspace.folder:
             raise ToolFailed("That is the workspace itself. Name something in it.")
+        # A link is changed where it lies.
+        if cause := refusal(self.workspace.folder, str(Path(path).parent), write=True):
+            raise ToolFailed(cause)
+        self._require_allowed(path)
         if not (target.exists() or target.is_symlink()):
             raise ToolFailed(f"Path not found: {path}")
-        for inner in () if target.is_symlink() else target.rglob("*"):
-            if not inner.is_symlink():
-                self._require_allowed(str(inner.relative_to(self.workspace)))
         return target
 
-    def _require_allowed(self, path: str) -> None:
-        if cause := refusal(self.workspace, path, write=True):
+    def _require_allowed(self, path: str, *, write: bool = True) -> None:
+        if cause := self.workspace.refusal(path, write=write):
             raise ToolFailed(cause)
 
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
     ) -> list[ToolDefinition]:
-        require_present(self.workspace)  # this runs before each request
+        require_present(self.workspace.folder)  # this runs before each request
         return [_brief(tool) if tool.name in _TOOLS else tool for tool in tool_defs]
 
     async def before_tool_execute(
@@ -108,11 +109,10 @@ class _Files(AbstractCapability[Any]):
     ) -> Any:
         if call.tool_name not in ("read_file", "write_file", "edit_file"):
             return args
-        if cause := refusal(self.workspace, args["path"], write=call.tool_name != "read_file"):
-            raise ToolFailed(cause)
+        self._require_allowed(args["path"], write=call.tool_name != "read_file")
         if call.tool_name == "read_file":  # models count from 0, and take a limit of 0 for none
             return {**args, "offset": args.get("offset") or 1, "limit": args.get("limit") or None}
-        target = self.workspace / args["path"]
+        target = self.workspace.folder / args["path"]
         with suppress(OSError):  # the tool itself says what is wrong with the path
             if call.tool_name == "write_file":
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from ...rules.goal import NEEDING_A_PERSON, QUESTIONS
 from ...rules.row import Listing
 from ...rules.words import NOT_VERIFIED
-from ...workspace.changes import Change, changed_files
-from ...workspace.worktree import Worktree
+from ...workspace.changes import ChangedFile, Changes
+from ...workspace.history import History
 from ..names import Place, thread_flag
 from ..next_step import next_step
 from ..session import Session
 from .table import is_active, shown_phase
+
+VERIFIED = "Verified by"
 
 
 @dataclass
@@ -32,8 +35,14 @@ class Item:
     turns: int
     tokens: int
     cost: float
-    files: list[Change] | None
+    files: list[ChangedFile] | None
     """Null if this machine has no snapshots of its workspace."""
+    ignored_files: list[str]
+    """The changed files that Git ignores."""
+    lost_files: list[str]
+    """The changed files that no snapshot holds."""
+    left_out: list[str]
+    """What its worktree had at the last claim, and its branch lacks."""
     branch: str | None
     merged: bool
     next: str | None
@@ -61,7 +70,9 @@ async def of(session: Session, rows: Iterable[Listing]) -> Report:
     rows = list(rows)
     queues = {row.task_queue for row in rows if row.remedy or is_active(row)}
     served = {queue for queue in queues if await session.has_worker(queue)}
-    items = [_item(row, row.task_queue in served) for row in rows]
+    items = [
+        _item(row, await session.folder(row.thread_id), row.task_queue in served) for row in rows
+    ]
     items.sort(key=lambda i: (not i.needs_a_person, i.outcome == "complete", i.thread_id))
     return Report(
         goals=items,
@@ -71,12 +82,17 @@ async def of(session: Session, rows: Iterable[Listing]) -> Report:
     )
 
 
-def _item(row: Listing, has_worker: bool) -> Item:
-    name, worktree = row.thread_id, Worktree.of(row.thread_id)
-    files = changed_files(name, row.goal_id or "")
+def _item(row: Listing, folder: Path, has_worker: bool) -> Item:
+    name, history = row.thread_id, History.stored(folder)
+    changes = history.changes() if history else Changes()
+    if row.goal_id not in changes.goal_ids:
+        history, changes = None, Changes()
+    worktree = history.workspace.worktree if history else None
     abandoned, asks = is_active(row) and not has_worker, row.phase in QUESTIONS
     reason = row.long_detail or row.detail
-    did_nothing = files == [] and reason.startswith(NOT_VERIFIED)
+    if history and reason.startswith(VERIFIED) and history.has_changed_since_verified():
+        reason = f"{reason} Its work has changed since."
+    did_nothing = bool(history) and changes.untouched and reason.startswith(NOT_VERIFIED)
     needs_a_person = abandoned or did_nothing or bool(row.remedy) or row.phase in NEEDING_A_PERSON
     place = Place(row.task_queue, has_worker=has_worker, named=True)
     command = next_step(name, row.remedy, place, at_work=is_active(row))
@@ -84,7 +100,7 @@ def _item(row: Listing, has_worker: bool) -> Item:
         command = f"threadgoal {'log' if did_nothing else 'status'}{thread_flag(name, named=True)}"
     elif row.phase == "complete" and not command and worktree:
         command = worktree.merge_command()
-    elif row.phase == "complete" and not command and files:
+    elif row.phase == "complete" and not command and changes.files:
         command = f"threadgoal diff{thread_flag(name, named=True)}"
     return Item(
         thread_id=name,
@@ -97,8 +113,11 @@ def _item(row: Listing, has_worker: bool) -> Item:
         turns=row.turns_used,
         tokens=row.tokens_used,
         cost=row.cost_used,
-        files=files,
-        branch=worktree.branch if worktree and files is not None else None,
-        merged=bool(worktree and files and row.phase == "complete" and not command),
+        files=changes.files if history else None,
+        ignored_files=changes.ignored,
+        lost_files=changes.lost,
+        left_out=changes.left_out,
+        branch=worktree.branch if worktree else None,
+        merged=bool(worktree and row.phase == "complete" and not command and worktree.is_merged()),
         next=command,
     )

@@ -3,6 +3,8 @@
 import shutil
 import sys
 import textwrap
+from collections.abc import Sequence
+from itertools import zip_longest
 
 import typer
 
@@ -78,6 +80,9 @@ def _facts(item: Item) -> dict[str, str]:
         "Spent": item.turns
         and f"{_spend(item.tokens, item.cost)} in {counted(item.turns, 'turn')}",
         "Changed": _files(item),
+        "Ignored": _names(item.ignored_files),
+        "No undo": _names(item.lost_files),
+        "Left out": _names(item.left_out),
         "Branch": item.branch and item.branch + " (merged)" * item.merged,
         "Next": item.next,
         "Or": item.outcome == "approval" and "To refuse, add --deny to the approve command.",
@@ -86,14 +91,19 @@ def _facts(item: Item) -> dict[str, str]:
 
 
 def _files(item: Item) -> str | None:
-    if not item.files:
-        return None if item.files is None else "no file"
-    names = [
-        headline(file.name, 60) + ("" if file.added is None else f" +{file.added} -{file.removed}")
-        for file in item.files[:SHOWN_FILES]
-    ]
-    more = len(item.files) - len(names)
-    return ", ".join(names) + (f" and {more:,} more" if more else "")
+    if item.files == [] and not (item.ignored_files or item.lost_files):
+        return "no file"
+    files = item.files or []
+    return _names(
+        [f.name for f in files],
+        ["" if f.added is None else f" +{f.added} -{f.removed}" for f in files],
+    )
+
+
+def _names(names: Sequence[str], sizes: Sequence[str] = ()) -> str:
+    pairs = zip_longest(names[:SHOWN_FILES], sizes[:SHOWN_FILES], fillvalue="")
+    more = f" and {len(names) - SHOWN_FILES:,} more" if names[SHOWN_FILES:] else ""
+    return ", ".join(headline(name, 60) + size for name, size in pairs) + more
 
 
 def _spend(tokens: int, cost: float) -> str:

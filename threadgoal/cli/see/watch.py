@@ -34,7 +34,7 @@ async def watch_one(session: Session, thread: Thread, json: bool = False) -> int
                     screen.show(state)
                 if (code := exit_code(state)) is not None:
                     break
-        screen.place = replace(screen.place, has_worker=session.stays(screen.place.queue))
+        screen.place = replace(screen.place, has_worker=await session.stays(screen.place.queue))
     return code or 0
 
 

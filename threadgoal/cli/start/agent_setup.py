@@ -15,6 +15,7 @@ from ...plugin import GoalPlugin
 from ...settings import Settings
 from ...workspace.check import CommandCheck, command_check
 from ...workspace.sandbox import NoSandbox, Sandbox
+from ...workspace.workspace import Workspace
 from ..inputs import read
 from ..options import AgentOptions
 from .notices import Notices, services
@@ -70,12 +71,12 @@ class AgentSetup(AgentOptions):
         wanted = needed and self.sandbox is not False
         return Sandbox(bool(self.allow_network), self.env or ()) if wanted else None
 
-    def _check(self) -> CommandCheck | None:
+    def _check(self, workspace: Workspace | None) -> CommandCheck | None:
         if not self.check:
             return None
         return command_check(
             self.check,
-            self.workspace or Path.cwd(),
+            workspace or Path.cwd(),
             sandbox=self._sandbox(),
             protect=self.protect or (),
             allow_test_changes=bool(self.allow_test_changes),
@@ -84,32 +85,40 @@ class AgentSetup(AgentOptions):
     def notices(self, *, stays: bool) -> Notices:
         return Notices(self.notify, self.on_stop, self.folder, stays)
 
-    def plugin(self, on_event: OnEvent | None = None, *, stays: bool = False) -> GoalPlugin:
-        """`stays` says that its worker will outlive a stop."""
+    def plugin(
+        self,
+        on_event: OnEvent | None = None,
+        *,
+        stays: bool = False,
+        workspace: Workspace | None = None,
+    ) -> GoalPlugin:
+        """`stays` says that its worker will outlive a stop. `workspace` is a goal's worktree."""
         if not self.workspace and (self.allow_shell or self.acp or self.exec):
             raise Refused("invalid", "Commands need a folder to run in. Add --workspace.")
-        if self.workspace and not self.workspace.is_dir():
+        if self.workspace and not (workspace or self.workspace.is_dir()):
             raise Refused("invalid", f"The workspace {self.workspace} is gone. Add --workspace.")
+        if self.workspace and not workspace:
+            workspace = Workspace.of(self.workspace)
         limits = ((name, getattr(self, name, None)) for name in Settings.model_fields)
         return GoalPlugin(
-            self._agent(),
-            check=self._check(),
-            workspace=self.workspace,
+            self._agent(workspace),
+            check=self._check(workspace),
+            workspace=workspace,
             judge=_model(self.judge) if self.judge else None,
             on_change=self.notices(stays=stays).on_change if self.notify or self.on_stop else None,
             on_event=on_event,
             settings=Settings(**{name: value for name, value in limits if value is not None}),
         )
 
-    def _agent(self) -> Any:
-        if self.acp and self.workspace:
+    def _agent(self, workspace: Workspace | None) -> Any:
+        if self.acp and workspace:
             from ...agents.outside.acp import AcpAgent
 
-            return AcpAgent(self.acp, self.workspace, allow_shell=bool(self.allow_shell))
-        if self.exec and self.workspace:
+            return AcpAgent(self.acp, workspace, allow_shell=bool(self.allow_shell))
+        if self.exec and workspace:
             from ...agents.outside.command import CommandAgent
 
-            return CommandAgent(self.exec, self.workspace)
+            return CommandAgent(self.exec, workspace)
         if self.agent:
             return _imported(self.agent, self.folder)
         from ...agents.pydantic.builtin import builtin_agent
@@ -119,7 +128,7 @@ class AgentSetup(AgentOptions):
         try:
             return builtin_agent(
                 model,
-                self.workspace,
+                workspace,
                 allow_shell=bool(self.allow_shell),
                 sandbox=self._sandbox(),
                 mcp_config=self.mcp_config,

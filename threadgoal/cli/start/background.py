@@ -9,11 +9,12 @@ import signal
 import subprocess
 import sys
 from contextlib import aclosing, suppress
+from pathlib import Path
 
 import psutil
 
 from ...errors import Refused
-from ...local.home import thread_folder
+from ...local.home import private_folder
 from ..locks import alone, background_lock, is_in_background
 from ..names import selector
 from ..see.watch import Rows
@@ -24,13 +25,18 @@ from .worker import first_of, stop_signal
 
 # The shell starts the process again if it crashes or is killed. Both hold the lock.
 _RESTARTING = 'for _ in 1 2 3 4 5 6 7 8 9 10; do "$@" && break; sleep 1; done'
-_PROVIDER = re.compile(r"_(API_KEY|AUTH_TOKEN|BASE_URL)$")
+# These differ from one terminal or command to the next, and say nothing about the work.
+_OF_THE_TERMINAL = re.compile(
+    r"_|(OLD)?PWD|SHLVL|LINES|COLUMNS|WINDOW(ID)?|STY|GPG_TTY|PS\d|SSH_(CLIENT|CONNECTION|TTY)"
+    r"|(TERM|ITERM|COLORTERM|TMUX|ZELLIJ|KITTY|WEZTERM|VTE|VSCODE|GNOME_TERMINAL|KONSOLE).*"
+    r"|XDG_SESSION_ID|.*_SESSION_KEY"
+)
 
 
-def start(name: str) -> None:
+def start(folder: Path, name: str) -> None:
     """Start the process, unless there is one. It then finds the new goals by itself."""
-    (log := thread_folder(name) / "log").touch(mode=0o600)
-    with background_lock(name) as lock, log.open("ab") as output:
+    (log := private_folder(folder) / "log").touch(mode=0o600)
+    with background_lock(folder) as lock, log.open("ab") as output:
         if lock:
             module = [sys.executable, "-P", "-m", __name__, name, str(lock.fileno())]
             shell = subprocess.Popen(
@@ -41,20 +47,20 @@ def start(name: str) -> None:
                 pass_fds=[lock.fileno()],
                 start_new_session=True,
             )
-            (thread_folder(name) / "pid").write_text(str(shell.pid))
+            (folder / "pid").write_text(str(shell.pid))
     which = selector(name)
     tell(f"Running in the background. Its log is {log}")
     tell(f"To follow it: threadgoal watch{which}\nTo stop it: threadgoal pause{which}")
 
 
-async def end_if_outdated(name: str) -> None:
-    """End the process if this command has another key than it has, so that `start` replaces it."""
+async def end_if_outdated(folder: Path) -> None:
+    """End the process if this command has a new value for a variable, for `start` to replace it."""
     with suppress(psutil.Error, OSError):
-        shell = psutil.Process(int((thread_folder(name) / "pid").read_text()))
-        keys = {key: value for key, value in os.environ.items() if _PROVIDER.search(key)}
-        if __name__ in shell.cmdline() and not keys.items() <= shell.environ().items():
+        shell = psutil.Process(int((folder / "pid").read_text()))
+        given = {item for item in os.environ.items() if not _OF_THE_TERMINAL.fullmatch(item[0])}
+        if __name__ in shell.cmdline() and not given.issubset(shell.environ().items()):
             os.killpg(shell.pid, signal.SIGTERM)
-            while is_in_background(name):
+            while is_in_background(folder):
                 await asyncio.sleep(0.05)
 
 
@@ -62,19 +68,25 @@ async def main(name: str, lock: int) -> None:
     async with Session() as session:
         runner = Runner(session, name)
         async with runner.serving(stays=True):
-            ends = [_until_complete(runner, name, lock), _until_the_server_is_stopped(session)]
+            ends = [
+                _until_complete(runner, await session.folder(name), name, lock),
+                _until_the_server_is_stopped(session),
+            ]
             tasks = [asyncio.create_task(end) for end in ends]
             await first_of(*tasks, stop_signal())
             for task in tasks:
                 task.cancel()
 
 
-async def _until_complete(runner: Runner, name: str, lock: int) -> None:
+async def _until_complete(runner: Runner, folder: Path, name: str, lock: int) -> None:
     async with aclosing(runner.rounds()) as rounds:
         async for rows in rounds:
             if _all_complete(rows):
                 await runner.notices_sent(rows)
-                with suppress(Refused), alone(name, wait=0):  # so that no command adds a goal now
+                with (
+                    suppress(Refused),
+                    alone(folder, name, wait=0),
+                ):  # so that no command adds a goal now
                     if _all_complete(await runner.look()):
                         return fcntl.flock(lock, fcntl.LOCK_UN)
     return None

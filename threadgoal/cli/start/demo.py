@@ -77,8 +77,8 @@ class ScriptedAgent:
 
 async def demo(slow: bool) -> int:
     folder = home() / "demo"
-    with alone(DEMO):
-        async with Session() as session:
+    async with Session() as session:
+        with alone(await session.folder(DEMO), DEMO):
             await take_over(session.client, [DEMO], RUN_QUEUE + DEMO)
             thread = await session.thread(DEMO, RUN_QUEUE + DEMO)
             tell("A scripted agent plays the model. The server, tools and check are real.")

@@ -2,31 +2,33 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from typing import NoReturn
 
 from temporalio import activity
 from temporalio.common import RawValue
 
 from ... import protocol
 from ...activities import Activities
+from ...client.folder import thread_folder
 from ...errors import GoalError, Permanent
 from ...journal import Journal
 from ...plugin import GoalPlugin
 from ...rules.brief import Brief, Outcome
 from ...rules.state import Change
-from ...turn.turn import Turn, TurnResult
-from ..locks import turn_in
+from ..terminal import warn_once
 from .saved import Saved
 
 
 class Places:
-    """The goals that may work now. With `keeps`, a goal has its place from one turn to the next."""
+    """The goals that may work now. A goal keeps its place from one turn to the next."""
 
-    def __init__(self, *, keeps: bool) -> None:
-        self.size, self._keeps = 1, keeps
+    def __init__(self) -> None:
+        self.size = 1
         self._held: set[str] = set()
         self._in_turn: list[str] = []
         """Those with an attempt, running or waiting, in the order that they came."""
@@ -43,8 +45,6 @@ class Places:
             yield
         finally:
             self._in_turn.remove(thread_id)
-            if not self._keeps:
-                self.keep_only(set())
 
     def keep_only(self, at_work: set[str]) -> None:
         self._held &= at_work.union(self._in_turn)
@@ -52,7 +52,11 @@ class Places:
 
 def one_turn_at_a_time(plugin: GoalPlugin) -> None:
     """For a worker whose goals all have the same workspace."""
-    _dispatch(plugin, Places(keeps=False), lambda usual, thread_id: usual)
+
+    async def the_same(usual: Activities, thread_id: str) -> Activities:
+        return usual
+
+    _dispatch(plugin, None, the_same)
 
 
 def saved_setups(places: Places, *, stays: bool) -> GoalPlugin:
@@ -60,20 +64,29 @@ def saved_setups(places: Places, *, stays: bool) -> GoalPlugin:
     made: dict[str, tuple[Saved, Activities]] = {}
 
     async def on_change(change: Change) -> None:
-        if change.kind == "stop" and (setup := Saved.load(change.thread_id)):
+        folder = await thread_folder(activity.client(), change.thread_id)
+        if change.kind == "stop" and (setup := Saved.load(folder)):
             await setup.notices(stays=stays).on_change(change)
 
-    def activities_of(usual: Activities, thread_id: str) -> Activities:
+    async def activities_of(usual: Activities, thread_id: str) -> Activities:
+        folder = await thread_folder(activity.client(), thread_id)
+        return await asyncio.to_thread(from_folder, usual, folder, thread_id)
+
+    def from_folder(usual: Activities, folder: Path, thread_id: str) -> Activities:
         """The set-up is read for each attempt, so that a later `run` can change it."""
         try:
-            if not (setup := Saved.load(thread_id)):
+            if not (setup := Saved.load(folder)):
                 raise GoalError("This machine has no options saved for it. Give them to run again.")
-            ready = setup.ready_for(thread_id)
-            if thread_id not in made or made[thread_id][0] != setup:
-                own = ready.plugin().activities_on(usual.journal, only_goal=setup.goal_id)
+            was, own = made.get(thread_id, (None, usual))
+            if was != setup or not (own.workspace and own.workspace.folder.is_dir()):
+                plugin = setup.own_check().plugin(
+                    workspace=setup.ready_workspace(folder, thread_id)
+                )
+                own = plugin.activities_on(usual.journal, only_goal=setup.goal_id)
                 made[thread_id] = setup, replace(own, on_change=on_change)
         except GoalError as error:
-            return replace(usual, agent=partial(_fail, str(error)))
+            cause = str(error)
+            return replace(usual, agent=partial(_fail, cause), check=partial(_fail, cause))
         return made[thread_id][1]
 
     _dispatch(plugin := GoalPlugin(on_change=on_change), places, activities_of)
@@ -81,7 +94,9 @@ def saved_setups(places: Places, *, stays: bool) -> GoalPlugin:
 
 
 def _dispatch(
-    plugin: GoalPlugin, places: Places, choose: Callable[[Activities, str], Activities]
+    plugin: GoalPlugin,
+    places: Places | None,
+    choose: Callable[[Activities, str], Awaitable[Activities]],
 ) -> None:
     def dispatcher(journal: Journal) -> Activities:
         usual = make_usual(journal)
@@ -94,21 +109,24 @@ def _dispatch(
 class _Dispatcher(Activities):
     """Hands each attempt to the activities of its own goal, once that goal has a place."""
 
-    places: Places
-    activities_of: Callable[[str], Activities]
+    places: Places | None
+    activities_of: Callable[[str], Awaitable[Activities]]
 
     @activity.defn(name=protocol.RUN_TURN)
     async def turn(self, brief: RawValue) -> RawValue:
         told = protocol.decode(Brief, brief)
         async with AsyncExitStack() as held:
-            held.enter_context(self.places.in_turn(told.thread_id))
             beating, came = asyncio.create_task(_beat()), time.monotonic()
             try:
-                while not (self.places.take(told.thread_id) or told.turn.closing):
-                    await asyncio.sleep(0.1)
-                own = await asyncio.to_thread(self.activities_of, told.thread_id)
+                if self.places:
+                    held.enter_context(self.places.in_turn(told.thread_id))
+                    while not (self.places.take(told.thread_id) or told.turn.closing):
+                        await asyncio.sleep(0.1)
+                own = await self.activities_of(told.thread_id)
                 if own.workspace and not told.turn.closing:
-                    await held.enter_async_context(turn_in(own.workspace))
+                    busy = f"Another command is working in {own.workspace.folder}"
+                    say_so = partial(warn_once, f"{busy}, so this goal waits for its turn.")
+                    await held.enter_async_context(own.workspace.locked(say_so))
             except asyncio.CancelledError:
                 return protocol.compact(Outcome(end="unstarted"))
             finally:
@@ -116,7 +134,7 @@ class _Dispatcher(Activities):
             return await own.attempt(told, waited=time.monotonic() - came)
 
 
-async def _fail(cause: str, turn: Turn) -> TurnResult:
+async def _fail(cause: str, turn_or_goal: object) -> NoReturn:
     raise Permanent(cause)
 
 

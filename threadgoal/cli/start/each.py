@@ -34,12 +34,12 @@ async def run_list(name: str | None, terms: Terms, options: AgentOptions, how: R
             commands.parse("set_goal", {"objective": item.objective})
             commands.thread_name(thread_id)
     async with Session() as session:
-        with alone(prefix):
-            detached = is_in_background(prefix)
+        with alone(folder := await session.folder(prefix), prefix):
+            detached = is_in_background(folder)
             await enqueue(session, Asked(prefix, items, fields, options, how))
             if not (detached or how.detach):
                 return await _attend(session, prefix)
-            background.start(prefix)
+            background.start(folder, prefix)
         return 0 if how.detach else await watch_many(session, prefix)
 
 

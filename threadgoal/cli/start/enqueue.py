@@ -7,6 +7,7 @@ from typing import Any
 from ...client.goals import Goals
 from ...errors import Refused
 from ...rules.text import counted
+from ...workspace.worktree import Worktree
 from ..amounts import NONE, More
 from ..inputs import added_up
 from ..names import RUN_QUEUE
@@ -38,7 +39,8 @@ async def enqueue(session: Session, asked: Asked) -> None:
     if foreign := [name for name, row in rows.items() if row.task_queue != queue]:
         cause = f"Thread {foreign[0]} starts with {prefix} but is not of this list."
         raise Refused("not_allowed", f"{cause} Use another --thread.")
-    saved = {name: setup for name in rows if (setup := Saved.load(name)) and setup.item}
+    folders = {name: await session.folder(name) for name in (*rows, *(asked.items or ()))}
+    saved = {name: setup for name in rows if (setup := Saved.load(folders[name])) and setup.item}
     items = asked.items or _as_saved(prefix, saved)
     unfinished = [name for name, row in rows.items() if row.phase != "complete"]
     if not (unfinished or items.keys() - rows.keys()):
@@ -49,12 +51,12 @@ async def enqueue(session: Session, asked: Asked) -> None:
     before = _last_options(rows, saved)
     setup = await _options(asked, items, before, begun=bool(unfinished))
     was, now = _item(before), _item(setup)
-    await background.end_if_outdated(prefix)
+    await background.end_if_outdated(await session.folder(prefix))
     await take_over(session.client, unfinished, queue)
     await session.stand_by(queue, anywhere=True)
     if now.total_budget != was.total_budget or asked.how.total_budget == NONE:
         await session.goals.set_budget(prefix, cost_budget=now.total_budget)
-    goals, earlier = Goals(session.client, task_queue=queue), None
+    goals = Goals(session.client, task_queue=queue)
     for name in (name for name in unfinished if name not in items):
         await goals.thread(name).clear()
         warn(f"{name} is no longer on the list, so its goal is cleared.")
@@ -62,27 +64,57 @@ async def enqueue(session: Session, asked: Asked) -> None:
     # A limit that was amended since stays, unless this command gives another than last time.
     given = asked.terms.items()
     changed = {k: v for k, v in given if isinstance(v, More) or was.terms.get(k, ()) != v}
-    for position, (name, item) in enumerate(items.items()):
+    line = (
+        _in_one_line(items, rows, saved, folders) if now.in_order and setup.worktree else [*items]
+    )
+    for position, name in enumerate(line):
         thread, row = goals.thread(name), rows.get(name)
-        after, earlier = earlier if now.in_order else None, name
         if row and row.phase == "complete":
+            if name in saved:
+                _item(saved[name]).position = position
+                saved[name].save(folders[name])
             continue
+        item, before_it = items[name], line[:position] if now.in_order else []
         order: dict[str, Any] = {}
         if not row or row.queued or row.after:
-            await setup.plan_worktree(name, after)
-            order = {"after": after and [after]}
+            await setup.plan_worktree(
+                folders[name], name, folders[before_it[-1]] if before_it else None
+            )
+            order = {"after": before_it[-1:] or None}
         if row:
             goal = await thread.amend(**added_up(changed, await thread.goal()), **order)
         else:
             goal = await thread.set_goal(item.objective, queued=True, **now.terms, **order)
-        if name in saved and not Saved.of(goal):
+        if name in saved and not Saved.of(folders[name], goal):
             continue  # someone has set another goal there, which these options were not chosen for
-        replace(setup, item=replace(now, position=position, check=item.check)).save(goal)
+        replace(setup, item=replace(now, position=position, check=item.check)).save(
+            folders[name], goal
+        )
         if goal.phase in ("paused", "error"):
             await thread.resume()
     await listed(session, prefix, items)
     left = sum(name in unfinished or name not in rows for name in items)
     return tell(f"{counted(left, 'goal')} to do, as the threads under {prefix}")
+
+
+def _in_one_line(
+    items: dict[str, Item], rows: Rows, saved: dict[str, Saved], folders: dict[str, Path]
+) -> list[str]:
+    """The order in which each branch builds on the last, so that the last has all the work.
+
+    Goals that have begun keep their order at the front, even if their items are ticked off.
+    """
+
+    def has_begun(name: str) -> bool:
+        worktree = Worktree.of(folders[name])
+        is_wanted = name in items or rows[name].phase == "complete"
+        return bool(is_wanted and worktree and worktree.start and _item(saved[name]).in_order)
+
+    begun = sorted(filter(has_begun, saved), key=lambda name: _item(saved[name]).position)
+    line = [*begun, *(name for name in items if name not in begun)]
+    if [name for name in line if name in items] != [*items]:
+        warn("New items build on the goals that have begun, so they run after those.")
+    return line
 
 
 def _item(setup: Saved | None) -> ListItem:

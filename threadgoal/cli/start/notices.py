@@ -12,12 +12,13 @@ from typing import Any
 
 from temporalio import activity
 
+from ...client.folder import thread_folder
 from ...client.goals import Goals
 from ...client.thread import Thread
 from ...errors import GoalError, Refused
 from ...rules import words
 from ...rules.state import Change
-from ...rules.text import KB, clip, headline
+from ...rules.text import KB, clip, headline, inert
 from ...workspace import process
 from ...workspace.worktree import Worktree
 from ..names import Place, thread_flag
@@ -60,7 +61,7 @@ class Notices:
     async def _notify(self, change: Change) -> None:
         if not (self.url and change.goal) or change.reason in _BY_THE_USER:
             return
-        title = f"threadgoal: {change.reason}: {headline(change.goal.objective, 60)}"
+        title = inert(f"threadgoal: {change.reason}: {headline(change.goal.objective, 60)}")
         kind = "success" if change.goal.verified_by else "warning"
         body, waiting = await self._body(change), list(services(self.url))
         for pause in PAUSES:
@@ -79,11 +80,15 @@ class Notices:
             state = await Goals(activity.client()).thread(name).state()
             place = Place(activity.info().task_queue, has_worker=self.stays, named=True)
             command = next_command(state, place) or command
-        if change.reason == "complete" and (worktree := Worktree.of(name)):
+        worktree = Worktree.of(await thread_folder(activity.client(), name))
+        if change.reason == "complete" and worktree:
             command = await asyncio.to_thread(worktree.merge_command) or command
         spend = ", ".join(f"{label.lower()} {text}" for label, text, _ in words.spend(goal))
-        lines = (clip(why or "", KB), words.remarks(goal), f"Spent: {spend}.", f"Next: {command}")
-        return "\n".join(filter(None, lines))
+        # The reason may hold the model's words, which must not pass for a line of ours.
+        reason = "\n> ".join(clip(why or "", KB).splitlines())
+        reason = f"Why: {reason}" if reason else ""
+        lines = (reason, words.remarks(goal), f"Spent: {spend}.", f"Next: {command}")
+        return inert("\n".join(filter(None, lines)))
 
 
 def services(url: str) -> Any:

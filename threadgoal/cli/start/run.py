@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from ...client.thread import Thread
@@ -9,8 +10,10 @@ from ...errors import Refused
 from ...rules import commands
 from ...rules.goal import Goal
 from ...rules.views import ThreadState
-from ...workspace.changes import changed_files, summary
+from ...workspace.history import History, changes_of
+from ...workspace.removal import make_way_for_next_goal
 from ...workspace.worktree import Worktree
+from ..changes import tell_kept
 from ..inputs import added_up, goal_fields
 from ..locks import alone, is_in_background
 from ..names import RUN_QUEUE, Place, folder_thread
@@ -32,36 +35,40 @@ async def run(
     fields = goal_fields(terms, "amend")
     name = commands.thread_name(folder_thread() if name is None else name)
     async with Session() as session:
-        with alone(name):
+        with alone(folder := await session.folder(name), name):
             await take_over(session.client, [name], RUN_QUEUE + name)
             thread = await session.thread(name, RUN_QUEUE + name)
             state = await thread.state() if await thread.exists() else None
             fresh = _starts_fresh(state, fields.get("objective"), replace)
             goal = None if fresh or not state else state.goal
             fields = added_up(fields, goal)
-            setup = Saved.given(options, how, Saved.of(goal) if goal else None, begun=not fresh)
-            await setup.require_sandbox()
-            if fresh and (earlier := Worktree.of(name)) and not (state and state.turn):
-                await asyncio.to_thread(earlier.end_if_merged)
-            await setup.plan_worktree(name)
+            if state and goal:
+                await asyncio.to_thread(Saved.upgrade, folder, state)
+            before = Saved.of(folder, goal) if goal else None
+            await (setup := Saved.given(options, how, before, begun=not fresh)).require_sandbox()
+            if fresh and (earlier := Worktree.of(folder)) and not (state and state.turn):
+                tell_kept(await make_way_for_next_goal(earlier))
+            await setup.plan_worktree(folder, name)
             screen = Screen(Place(RUN_QUEUE + name))
-            plugin = (await asyncio.to_thread(setup.ready_for, name)).plugin(screen.on_event)
+            worktree = await asyncio.to_thread(setup.ready_workspace, folder, name)
+            plugin = setup.own_check().plugin(screen.on_event, workspace=worktree)
             if fresh and state:
                 await _make_way(thread, state)
             if fresh and not (setup.check or fields.get("criteria")):
                 warn("With no --check, only the model's word says when the goal is complete.")
 
             # A process in the background must not begin before the options are saved.
-            if detached := is_in_background(name):
-                await background.end_if_outdated(name)
+            if detached := is_in_background(folder):
+                await background.end_if_outdated(folder)
             if fresh:
                 goal = await thread.set_goal(**fields, queued=detached)
             assert goal
-            setup.save(goal)
+            setup.save(folder, goal)
+            await _doubt_if_changed(thread, folder, goal)
             await pick_up(thread, {} if fresh else fields)
             if detached or how.detach:
                 await listed(session, name, [name])
-                background.start(name)
+                background.start(folder, name)
             else:
                 plugin.activities_on = partial(plugin.activities_on, only_goal=setup.goal_id)
                 one_turn_at_a_time(plugin)
@@ -70,15 +77,23 @@ async def run(
             return 0
         if detached:
             code = await watch_one(session, thread)
-        _tell_changes(goal, setup)
+        _tell_changes(folder, goal, setup)
         session.tell_link(thread)
         return code
 
 
-def _tell_changes(goal: Goal, setup: Saved) -> None:
-    if (changes := changed_files(goal.thread_id, goal.goal_id)) is not None:
-        tell(summary(changes))
-    worktree = Worktree.of(goal.thread_id) if setup.worktree else None
+async def _doubt_if_changed(thread: Thread, folder: Path, goal: Goal) -> None:
+    """Work that has changed since it was verified is verified again."""
+    if not goal.verified_work or goal.outdated or not (history := History.stored(folder)):
+        return
+    if await asyncio.to_thread(history.has_changed_since_verified):
+        await thread.notice("The files have changed since they were verified.", files_changed=True)
+
+
+def _tell_changes(folder: Path, goal: Goal, setup: Saved) -> None:
+    if changes := changes_of(folder, goal.goal_id):
+        tell(changes.summary())
+    worktree = Worktree.of(folder) if setup.worktree else None
     if worktree and (command := worktree.merge_command()):
         tell(f"The work is on the branch {worktree.branch}. To merge it: {command}")
 

@@ -21,7 +21,7 @@ class Runner:
 
     def __init__(self, session: Session, name: str) -> None:
         self._session, self._name, self._queue = session, name, RUN_QUEUE + name
-        self._places = Places(keeps=True)
+        self._places = Places()
 
     async def look(self) -> Rows:
         return await look(self._session, self._name, self._queue)
@@ -53,7 +53,7 @@ class Runner:
 
     async def _start_queued(self, rows: Rows, at_work: int) -> None:
         unfinished = (name for name, row in rows.items() if row.phase != "complete")
-        setups = {name: Saved.load(name) for name in unfinished}
+        setups = {name: Saved.load(await self._session.folder(name)) for name in unfinished}
         items = {name: setup.item for name, setup in setups.items() if setup and setup.item}
         self._places.size = max((item.parallel for item in items.values()), default=1)
         if is_out_of_budget(rows.values()):
@@ -68,7 +68,9 @@ class Runner:
 
     async def notices_sent(self, rows: Rows) -> None:
         for name in rows:
-            if (setup := Saved.load(name)) and (setup.notify or setup.on_stop):
+            if (setup := Saved.load(await self._session.folder(name))) and (
+                setup.notify or setup.on_stop
+            ):
                 await sent(self._session.goals.thread(name))
 
 

@@ -8,12 +8,18 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from ...errors import Refused
-from ...local.home import thread_folder, thread_path, write_private
+from ...local.home import write_private
 from ...rules.goal import Goal
-from ...workspace.worktree import Worktree
+from ...rules.text import listed
+from ...rules.views import ThreadState
+from ...workspace.history import History
+from ...workspace.workspace import Workspace
+from ...workspace.worktree import Worktree, copies, making
 from ..options import AgentOptions, RunOptions
 from ..terminal import warn
 from .agent_setup import AgentSetup
+
+FILE = "setup.json"
 
 
 @dataclass
@@ -31,7 +37,7 @@ class ListItem:
 
 @dataclass
 class Saved(AgentSetup):
-    """An agent set-up for one goal."""
+    """An agent set-up for one goal. It is kept in the folder of the goal's thread."""
 
     goal_id: str | None = None
     """No other goal gets these options, or their shell."""
@@ -49,41 +55,85 @@ class Saved(AgentSetup):
             cause = "This work began without --worktree, so it goes on in this folder."
             raise Refused("invalid", f"{cause} Leave that out, or use another --thread.")
         setup.worktree = setup.worktree or how.worktree
-        if setup.worktree and not begun and Worktree.has_uncommitted(setup.workspace, how.each):
-            warn("The work starts from your last commit, without your uncommitted changes.")
+        if setup.worktree and not begun:
+            _tell_what_stays_behind(setup.workspace, how.each)
         return setup
 
     @staticmethod
-    def load(thread_id: str) -> "Saved | None":
-        file = thread_path(thread_id) / "setup.json"
-        return _AS_JSON.validate_json(file.read_bytes()) if file.exists() else None
+    def load(thread_folder: Path) -> "Saved | None":
+        """If the project has been moved, its paths lead to where it is now."""
+        if not (thread_folder / FILE).exists():
+            return None
+        saved = _AS_JSON.validate_json((thread_folder / FILE).read_bytes())
+        if not (saved.worktree and (worktree := Worktree.of(thread_folder))):
+            return saved
+        paths = {name: value for name, value in vars(saved).items() if isinstance(value, Path)}
+        moved: dict[str, Any] = {name: worktree.moved(path) for name, path in paths.items()}
+        return replace(saved, **moved)
 
     @staticmethod
-    def of(goal: Goal) -> "Saved | None":
-        saved = Saved.load(goal.thread_id)
+    def of(thread_folder: Path, goal: Goal) -> "Saved | None":
+        saved = Saved.load(thread_folder)
         return saved if saved and saved.goal_id == goal.first_id else None
 
-    def save(self, goal: Goal) -> None:
-        self.goal_id = goal.first_id
-        write_private(
-            thread_folder(goal.thread_id) / "setup.json", _AS_JSON.dump_json(self).decode()
-        )
+    @staticmethod
+    def upgrade(thread_folder: Path, state: ThreadState) -> None:
+        """Tie the options of release 0.1.0, which name no goal, to the one that they were for.
 
-    async def plan_worktree(self, thread_id: str, after: str | None = None) -> None:
-        """Settle where the thread's branch will start: here, or at the result of another thread."""
+        That release saved them when it picked a goal up, or just before it set one.
+        """
+        saved, goal = Saved.load(thread_folder), state.goal
+        if not (saved and goal) or saved.goal_id:
+            return
+        saved_at = (thread_folder / FILE).stat().st_mtime
+        earlier = (past for past in state.past_goals if past.first_id != goal.first_id)
+        if all(past.updated_at.timestamp() <= saved_at + 0.02 for past in earlier):
+            if saved.workspace and saved.workspace.is_dir():
+                History(Workspace.of(saved.workspace), thread_folder).start_as_first_release_did(
+                    goal
+                )
+            saved.save(thread_folder, goal)
+
+    def save(self, thread_folder: Path, goal: Goal | None = None) -> None:
+        self.goal_id = goal.first_id if goal else self.goal_id
+        write_private(thread_folder / FILE, _AS_JSON.dump_json(self).decode())
+
+    async def plan_worktree(
+        self, thread_folder: Path, thread_id: str, after: Path | None = None
+    ) -> None:
+        """Settle where the thread's branch will start: here, or at the result of another thread.
+
+        `after` is that thread's folder. Once its work is merged, the user's last commit has it.
+        """
         if self.worktree and self.workspace:
             earlier = Worktree.of(after) if after else None
-            base = earlier.branch if earlier else "HEAD"
-            await asyncio.to_thread(Worktree.plan, thread_id, self.workspace, base)
+            base = earlier.branch if earlier and not earlier.is_merged() else None
+            await asyncio.to_thread(making.plan, thread_folder, thread_id, self.workspace, base)
 
-    def ready_for(self, thread_id: str) -> "Saved":
-        """These options with the goal's own check and folder. A worktree is made now."""
-        ready = replace(self, check=(self.item and self.item.check) or self.check)
+    def own_check(self) -> "Saved":
+        """These options with the check of the goal's own item, if it has one."""
+        return replace(self, check=(self.item and self.item.check) or self.check)
+
+    def ready_workspace(self, thread_folder: Path, thread_id: str) -> Workspace | None:
+        """The goal's workspace. A worktree is made now."""
         if not (self.worktree and self.workspace):
-            return ready
-        worktree = Worktree.of(thread_id) or Worktree.plan(thread_id, self.workspace)
-        worktree.create()
-        return replace(ready, workspace=worktree.workspace)
+            return None
+        worktree = Worktree.of(thread_folder) or making.plan(
+            thread_folder, thread_id, self.workspace
+        )
+        making.create(worktree)
+        return Workspace.of(worktree)
+
+
+def _tell_what_stays_behind(source: Path, list_file: Path | None) -> None:
+    choice = copies.choose(making.checkout_of(source))
+    if making.has_uncommitted(source, list_file):
+        warn("The work starts from your last commit, without your uncommitted changes.")
+    lacking = [f"{name} (secret)" for name in choice.secret]
+    lacking += [f"{name} (too large)" for name in choice.too_large]
+    if lacking:
+        way = f"To have one copied, list it in {copies.INCLUDE}"
+        warn(listed(f"The worktree will lack these ignored files. {way}:", lacking))
 
 
 _AS_JSON = TypeAdapter(Saved)

@@ -14,6 +14,7 @@ from ...local.brake import braking
 from ...rules.text import counted
 from ...rules.words import standing
 from ..amounts import More
+from ..changes import tell_kept
 from ..inputs import added_up, goal_fields
 from ..options import Many, Terms
 from ..session import Session, awaits_worker
@@ -120,7 +121,7 @@ async def resume(which: Many, note: str | None, fresh: bool) -> int:
 
 async def delete(which: Many, yes: bool, without_journal: bool) -> int:
     async def act(thread: Thread) -> str:
-        await thread.delete(without_journal=without_journal)
+        tell_kept(await thread.delete(without_journal=without_journal))
         return f"{thread.id}: deleted."
 
     async with Session() as session:

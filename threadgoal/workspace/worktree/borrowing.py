@@ -13,47 +13,70 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
-from ..errors import Permanent
-from ..local.checkout import ELSEWHERE, Checkout, git
-from ..local.folders import walk
-from ..local.home import home, private_folder, thread_path
-from ..rules.text import digest
-from . import files
+from ...errors import Permanent
+from ...local.home import home, private_folder
+from ...rules.text import digest
+from .. import files
+from ..folders import walk
+from ..git import ELSEWHERE
+from .worktree import Worktree
 
 _OFTEN_LINKS = (".venv", "venv", "node_modules")
-# What an editable install builds beside the sources, and cannot be imported without.
-_BUILT = re.compile(r"\.(so|dylib)$|(^|/)_+version_*\.py$|\.egg-info/")
+# The file that shows that a project uses a tool, and the command that prints its environment.
+_KEEPERS = {"poetry.lock": "poetry env info --path", "Pipfile.lock": "pipenv --venv"}
+_BORROWED = "!borrowed.pth"  # named to be read first
 _SITE = "lib/python*/site-packages"
 _LARGEST_SCRIPT = 1 << 20
 
 
-def furnish(checkout: Checkout) -> None:
+def lend(worktree: Worktree) -> None:
     """Add the stand-ins that are missing. Each appears whole or not at all."""
-    source, root = Path(checkout.repository), checkout.root
-    shutil.rmtree(_ours(checkout) / "drafts", ignore_errors=True)
-    (private_folder(_ours(checkout) / "startup") / "sitecustomize.py").write_bytes(
+    source, root = Path(worktree.repository), worktree.root
+    shutil.rmtree(_ours(worktree) / "drafts", ignore_errors=True)
+    (private_folder(_ours(worktree) / "startup") / "sitecustomize.py").write_bytes(
         Path(__file__).with_name("redirect.py").read_bytes()
     )
-    names = list(walk(source))
-    for name in names:
+    for name in walk(source):
         if name.endswith("/") or os.path.basename(name) in _OFTEN_LINKS:
             original, target = source / name, root / name
+            if _borrows_from_nowhere(target):
+                shutil.rmtree(target)
             if original.is_dir() and target.parent.is_dir() and not os.path.lexists(target):
-                _stand_in(checkout, original, target)
-    for name in () if checkout.ready else files.ignored(source, filter(_BUILT.search, names)):
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(source / name, root / name, follow_symlinks=False)
+                _stand_in(worktree, original, target)
+    worktree.environment = worktree.environment or _kept_environment(source / worktree.subfolder)
+
+
+def _borrows_from_nowhere(stand_in: Path) -> bool:
+    """Whether its original has been moved, together with the user's checkout."""
+    pointers = () if stand_in.is_symlink() else stand_in.glob(f"{_SITE}/{_BORROWED}")
+    return any(not os.path.isdir(file.read_bytes().rstrip(b"\n")) for file in pointers)
+
+
+def _kept_environment(project: Path) -> str | None:
+    """Poetry and Pipenv choose an environment by the project's path, so they would make another."""
+    for lock, asking in _KEEPERS.items():
+        if (project / lock).exists() and not (project / ".venv").exists():
+            with suppress(OSError, subprocess.SubprocessError):
+                printed = subprocess.check_output(
+                    asking.split(), cwd=project, stderr=subprocess.DEVNULL, timeout=60
+                )
+                if (found := Path(os.fsdecode(printed).strip())).joinpath("pyvenv.cfg").is_file():
+                    return str(found)
+    return None
 
 
 def redirect(
-    checkout: Checkout, command: str, env: Mapping[str, str]
+    worktree: Worktree, command: str, env: Mapping[str, str]
 ) -> tuple[str, dict[str, str]]:
     """The command and its variables, with each path to the checkout leading to the worktree."""
-    moves = {checkout.repository: str(checkout.root)}
-    for original in _venvs_elsewhere(checkout, command, os.get_exec_path(env)):
-        target = _ours(checkout) / digest(str(original))
+    moves = _folders(worktree)
+    kept = [Path(worktree.environment)] if worktree.environment else []
+    if worktree.environment:
+        env = {"VIRTUAL_ENV": worktree.environment, **env}
+    for original in (*kept, *_venvs_elsewhere(worktree, command, os.get_exec_path(env))):
+        target = _ours(worktree) / digest(str(original))
         if not target.exists():
-            _stand_in(checkout, original, target)
+            _stand_in(worktree, original, target)
         moves[str(original)] = str(target)
     move = _mover(moves)
 
@@ -67,34 +90,44 @@ def redirect(
         for name, value in env.items()
         if name not in ELSEWHERE
     }
-    paths = [str(_ours(checkout) / "startup"), *filter(None, [moved.get("PYTHONPATH")])]
+    paths = [str(_ours(worktree) / "startup"), *filter(None, [moved.get("PYTHONPATH")])]
     moved["PYTHONPATH"] = os.pathsep.join(paths)
-    moved["WORKTREE_REDIRECT"] = f"{checkout.repository}\n{checkout.root}"
-    if (checkout.root / ".venv/pyvenv.cfg").exists():
+    moved["WORKTREE_REDIRECT"] = f"{worktree.repository}\n{worktree.root}"
+    if (worktree.root / ".venv/pyvenv.cfg").exists():
         moved.setdefault("UV_NO_SYNC", "1")  # or `uv run` would download it all again
     return move(command, quoting=True), moved
 
 
-def borrowed(checkout: Checkout) -> list[Path]:
-    """What a sandbox has to show for the stand-ins and Git to work. The last is Git's folder."""
-    source = Path(checkout.repository)
-    originals = [source / name for name in files.environments(checkout.root)]
-    originals = [path for path in originals if path.name != "node_modules" and path.is_dir()]
-    common = git(source, "rev-parse", "--git-common-dir")
-    return [_ours(checkout), *originals, (source / common).resolve()]
+def borrowed(worktree: Worktree) -> list[Path]:
+    """What a sandbox has to show for the stand-ins and Git to work."""
+    source = Path(worktree.repository)
+    originals = [source / name for name in files.environments(worktree.root)]
+    originals += [Path(worktree.environment)] if worktree.environment else []
+    originals = [p for p in originals if p.name not in ("node_modules", ".cache") and p.is_dir()]
+    return [_ours(worktree), *originals, *(file.parent for file in git_settings(worktree))]
 
 
-def _ours(checkout: Checkout) -> Path:
-    return thread_path(checkout.thread_id) / "environments"
+def git_settings(worktree: Worktree) -> list[Path]:
+    """The settings of the repository and its submodules, which may hold passwords."""
+    return [worktree.linked(name).common_dir / "config" for name in ("", *worktree.submodules)]
 
 
-def _venvs_elsewhere(checkout: Checkout, command: str, path: list[str]) -> Iterator[Path]:
+def _ours(worktree: Worktree) -> Path:
+    return worktree.folder / "environments"
+
+
+def _folders(worktree: Worktree) -> dict[str, str]:
+    """An environment still names the folder in which it was made, if the checkout has moved."""
+    return dict.fromkeys([*worktree.moved_from, worktree.repository], str(worktree.root))
+
+
+def _venvs_elsewhere(worktree: Worktree, command: str, path: list[str]) -> Iterator[Path]:
     """The virtual environments that the command or PATH names, if they lead to the checkout."""
     named = re.findall(r"(?<![\w.])/[^:;&|()<>'\"\s]*?(?=/bin\b)", command)
     named += map(os.path.dirname, path)
-    leads_there = _mover({checkout.repository: ""})
+    leads_there = _mover(_folders(worktree))
     for venv in map(Path, dict.fromkeys(named)):
-        if not venv.is_relative_to(checkout.repository) and os.path.isfile(venv / "pyvenv.cfg"):
+        if not venv.is_relative_to(worktree.repository) and os.path.isfile(venv / "pyvenv.cfg"):
             texts = (os.fsdecode(file.read_bytes()) for file in _pointers(venv))
             if venv.is_absolute() and any(leads_there(text) != text for text in texts):
                 yield venv
@@ -123,10 +156,10 @@ def _mover(moves: Mapping[str, str]) -> Callable[..., str]:
     return move
 
 
-def _stand_in(checkout: Checkout, original: Path, target: Path) -> None:
-    folders = {checkout.repository: str(checkout.root)}
+def _stand_in(worktree: Worktree, original: Path, target: Path) -> None:
+    folders = _folders(worktree)
     move = _mover(folders | dict.fromkeys([str(original), str(original.resolve())], str(target)))
-    draft = Path(mkdtemp(dir=private_folder(_ours(checkout) / "drafts")))
+    draft = Path(mkdtemp(dir=private_folder(_ours(worktree) / "drafts")))
     try:
         if original.name == "node_modules":
             _copy_packages(original, draft, move)
@@ -169,7 +202,7 @@ def _layer_over(
         _carry_over(program, draft / "bin" / program.name, move)
     for site in original.glob(_SITE):
         (ours := draft / site.relative_to(original)).mkdir(parents=True)
-        (ours / "!borrowed.pth").write_bytes(bytes(site) + b"\n")  # named to be read first
+        (ours / _BORROWED).write_bytes(bytes(site) + b"\n")
     for file in _pointers(original):
         text = move_code(os.fsdecode(file.read_bytes()))
         (draft / file.relative_to(original)).write_bytes(os.fsencode(text))

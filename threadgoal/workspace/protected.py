@@ -1,0 +1,101 @@
+"""The files that a check rests on, compared with the snapshot at the goal's start."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..rules.goal import Goal
+from ..rules.text import KB, clip, digest
+from . import goalposts, patches, snapshots
+from .folders import is_gits, is_secret
+from .goalposts import PYTEST, SELF_LOADING, TEST, Goalposts
+from .history import History
+from .patches import Difference
+from .snapshots import FOLDER, Snapshot, Version
+from .store import Record, Store
+
+_LOST = "The record of the goal's start is lost, so the tests cannot be compared with it."
+SHOWN = 20
+
+
+@dataclass(frozen=True)
+class ChangedTests:
+    """The files that a check rests on and that differ from the start."""
+
+    names: list[str]
+    originals: dict[str, Version] | None
+    """Those files as they were, or None if one of them cannot be put back."""
+    diff: str
+    """For a person to read. It differs whenever the changes do."""
+
+
+def changed_tests(history: History, goal: Goal, protect: Sequence[str]) -> ChangedTests | None:
+    """What the latest snapshot shows. The caller has just taken it."""
+    folder = history.workspace.folder
+    with Store.open(history.folder, writing=False) as store:
+        record = store.record()
+        # A start that no check asked for was taken in place of a lost one, after some work.
+        if not (record and history.is_of(record, goal)) or record.named is None:
+            return ChangedTests([], None, _LOST)
+        posts, first, now = Goalposts(record.named, protect), store.first(), store.latest()
+        installed = goalposts.watched(folder, now)
+        tampered = _tampered(record, installed) + _disguised(first, now, posts)
+        first, now = _only_files(first), _only_files(now)
+        # In a project with no tests, new ones weaken nothing, and may be all that there is.
+        had_tests = any(TEST.search(name) for name in first)
+        originals = {
+            name: store.version(first.get(name))
+            for name in snapshots.changed(first, now)
+            if name in posts and (had_tests or name in first or name in record.named)
+        }
+    originals = {n: old for n, old in originals.items() if not _only_dependencies(folder, n, old)}
+    if not (names := list(dict.fromkeys([*originals, *tampered]))):
+        return None
+    kept = {name: old for name, old in originals.items() if old}
+    keys = list(map((now | installed).get, names))
+    diff = f"{clip(_diff(folder, names, kept), 3 * KB)}\n#{digest(str(keys))}"
+    return ChangedTests(names, kept if len(kept) == len(originals) and not tampered else None, diff)
+
+
+def _tampered(record: Record, installed: Snapshot) -> list[str]:
+    return [
+        name
+        for name in snapshots.changed(record.installed, installed)
+        if SELF_LOADING.search(name)
+        or name in record.installed
+        # In a worktree's environment, a new pytest would hide the one that it borrows.
+        or PYTEST.sub("/bin/pytest", name) in record.installed
+    ]
+
+
+def _disguised(first: Snapshot, now: Snapshot, posts: Goalposts) -> list[str]:
+    """The tests in folders that have been made to look installed, which pytest passes over."""
+    hidden = tuple(name for name in now if name.endswith("/") and name not in first)
+    return [name for name in first if name.startswith(hidden) and name in posts]
+
+
+def _only_files(snapshot: Snapshot) -> Snapshot:
+    return {
+        name: key
+        for name, key in snapshot.items()
+        if key != FOLDER and name[-1] != "/" and not is_gits(name)
+    }
+
+
+def _only_dependencies(folder: Path, name: str, old: Version | None) -> bool:
+    new = snapshots.read(folder / name)[1]
+    both = old and old.mode and new.mode
+    return bool(old and both and goalposts.only_dependencies_differ(name, old.content, new.content))
+
+
+def _diff(folder: Path, names: list[str], originals: dict[str, Version]) -> str:
+    shown = {}
+    for name in names[:SHOWN] if shutil.which("git") else ():
+        key, new = snapshots.read(folder / name)
+        if name in originals and key == new.key and not is_secret(name):
+            shown[name] = Difference(name, originals[name], new)
+    patch = patches.patch([*shown.values()], binary=False, context=1).decode(errors="replace")
+    lines = [line for line in patch.split("\n")[:-1] if not line.startswith("index ")]
+    lines += [f"{name} has changed." for name in names if name not in shown][:SHOWN]
+    return "\n".join(lines)

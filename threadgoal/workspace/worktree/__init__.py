@@ -1,0 +1,3 @@
+"""A thread's own branch and folder, so that the user's checkout stays as it is."""
+
+from .worktree import Worktree as Worktree

@@ -1,0 +1,80 @@
+"""Putting a worktree's files on its branch."""
+
+import os
+
+from ...errors import Permanent
+from ...rules.text import inert
+from ..folders import TEST_KEY, is_gits, is_secret, walk
+from ..git import Names, git, joined, split
+from . import aside, copies
+from .linked import GITLINK, Linked
+from .worktree import Worktree
+
+
+def commit(worktree: Worktree, message: str) -> None:
+    """Commit whatever is new. An agent may have committed by itself, or switched branches."""
+    with worktree.lock():
+        worktree.reload()
+        if not (worktree.ready and worktree.root.is_dir()):
+            raise Permanent(f"The worktree {worktree.root} is gone.")
+        aside.put_back(worktree, after_kill=True)
+        repo, ref = worktree.linked(), f"refs/heads/{worktree.branch}"
+        heads = [commit for commit in (repo.head(), worktree.tip()) if commit]
+        heads = heads or [str(worktree.start)]
+        tree = _write_tree(worktree, repo, heads[0])
+        parents = repo.git("merge-base", "--independent", *heads).split()
+        if parents[1:] or tree not in (
+            worktree.held_back,
+            repo.git("rev-parse", f"{parents[0]}^{{tree}}"),
+        ):
+            options = [word for parent in parents for word in ("-p", parent)]
+            text = f"{inert(message).strip()}\n"
+            parents = [repo.git("commit-tree", "--no-gpg-sign", *options, tree, stdin=text)]
+        repo.git("update-ref", ref, parents[0])
+        repo.git("symbolic-ref", "HEAD", ref)
+        if worktree.held_back not in (None, tree):
+            worktree.held_back = None
+            worktree.save()
+
+
+def hold_back(worktree: Worktree) -> None:
+    """Keep what a passing check has left off the branch, for as long as nothing else changes."""
+    with worktree.lock():
+        worktree.held_back = _write_tree(worktree, worktree.linked(), worktree.tip())
+        worktree.save()
+
+
+def _write_tree(worktree: Worktree, repo: Linked, head: str) -> str:
+    # An agent that was cut off in the middle of a Git command leaves its lock behind.
+    (repo.git_dir / "index.lock").unlink(missing_ok=True)
+    repo.git("reset", "--quiet", head, "--")  # it may have staged what must stay out
+    names = joined([*split(repo.git("ls-files", "-z", "--modified")), *_new_files(worktree, repo)])
+    repo.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=names)
+    for name in worktree.submodules:
+        _keep_submodule_fetchable(worktree, repo, name)
+    return repo.git("write-tree")
+
+
+def _new_files(worktree: Worktree, repo: Linked) -> list[str]:
+    """Those that are not ignored, installed, secret, or mere copies of the user's."""
+    if not (listed := split(repo.git("ls-files", "-z", "--others", "--exclude-standard"))):
+        return []
+    others, copied = Names(listed), copies.copied(worktree)  # a nested repository is listed whole
+    return [
+        name
+        for name in walk(worktree.root)
+        if name in others and not (name.endswith("/") or is_gits(name))
+        if not is_secret(name) or TEST_KEY.search(name)
+        if copied.get(name) != copies.stamp(worktree.root / name)
+    ]
+
+
+def _keep_submodule_fetchable(worktree: Worktree, repo: Linked, name: str) -> None:
+    """The branch may name only a submodule commit that a clone can get from its remote."""
+    staged = repo.git("--literal-pathspecs", "ls-files", "--stage", "--", name).split()
+    began = repo.git("rev-parse", "--verify", "--quiet", f"{worktree.start}:{name}", check=False)
+    if not began or staged[:1] != [GITLINK] or staged[1] == began:
+        return
+    source = os.path.join(worktree.repository, name)
+    if not git(source, "for-each-ref", "--contains", staged[1], "refs/remotes", check=False):
+        repo.git("update-index", "--cacheinfo", GITLINK, began, name)
