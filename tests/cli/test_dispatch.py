@@ -14,7 +14,7 @@ from threadgoal.cli.start.dispatch import one_turn_at_a_time
 CLAIM = shlex.quote('{"evidence": "The file is there."}')
 
 
-async def test_one_turn_runs_at_a_time_and_one_that_waits_can_be_paused(goals):
+async def test_one_turn_runs_at_a_time_and_one_that_waits_can_be_paused(goals, tmp_path):
     at_work, log, go = set(), [], asyncio.Event()
 
     async def agent(turn):
@@ -25,12 +25,13 @@ async def test_one_turn_runs_at_a_time_and_one_that_waits_can_be_paused(goals):
         at_work.remove(turn.thread_id)
         return result
 
-    one_turn_at_a_time(plugin := GoalPlugin(agent))
+    one_turn_at_a_time(plugin := GoalPlugin(agent, workspace=tmp_path))
     a, b, c = (goals.thread(f"{goals.task_queue}/{name}") for name in "abc")
     async with Worker(goals.client, task_queue=goals.task_queue, plugins=[plugin]):
         for thread in (a, b, c):
             await thread.set_goal(thread.id[-1])
             await state_when(thread, lambda state: state.turn)
+            await until(lambda: log)
         await b.pause()
         go.set()
         assert [(await thread.wait()).phase for thread in (a, c)] == ["complete"] * 2

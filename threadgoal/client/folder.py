@@ -9,7 +9,6 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from .. import protocol
-from ..local.home import home, write_private
 from ..rules.text import digest
 
 _NAMESPACE_IDS: WeakKeyDictionary[Client, str] = WeakKeyDictionary()
@@ -17,6 +16,8 @@ _NAMESPACE_IDS: WeakKeyDictionary[Client, str] = WeakKeyDictionary()
 
 async def thread_folder(client: Client, thread_id: str) -> Path:
     """It may not exist. Threads of different namespaces or servers never share one."""
+    from ..local.home import home, write_private
+
     own = home() / "runs" / digest(f"{await _namespace_id(client)} {thread_id}")
     # Releases up to 0.2.0 went by the thread's id alone. Such a folder cannot be moved, as its
     # path is written into its worktree, so it gets a note of whose it is.
