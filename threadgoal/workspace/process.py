@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import signal
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -65,15 +66,18 @@ def _kill_family(pid: int) -> None:
             child.kill()
 
 
-class _Output(asyncio.Protocol):
+class Output(asyncio.Protocol):
     """Keeps the start and the end of a stream of any length."""
 
     def __init__(self) -> None:
         self.data = bytearray()
+        self.heard_at = 0.0
+        """The monotonic time of the latest data."""
         self.ended = asyncio.Event()
 
     def data_received(self, data: bytes) -> None:
         self.data += data
+        self.heard_at = time.monotonic()
         if len(self.data) > 2 * KEPT_OUTPUT:
             self.data[KEPT_OUTPUT // 2 : -KEPT_OUTPUT // 2] = b"\n[output cut]\n"
 
@@ -88,12 +92,15 @@ async def run(
     stdin: str = "",
     timeout: float | None = None,
     launcher: Sequence[str] = (),
+    kept: Output | None = None,
 ) -> tuple[int | None, str]:
     """The exit code, which is None after the timeout, and standard output and error together."""
     # A pipe of our own, as asyncio's would wait for background children that inherited it.
     read, write = os.pipe()
     loop = asyncio.get_running_loop()
-    transport, output = await loop.connect_read_pipe(_Output, os.fdopen(read, "rb"))
+    transport, output = await loop.connect_read_pipe(
+        lambda: kept or Output(), os.fdopen(read, "rb")
+    )
     try:
         with os.fdopen(write, "wb") as sink:
             streams = {"stdin": asyncio.subprocess.PIPE, "stdout": sink, "stderr": sink}
