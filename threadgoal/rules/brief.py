@@ -52,6 +52,8 @@ class Failure(BaseModel):
     """With `limit`, the agent's plan allows no more for now."""
     retry_after: float | None = None
     retry_for: float = 3600
+    nth_limit: int = 0
+    """Which of the turn's usage limits this is. Old outcomes lack it, and count all attempts."""
 
 
 class Checked(BaseModel):
