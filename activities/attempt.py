@@ -137,8 +137,9 @@ class Attempt:
         if final or isinstance(error, Permanent):
             failure.kind = "permanent"
         elif isinstance(error, Transient):
-            failure.kind = "limit" if isinstance(error, UsageLimit) else "transient"
             failure.retry_after = error.retry_after
+            if isinstance(error, UsageLimit):
+                failure.kind, failure.nth_limit = "limit", self.feed.brief.turn.limits_met + 1
         elif not isinstance(error, ConnectionError | TimeoutError):
             failure.kind = "unknown"
             trace = None if isinstance(error, GoalError) else error

@@ -7,6 +7,8 @@ from .errors import GoalError, Permanent, Transient
 from .rules.text import headline
 
 TAKEN_OUT = "The provider refused the conversation over a tool's output, so that was taken out."
+FINAL = (401, 402, 403, 404, 429)
+"""The statuses of a bad key, an unknown model, and an account with no credit."""
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low")
 _CONTENT = re.compile(
     r"image|pdf|document|audio|video|media.?type|mime|(invalid|unsupported|corrupt\w*) file"
@@ -48,7 +50,7 @@ def translate(error: BaseException) -> GoalError | None:
         headers = getattr(getattr(error, "response", None), "headers", None) or {}
         wait = str(headers.get("retry-after", ""))
         return Transient(said, retry_after=int(wait) if wait.isdecimal() else None)
-    if status in (401, 402, 403, 404, 429):
+    if status in FINAL:
         return Permanent(said)
     return Transient(said) if _kinds(error) & _NETWORK else None
 

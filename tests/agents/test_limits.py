@@ -12,7 +12,7 @@ from tests.support.adapters import acp_agent
 from tests.support.harness import state_when
 from tests.support.model_server import Say, call
 from threadgoal import GoalPlugin
-from threadgoal.agents.outside import limits
+from threadgoal.agents.outside import failures
 from threadgoal.agents.outside.command import CommandAgent
 from threadgoal.errors import Transient, UsageLimit
 from threadgoal.rules.words import why
@@ -54,7 +54,7 @@ OPENCODE = "5-hour usage limit reached. Resets in 2hr 13min."
     ],
 )
 def test_only_the_error_that_a_command_ends_on_can_be_a_limit(output, kind):
-    assert type(limits.in_output(output)) is (kind or type(None))
+    assert type(failures.in_output(output)) is (kind or type(None))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_only_the_error_that_a_command_ends_on_can_be_a_limit(output, kind):
     ],
 )
 def test_an_acp_error_is_read_by_its_code_and_data_first(code, said, data, kind, wait):
-    limit = limits.in_error(code, said, data)
+    limit = failures.in_error(code, said, data)
     assert type(limit) is kind
     assert getattr(limit, "retry_after", None) == (wait and pytest.approx(wait, abs=1))
 
@@ -106,7 +106,7 @@ def in_tokyo():
     ],
 )
 def test_a_reset_is_read_in_its_own_zone_or_else_the_machines(said, now, at, in_tokyo):
-    found = limits.reset(said, datetime.fromisoformat(f"{now}Z"))
+    found = failures.reset(said, datetime.fromisoformat(f"{now}Z"))
     assert found == (at and datetime.fromisoformat(f"{at}Z"))
 
 

@@ -27,6 +27,8 @@ class Say:
     """Thinking that is billed and never shown."""
     cut: bool = False
     """It ends at the output limit."""
+    refuses: bool = False
+    """Anthropic's model declines to answer."""
     delay: float = 0
     usage: bool = True
     broken_off: bool = False
@@ -204,6 +206,9 @@ class _Handler(BaseHTTPRequestHandler):
             usage if step.usage else None,
             cut or step.cut,
         )
+        if step.refuses:
+            whole["stop_reason"] = "refusal"
+            events = [event.replace("end_turn", "refusal") for event in events]
         if request.body.get("stream"):
             headers = {"content-type": "text/event-stream"}
             if step.pings:

@@ -39,6 +39,13 @@ INSERT INTO threadgoal_spend_v1
     (prefix, journal, seq, day, tokens, cost, most_tokens, most_cost, held_until)
 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
 """
+_MARK = """
+INSERT INTO threadgoal_spend_v1 (prefix, journal, seq, day, tokens, cost) VALUES (?, ?, -1, ?, 0, 0)
+"""
+_MARKS = (
+    "SELECT prefix, journal FROM threadgoal_spend_v1 WHERE seq = -1 AND prefix = ? AND day >= ?"
+)
+_UNMARK = "DELETE FROM threadgoal_spend_v1 WHERE seq = -1"
 
 
 @dataclass(frozen=True)
@@ -84,13 +91,33 @@ class Ledger:
     async def has_room(self, limit: SharedLimit, now: datetime) -> bool:
         """Whether the request that met this limit would fit now."""
         budgets = await self.over(limit.thread_id, now)
+        is_unsized = not (limit.tokens or limit.cost)
+        if is_unsized and await self.uncounted(budgets, now):
+            return False
         return all(budget.has_room(limit.tokens, limit.cost) for budget in budgets)
+
+    async def uncounted(self, budgets: list[SharedBudget], now: datetime) -> list[tuple[str, str]]:
+        """The prefix and the journal of each run that these budgets' period could not count."""
+        marks: list[tuple[str, str]] = []
+        for budget in budgets:
+            since = first_day(budget.per, now).toordinal() if budget.per else 0
+            marks += await self._database.execute(_MARKS, (budget.prefix, since))
+        return marks
+
+    async def mark_uncounted(self, journal: str, prefixes: list[str], now: datetime) -> None:
+        """Name the budgets that could not count this journal's latest run."""
+        await self._database.execute(f"{_UNMARK} AND journal = ?", (journal,))
+        for prefix in prefixes:
+            await self._database.execute(
+                _MARK, (prefix, journal, first_day("day", now).toordinal())
+            )
 
     async def abandon(self, journal: str) -> None:
         """Count this journal's reservations as spent, as no bill will come."""
         if await self._database.find_ledger():
             sql = "UPDATE threadgoal_spend_v1 SET held_until = 0 WHERE journal = ?"
             await self._database.execute(sql, (journal,))
+            await self._database.execute(f"{_UNMARK} AND journal = ?", (journal,))
 
     def none_covers(self, thread_id: str) -> Statement:
         """An SQL condition that is true while no budget holds for this thread."""
@@ -146,6 +173,7 @@ def _change(change: BudgetChange, now: datetime) -> Transaction[SharedBudget | N
         f"DO UPDATE SET {', '.join(f'{name} = excluded.{name}' for name in terms)}",
         (prefix, *terms.values()),
     )
+    yield f"{_UNMARK} AND prefix = ?", (prefix,)
     (budget,) = _budgets((yield _query(("budget.prefix = ?", (prefix,)), now)), now)
     if budget.token_budget or budget.cost_budget:
         return budget

@@ -14,6 +14,7 @@ CREATE TABLE IF NOT EXISTS threadgoal_entries_v1 (
 # A row of spend is either what a budget's threads were charged on one day, with no journal, or the
 # reservation of one request. A reservation holds `most` until its time is up. If no response has
 # replaced it by then, it counts as spent at `tokens` and `cost`.
+# A row with a `seq` of -1 marks that a run in its journal went uncounted on that day.
 LEDGER = """
 CREATE TABLE IF NOT EXISTS threadgoal_budgets_v1 (
     prefix TEXT PRIMARY KEY,

@@ -67,6 +67,12 @@ class SharedBudget(BaseModel):
     def lacks_tokens(self, need: Usage) -> bool:
         return self._left(alone=False)[0] < max(need.tokens, 1)
 
+    def why_uncounted(self) -> str:
+        return (
+            f"The {self.name()} cannot tell what is left, as another goal's agent reported no "
+            "usage. Have that agent report it and resume that goal, or set the budget again."
+        )
+
     def why_no_room(self, need: Usage) -> str:
         tokens, dollars = self._left(alone=True)
         if self.is_spent():

@@ -147,9 +147,10 @@ def _retry_delay(turn: RunningTurn, failure: Failure, crashed: bool) -> float | 
 
 def _limit_delay(turn: RunningTurn, failure: Failure) -> float | None:
     """A usage limit uses up none of the tries or the time that other failures get."""
-    if turn.attempt >= LIMIT_TRIES:
+    turn.limits_met = failure.nth_limit or turn.attempt
+    if turn.limits_met >= LIMIT_TRIES:
         return None
-    growth: int = 2 ** (turn.attempt - 1)
+    growth: int = 2 ** (turn.limits_met - 1)
     if not failure.retry_after:
         return min(FIRST_LIMIT_WAIT * growth, LONGEST_LIMIT_WAIT)
     least = min(growth, LONGEST_LIMIT_WAIT)  # for an agent whose reset is always a moment away

@@ -96,6 +96,7 @@ class RunningTurn(TurnRecord):
     roll_over: Literal["at_next_step", "now"] | None = None
     retry_at: datetime | None = None
     failures: int = 0
+    limits_met: int = 0
     requests_at_failure: int = 0
     backed_off: float = 0
     reminders: int = 0

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Literal, NoReturn
@@ -169,6 +169,7 @@ class SharedAllowance:
     def __init__(self, stopper: Stopper, journal: TurnJournal, settings: Settings) -> None:
         self._stopper, self._journal = stopper, journal
         self._hold_for = timedelta(seconds=min(settings.request_timeout + GRACE, 10**9))
+        self._is_marked = False
 
     def unmeasured(self, kind: Literal["token", "cost"], why: str) -> None:
         for budget in self._journal.budgets:
@@ -182,6 +183,23 @@ class SharedAllowance:
         for budget in await self._journal.read_budgets():
             if budget.is_spent():
                 await self._meet(budget, Usage())
+
+    async def require_counted(self) -> None:
+        """A thread whose own run went uncounted is let through, as its host has resumed it."""
+        marks = await self._journal.read_uncounted()
+        self._is_marked = self._journal.id in (journal for _, journal in marks)
+        for budget in self._journal.budgets:
+            if not self._is_marked and budget.prefix in (prefix for prefix, _ in marks):
+                await self._meet(budget, Usage(), budget.why_uncounted())
+
+    async def note_uncounted(self, kinds: Sequence[str]) -> None:
+        prefixes = [
+            budget.prefix
+            for budget in self._journal.budgets
+            if any(getattr(budget, f"{kind}_budget") for kind in kinds)
+        ]
+        if prefixes or self._is_marked:
+            await self._journal.mark_uncounted(prefixes)
 
     async def announce(self, request: Request, safe_cap: int) -> Entry:
         """Reserve for the request as its intent is journaled. This may lower its output cap."""
@@ -227,13 +245,14 @@ class SharedAllowance:
         request.max_output = 2 * (request.max_output or MIN_OUTPUT)
         await self._meet(budget, request.estimate(request.max_output))
 
-    async def _meet(self, budget: SharedBudget, need: Usage) -> NoReturn:
+    async def _meet(self, budget: SharedBudget, need: Usage, why: str = "") -> NoReturn:
+        is_about_tokens = budget.lacks_tokens(need) or not budget.cost_budget
         limit = SharedLimit(
             thread_id=self._stopper.feed.brief.thread_id,
             prefix=budget.prefix,
-            detail=budget.why_no_room(need),
+            detail=why or budget.why_no_room(need),
             tokens=need.tokens,
             cost=need.cost,
-            budget="token_budget" if budget.lacks_tokens(need) else "cost_budget",
+            budget="token_budget" if is_about_tokens else "cost_budget",
         )
         await self._stopper.end("budget", shared_limit=limit)

@@ -188,6 +188,13 @@ class TurnJournal(Tally):
             self.budgets = await ledger.over(thread_id, self._now())
         return self.budgets
 
+    async def read_uncounted(self) -> list[tuple[str, str]]:
+        ledger = self._store.ledger
+        return await ledger.uncounted(await self.read_budgets(), self._now())
+
+    async def mark_uncounted(self, prefixes: list[str]) -> None:
+        await self._store.ledger.mark_uncounted(self.id, prefixes, self._now())
+
     async def read(self, **which: Any) -> list[Entry]:
         if any(entry.kind != "attempt" for entry in self._unsaved):
             await self.save()

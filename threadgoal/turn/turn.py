@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -77,6 +78,10 @@ class Turn:
         """The goal tools by name, each with `description()` and `parameters()`."""
         self.heard = 0
         """The newest message or notice that the agent has been given."""
+        self.active_at = time.monotonic()
+        """When a request or a tool call last began, or part of a model's answer arrived."""
+        self.verdict_given = asyncio.Event()
+        """Set when this attempt's model claims completion, or asks to block, wait or pause."""
 
     @property
     def goal(self) -> Goal | None:
@@ -154,6 +159,7 @@ class Turn:
             deadline, loop = asyncio.timeout(None), asyncio.get_running_loop()
 
             def alive() -> None:
+                self.active_at = time.monotonic()
                 if is_open and not deadline.expired():
                     deadline.reschedule(loop.time() + self.settings.request_timeout)
 
@@ -223,6 +229,14 @@ class Turn:
             )
         self._allowance.shared.unmeasured(kind, why)
 
+    async def require_counted(self) -> None:
+        """End the turn if a shared budget has already had another thread's run go uncounted."""
+        await self._allowance.shared.require_counted()
+
+    async def note_uncounted(self, *kinds: Literal["token", "cost"]) -> None:
+        """Tell the shared budgets which kinds of a run's usage nothing counted, if any."""
+        await self._allowance.shared.note_uncounted(kinds)
+
     def working(self, what: str) -> AbstractAsyncContextManager[None]:
         """Wrap a long step of the agent's own. It shows in `status`, and is not handed over."""
         return self._stopper.working(what)
@@ -242,6 +256,7 @@ class Turn:
             result = await self.tool(name, args, run, call_id=call_id, repeatable=True)
         if not result.failed and name in tools.CONCLUDING:
             self._allowance.conclude()
+            self.verdict_given.set()
         return result
 
     async def tool(
@@ -254,6 +269,7 @@ class Turn:
         repeatable: bool = False,
     ) -> ToolResult:
         """Run one of the agent's own tools, with a time limit, at most once across crashes."""
+        self.active_at = time.monotonic()
         shown = encodable(json.dumps(args or {}, ensure_ascii=False, default=str))
         if not call_id:
             # After a reminder the agent means its calls anew, and is not replaying them.

@@ -12,12 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...errors import GoalError, Permanent
+from ...errors import GoalError, Permanent, Transient, Unusable
+from ...provider_errors import taken_out
 from ...rules.text import KB, clip, headline
 from ...turn.turn import Turn, TurnResult
 from ...workspace.workspace import Workspace
-from . import limits, presets, turn_socket
+from . import failures, presets, turn_socket
 from .usage import Counting, ReportedUsage
+from .watchdog import watching
 
 try:
     import acp
@@ -52,8 +54,12 @@ class AcpAgent:
         self._counting = Counting("Use an agent that reports it.")
 
     async def __call__(self, turn: Turn) -> TurnResult:
-        async with self._counting.run(turn) as usage:
-            return TurnResult(reply=await self._run(turn, usage), remind=True)
+        try:
+            async with self._counting.run(turn) as usage:
+                return TurnResult(reply=await self._run(turn, usage), remind=True)
+        except Unusable:  # the session holds what the provider refused
+            await Saved().write(turn)
+            raise
 
     async def _run(self, turn: Turn, usage: ReportedUsage) -> str:
         log, has_tools = deque[bytes](maxlen=4), asyncio.Event()
@@ -84,7 +90,8 @@ class AcpAgent:
                     with suppress(TimeoutError):
                         await asyncio.wait_for(has_tools.wait(), self.tools_within)
                     await usage.begin()
-                    await _prompt(agent, client, turn.prompt)
+                    async with watching(usage, lambda: client.heard_at):
+                        await _prompt(agent, client, turn.prompt)
             except acp.RequestError as error:
                 raise _translate(error) from error
             except ConnectionError:
@@ -122,7 +129,7 @@ class AcpAgent:
                         taken_up = await take_up(session_id=saved.session, **terms)
                     except acp.RequestError as error:
                         # Any other error means another agent's session, or another machine's.
-                        if error.code == AUTH_REQUIRED or _limit(error):
+                        if error.code == AUTH_REQUIRED or isinstance(_known(error), Transient):
                             raise
                     else:
                         afresh = saved.per_process or PER_PROCESS.search(name)
@@ -170,10 +177,11 @@ async def _prompt(agent: ClientSideConnection, client: TurnClient, text: str) ->
             answer.exception()  # so that asyncio does not log it, if the turn is being stopped
         await client.settle()
     if answer.result().stop_reason == "refusal":
-        raise Permanent(f"The agent refused to go on. {headline(client.reply, 500)}".strip())
+        said = f"The agent refused to go on. {headline(client.reply, 500)}".strip()
+        raise Unusable(taken_out(said)) if client.usage.worked else Permanent(said)
     if client.broke:
         said = client.reply.strip()
-        raise limits.in_output(said) or GoalError(f"The agent said: {clip(said, KB)}")
+        raise failures.in_output(said) or GoalError(f"The agent said: {clip(said, KB)}")
 
 
 async def _keep_end(stream: asyncio.StreamReader, log: deque[bytes]) -> None:
@@ -181,12 +189,12 @@ async def _keep_end(stream: asyncio.StreamReader, log: deque[bytes]) -> None:
         log.append(chunk)
 
 
-def _limit(error: acp.RequestError) -> GoalError | None:
-    return limits.in_error(error.code, str(error), error.data)
+def _known(error: acp.RequestError) -> GoalError | None:
+    return failures.in_error(error.code, str(error), error.data)
 
 
 def _translate(error: acp.RequestError) -> GoalError:
     said = f"The agent said: {error} {error.data or ''}".strip()
     if error.code == AUTH_REQUIRED:
         return Permanent(f"{said}\nSign in with the agent's own command, or set its key.")
-    return _limit(error) or GoalError(said)
+    return _known(error) or GoalError(said)

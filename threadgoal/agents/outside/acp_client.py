@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 import uuid
 from contextlib import suppress
 from typing import Any, Self
@@ -40,6 +41,9 @@ class Saved(BaseModel):
         )
         return cls.model_validate_json(last.data) if last and last.numbers == MARKED else cls()
 
+    async def write(self, turn: Turn) -> None:
+        await turn.remember(self.model_dump_json(), numbers=MARKED)
+
 
 class TurnClient:
     """Answers and follows the agent for one turn."""
@@ -47,6 +51,7 @@ class TurnClient:
     def __init__(self, usage: ReportedUsage, policy: Policy, saved: Saved) -> None:
         self.saved, self.reply, self.agent_name = saved, "", ""
         self.prompted = self.stopping = False
+        self.heard_at = 0.0
         self.broke = False
         """Codex failed. Its adapter gives the error as the reply, and ends as if all is well."""
         # The SDK runs each update as a task and only logs its errors. A queue keeps their order,
@@ -92,6 +97,7 @@ class TurnClient:
 
     def overhear(self, event: StreamEvent) -> None:
         """The SDK drops the `usage` of a prompt's response, so read it off the wire."""
+        self.heard_at = time.monotonic()
         match event.direction, event.message.get("result"):
             case StreamDirection.INCOMING, {"stopReason": _, "usage": dict(usage)}:
                 with suppress(ValidationError):
@@ -134,7 +140,7 @@ class TurnClient:
     async def save(self, saved: Saved) -> None:
         if saved != self.saved:
             self.saved = saved
-            await self.turn.remember(saved.model_dump_json(), numbers=MARKED)
+            await saved.write(self.turn)
 
     async def _charge(self, update: schema.UsageUpdate) -> None:
         """`used` is the size of the context, not spend. A total of 0 means an unknown price."""

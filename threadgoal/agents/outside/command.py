@@ -12,9 +12,10 @@ from ...toolbox import ToolResult
 from ...turn.turn import Turn, TurnResult
 from ...workspace import process
 from ...workspace.workspace import Workspace
-from . import limits, turn_socket
+from . import failures, turn_socket
 from .notes import newest
 from .usage import Counting
+from .watchdog import watching
 
 NOT_RUNNABLE = (126, 127)
 TURNED_AWAY_WITHIN = 30
@@ -51,14 +52,24 @@ class CommandAgent:
             turn.working("running the agent's command"),
         ):
             await usage.begin()
-            began = time.monotonic()
+            began, kept, seen = time.monotonic(), process.Output(), found
+
+            async def has_stirred() -> bool:
+                nonlocal seen
+                before, seen = seen, await self._fingerprint(turn)
+                return seen != before
+
+            code, folder = None, self._workspace.folder
             command, env = await self._workspace.adapted(self._command, env)
-            code, output = await process.run(command, self._workspace.folder, env, _prompt(turn))
-            output = output.strip()
-            if code and (limit := limits.in_output(output)):
+            async with watching(usage, lambda: kept.heard_at, has_stirred):
+                code, _ = await process.run(command, folder, env, _prompt(turn), kept=kept)
+            output = kept.data.decode(errors="replace").strip()
+            if code and (failure := failures.in_output(output)):
+                if turn.verdict_given.is_set():
+                    return output  # only its last word is lost
                 lasted = time.monotonic() - began > TURNED_AWAY_WITHIN
                 usage.worked = lasted or await self._fingerprint(turn) != found
-                raise limit
+                raise failure
             if code:
                 kind = Permanent if code in NOT_RUNNABLE else GoalError
                 raise kind(f"The agent's command exited with {code}. {clip(output, KB)}".strip())

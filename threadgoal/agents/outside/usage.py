@@ -3,6 +3,7 @@
 A turn that neither counts must not be followed by another under a budget. It may be cut off at any
 point, so it leaves a note in the journal before it begins, and the next attempt halts on that note.
 A run that a limit turned away is excused, but only a few in a turn that had done work by then.
+A shared budget is told of an uncounted run too, so that other threads' agents do not repeat it.
 """
 
 import asyncio
@@ -11,7 +12,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from typing import Literal
 
-from ...errors import Permanent, Transient
+from ...errors import Permanent, Transient, Unusable
 from ...gateway import Gateway, providers
 from ...rules.text import headline
 from ...rules.usage import Usage
@@ -46,6 +47,10 @@ class ReportedUsage:
     def metered(self) -> bool:
         """Whether the agent's requests pass the gateway, which has then charged them already."""
         return bool(self.gateway and self.gateway.used.is_set())
+
+    @property
+    def _is_counted(self) -> bool:
+        return self.metered or len(self._uncounted) < len(KINDS)
 
     async def begin(self) -> None:
         """Call this just before the agent gets its prompt."""
@@ -91,6 +96,8 @@ class ReportedUsage:
         await self._note()
         uncounted = [kind for kind in KINDS if kind in self._noted]
         await self._excuse()
+        if uncounted or self._is_counted:
+            await self.turn.note_uncounted(*uncounted)
         for kind in uncounted:
             why = f"the agent reported no {kind} usage. {detail} {self._advice}"
             self.turn.unmeasured(kind, " ".join(why.split()))
@@ -117,9 +124,12 @@ class ReportedUsage:
         if last := await newest(self.turn, lambda entry: entry.numbers == NOTE, "memory"):
             if last.data:
                 await self.turn.remember("", numbers=NOTE)
-            for kind in (kind for kind in KINDS if kind in last.data.split()):
+            if uncounted := [kind for kind in KINDS if kind in last.data.split()]:
+                await self.turn.note_uncounted(*uncounted)
+            for kind in uncounted:
                 why = f"the agent reported no {kind} usage before it was cut off. {self._advice}"
                 self.turn.unmeasured(kind, why)
+        await self.turn.require_counted()
         noting = asyncio.create_task(self._note_when_metered())
         try:
             yield
@@ -160,6 +170,10 @@ class Counting:
                 usage.watched(),
             ):
                 yield usage
+                # Some agents print the provider's error, and then end as if all is well.
+                failure = usage.gateway and usage.gateway.failure()
+                if isinstance(failure, Transient | Unusable) and not turn.concluded:
+                    raise failure
                 if has_key and not usage.metered:
                     self._warn("The agent sent no request through the model gateway.")
         finally:

@@ -68,9 +68,10 @@ class PydanticAgent:
                     reply = await steps.run(self._agent, setup.deps, setup.model)
                     return TurnResult(reply=reply, remind=True)
                 except Exception as cause:
-                    if not (isinstance(cause, Full) or is_overflow(cause)):
+                    if isinstance(cause, Full) or is_overflow(cause):
+                        await steps.compact(cause)
+                    elif not await steps.take_out(cause):
                         raise
-                    await steps.compact(cause)
         except Exception as error:
             raise translate(error) from error
         finally:

@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from ...errors import Permanent, Unusable
 from ...pricing.request import Request
+from ...provider_errors import blames_content, taken_out
 from ...rules.state import Approval
 from ...rules.text import digest, encodable
 from ...toolbox import ToolResult
@@ -68,7 +69,7 @@ class TurnCapability(AbstractCapability[Any]):
         unfinished = last and (last.tool_calls or last.state == "suspended")
         if unfinished and (self.opened or turn.approvals):
             turn.take_up(conversation.calls.values())
-        elif not (text := await self._unheard()):
+        elif not (text := await self._unheard()) and not conversation.is_unanswered:
             # The turn had finished, and crashed before it could say so.
             if conversation.unusable:
                 raise Unusable(conversation.unusable)
@@ -78,7 +79,7 @@ class TurnCapability(AbstractCapability[Any]):
             history = [*conversation.messages, *conversation.closed()]
         try:
             result = await agent.run(
-                text,
+                text or None,
                 message_history=history,
                 conversation_id=turn.journal_id,
                 deps=deps,
@@ -261,9 +262,23 @@ class TurnCapability(AbstractCapability[Any]):
             elif isinstance(event, m.PartDeltaEvent) and isinstance(event.delta, m.TextPartDelta):
                 self.turn.stream(event.delta.content_delta)
 
+    async def take_out(self, cause: Exception) -> bool:
+        """Rid the conversation of what tools brought in, if the provider may have refused that."""
+        if not failures.may_be_about_content(cause):
+            return False
+        conversation, notice = self.conversation, taken_out(str(cause))
+        await conversation.catch_up(self.turn)
+        if conversation.has_new_results:
+            await self.turn.remember(notice, numbers=Stamp(taken_out=1).numbers)
+            await conversation.catch_up(self.turn)
+        elif conversation.has_files and self.model and blames_content(400, str(cause)):
+            await self._summarize(conversation.window, notice)  # a summary holds no files
+        else:
+            return False
+        return True
+
     async def compact(self, cause: Exception) -> None:
         """Put a summary in place of the conversation. The goal and todos follow it afresh."""
-        assert self.model
         conversation = self.conversation
         await conversation.catch_up(self.turn)
         window = conversation.window
@@ -278,15 +293,19 @@ class TurnCapability(AbstractCapability[Any]):
                 stated = failures.stated_limit(cause)
                 safe = stated * 0.6 if stated else failed_at * 0.6
                 window = int(min(safe, (window or failed_at) * 0.8))
+        has_lost_files = failures.is_too_many_bytes(cause)
+        await self._summarize(window, compaction.TOO_MANY_BYTES if has_lost_files else "")
+
+    async def _summarize(self, window: int | None, notice: str) -> None:
+        assert self.model
         limit = self._threshold(window)
         summary = await compaction.summarize(self.turn, self.model, self.seen, limit)
-        if failures.is_too_many_bytes(cause):
-            summary += f"\n{compaction.TOO_MANY_BYTES}"
+        summary = f"{summary}\n{notice}".strip()
         system = [p for p in self.seen[0].parts if isinstance(p, m.SystemPromptPart)]
         data = dump([m.ModelRequest([*system, m.UserPromptPart(summary)])])
         numbers = Stamp(window=window or 0, responses=self.responses).numbers
         await self.turn.remember(data, summary=True, numbers=numbers)
-        await conversation.catch_up(self.turn)
+        await self.conversation.catch_up(self.turn)
 
 
 def _feedback(error: exceptions.UnexpectedModelBehavior) -> str:

@@ -15,9 +15,11 @@ from pydantic_ai.messages import (
 from pydantic_core import from_json, to_json
 
 from ...journal import Entry, Kind
+from ...provider_errors import TAKEN_OUT
 from ...rules.prompt import NOT_RUN, UNKNOWN_OUTCOME
+from ...rules.tools import TOOLS, RunCheck
 from ...turn.turn import Turn
-from .estimates import Anchor
+from .estimates import Anchor, new_messages
 from .responses import flaw
 
 CACHED_BYTES = 64 << 20
@@ -36,6 +38,8 @@ class Stamp(BaseModel):
     window: int = 0
     unusable: int = 0
     """If set, the data instead says why the response before it came to nothing."""
+    taken_out: int = 0
+    """If set, the data instead is what stands for the newest tool results, which were refused."""
 
     @property
     def numbers(self) -> dict[str, int]:
@@ -109,6 +113,8 @@ class Conversation:
     def _add_ours(self, entry: Entry, stamp: Stamp) -> None:
         if stamp.unusable:
             return self._leave_out(entry.data)
+        if stamp.taken_out:
+            return self._take_out(entry.data)
         new = _load(entry.data)
         self._restore_outputs(new)
         if entry.kind == "summary":
@@ -146,6 +152,47 @@ class Conversation:
             self.messages.pop()
             self.anchor, self.unusable = self._anchor_before, why
 
+    def _newest_results(self) -> tuple[list[Entry], list[ToolReturnPart]]:
+        """What tools have brought in since the model last spoke: unsent, and sent but refused."""
+        last = self.last_response()
+        said = (
+            self.messages[:-1] if last and last.finish_reason == "content_filter" else self.messages
+        )
+        parts = (part for message in new_messages(said) for part in message.parts)
+        return (
+            [e for e in self.calls.values() if e.kind == "result" and _is_foreign(e.name, e.text)],
+            [
+                p
+                for p in parts
+                if isinstance(p, ToolReturnPart) and _is_foreign(p.tool_name, p.content)
+            ],
+        )
+
+    @property
+    def has_new_results(self) -> bool:
+        return any(self._newest_results())
+
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether it ends with tool results that were taken out after the model refused them."""
+        last = self.messages[-1].parts if self.messages and not self.unusable else ()
+        return any(isinstance(p, ToolReturnPart) and _is_notice(p.content) for p in last)
+
+    @property
+    def has_files(self) -> bool:
+        parts = (part for message in self.messages for part in message.parts)
+        return any(isinstance(part, ToolReturnPart) and part.files for part in parts)
+
+    def _take_out(self, notice: str) -> None:
+        entries, parts = self._newest_results()
+        for entry in entries:
+            self.calls[entry.ref] = entry.model_copy(update={"text": notice, "failed": True})
+        for part in parts:
+            part.content, part.outcome = notice, "failed"
+        if parts:
+            self._leave_out("")
+            self.unusable = None
+
     def last_response(self) -> ModelResponse | None:
         """The last message, if it is the model's."""
         last = self.messages[-1] if self.messages else None
@@ -168,6 +215,16 @@ class Conversation:
                 part.content = UNKNOWN_OUTCOME
             returns.append(part)
         return [ModelRequest(returns)] if returns else []
+
+
+def _is_foreign(tool: str, output: object) -> bool:
+    """Whether a tool's output may hold anything, and is still in the conversation."""
+    is_ours = tool in TOOLS and tool != RunCheck.name
+    return not (is_ours or _is_notice(output))
+
+
+def _is_notice(output: object) -> bool:
+    return isinstance(output, str) and output.startswith(TAKEN_OUT)
 
 
 def call_key(responses: int, call_id: str) -> str:

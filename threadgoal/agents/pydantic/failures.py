@@ -5,7 +5,7 @@ import re
 from pydantic_ai import exceptions
 
 from ...errors import Permanent, Transient
-from ...provider_errors import is_passing
+from ...provider_errors import blames_content, is_passing
 
 # Pydantic AI knows most wordings. These are llama.cpp's, vLLM's, and that of a rate limit which
 # this one request exceeds, so that waiting cannot help.
@@ -35,7 +35,7 @@ def cap_too_high(error: Exception, cap: int, input_tokens: int) -> bool:
     return _is_about_cap(error) and not (crowded or cap_too_low(error))
 
 
-def _is_about_cap(error: Exception) -> bool:
+def _is_about_cap(error: BaseException) -> bool:
     invalid = getattr(error, "status_code", None) in (400, 422) or is_overflow(error)
     return invalid and bool(_CAP.search(str(error)))
 
@@ -47,6 +47,19 @@ def is_overflow(error: BaseException) -> bool:
         isinstance(error, exceptions.ModelHTTPError)
         and (error.status_code == 413 or bool(_OVERFLOW.search(str(error))))
     )
+
+
+def may_be_about_content(error: BaseException) -> bool:
+    """Whether the provider refused the request, and not for its key, its model or its credit."""
+    if isinstance(error, ExceptionGroup):
+        return any(map(may_be_about_content, error.exceptions))
+    if isinstance(error, exceptions.ModelAuthenticationError | exceptions.ModelQuotaExceededError):
+        return False
+    if isinstance(error, exceptions.UserError):  # Pydantic AI cannot send this kind of file
+        return blames_content(400, str(error))
+    is_invalid = getattr(error, "status_code", None) in (400, 415, 422) and not _is_about_cap(error)
+    is_about_model = isinstance(error, exceptions.ModelNotFoundError)
+    return (is_invalid and not is_about_model) or isinstance(error, exceptions.ContentFilterError)
 
 
 def stated_limit(overflow: Exception) -> int | None:

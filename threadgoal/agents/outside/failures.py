@@ -1,7 +1,7 @@
-"""Telling an agent's usage limit, or a passing rate limit, from its other failures.
+"""Telling why an outside agent failed: a usage limit, an outage, a bad key, or refused content.
 
 Only a run that failed is read, and of that only the error that it ended on. The error must begin
-with a known wording, so a test log or a reply that mentions a limit is never taken for one.
+with a known wording, so a test log or a reply that mentions one is never taken for one.
 """
 
 import json
@@ -13,7 +13,8 @@ from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-from ...errors import Transient, UsageLimit
+from ...errors import GoalError, Permanent, Transient, Unusable, UsageLimit
+from ...provider_errors import FINAL, blames_content, is_passing, taken_out
 from ...rules.text import headline
 
 QUOTA_EXCEEDED, OVERLOADED = -32003, -32004
@@ -21,7 +22,10 @@ JUST_PASSED = timedelta(hours=1)
 """An agent may still name a reset for a while after it. That does not mean tomorrow's."""
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-_LABELS = r"\W*(?:(?:(?:API |Internal )?error|An unexpected critical error occurred): +)*"
+_LABELS = (
+    r"\W*(?:(?:(?:API |Internal |stream )?error|An unexpected critical error occurred"
+    r"|(?!Assertion)[\w.]+(?:Error|Exception)): +\W*)*"
+)
 _LIMIT_WORDINGS = (
     r"You['’]ve (?:hit|reached) your [\w .'’-]{0,40}limit",  # Claude Code and Codex
     r"You['’]re out of (?:extra usage|usage credits)",  # Claude Code
@@ -32,10 +36,34 @@ _LIMIT_WORDINGS = (
     r"Free usage exceeded",
 )
 _PASSING_WORDINGS = (
-    r"(?:Request rejected \(|exceeded retry limit, last status: |HTTP )?429"
-    r"(?=\)| *$| *[{:-]| Too Many)",
     r"Rate[ _]limit (?:reached|exceeded)|Too Many Requests",
     r"This request would exceed .{0,40}rate limit|Resource (?:has been )?exhausted",
+    r"(?:Repeated 529 |(?:The |Our )?(?:API|model|provider|servers?) (?:is|are) (?:currently )?)?"
+    r"Overloaded|Selected model is at capacity|.{0,30}currently experiencing high demand",
+    r"Service Unavailable|Internal Server Error|Bad Gateway|Gateway Time-?out",
+    r"Connection (?:error|reset|closed)|Request timed out|(?:Unable to|Cannot) connect to API",
+    r"stream disconnected before completion|error sending request|fetch failed|socket hang up",
+    r"(?:connect |read |getaddrinfo )?(?:ECONNRESET|ECONNREFUSED|ETIMEDOUT|ENOTFOUND|EAI_AGAIN)",
+    r"curl: \((?:6|7|28|52|56)\)",
+)
+_FINAL_WORDINGS = (
+    r"(?:Invalid|Incorrect) API key|API key not valid|Not logged in|Credit balance is too low",
+    r"There['’]s an issue with the selected model|Model not found",
+)
+# An HTTP status, as the coding agents, the providers' clients and curl word it.
+_STATUS = re.compile(
+    rf"{_LABELS}(?:(?:Request rejected|API Error) \(|exceeded retry limit, last status: "
+    r"|HTTP (?:Error )?|unexpected status |Error code: |(?:Server|Client) error '"
+    r"|curl: \(22\) [\w ]+: |status(?:_code)?: )?([45]\d\d)"
+    r"(?=\)| *$| *[{:-]|, model| status code| (?:Too Many|Overloaded|Service|Internal|Bad|Gateway"
+    r"|Server|Unauthorized|Forbidden|Not Found|Payload))",
+    re.I,
+)
+_LAST_STATUS = re.compile(r".*\(Status: (\d{3})\)$")
+_FINAL = re.compile(f"{_LABELS}(?:{'|'.join(_FINAL_WORDINGS)})", re.I)
+_PASSING_KINDS = re.compile(  # those of Claude Code's adapter, and of Codex's
+    r"rate_limit|overloaded|server_error|internalServerError|ConnectionFailed|StreamDisconnected",
+    re.I,
 )
 _LIMIT = re.compile(f"{_LABELS}(?:{'|'.join(_LIMIT_WORDINGS)})", re.I)
 _PASSING = re.compile(f"{_LABELS}(?:{'|'.join(_PASSING_WORDINGS)})", re.I)
@@ -54,8 +82,8 @@ _AT = re.compile(
 _EPOCH = re.compile(r"limit reached\|(\d{10})\b")
 
 
-def in_output(output: str) -> Transient | None:
-    """The limit that a failed command ended on, in plain text or as JSON."""
+def in_output(output: str) -> GoalError | None:
+    """The known error that a failed command ended on, in plain text or as JSON."""
     lines = _COLOUR.sub("", output).splitlines()
     while lines and _TRAILER.fullmatch(lines[-1]):
         lines.pop()
@@ -69,13 +97,12 @@ def in_output(output: str) -> Transient | None:
         case {"error": {"message": str(said), **rest}}:  # Codex and Gemini CLI
             status = rest.get("code")
         case _:
-            said = lines[-1].strip()
-            status = 429 if said.endswith("(Status: 429)") else None
-    return _in_words(said) or (_passing(said) if status == 429 else None)
+            said, status = lines[-1].strip(), None
+    return _in_words(said) or _by_status(status, said)
 
 
-def in_error(code: int, said: str, data: object) -> Transient | None:
-    """The limit that an ACP error stands for. Its code and data count for more than its words."""
+def in_error(code: int, said: str, data: object) -> GoalError | None:
+    """What an ACP error stands for. Its code and data count for more than its words."""
     fields = data if isinstance(data, dict) else {}
     said = str(fields.get("message") or fields.get("details") or said)
     # Gemini CLI gives 429 for a daily quota too, and has waited out short limits by itself.
@@ -83,10 +110,12 @@ def in_error(code: int, said: str, data: object) -> Transient | None:
         with suppress(KeyError, TypeError, ValueError):
             return _reached(said, datetime.fromisoformat(fields["resetsAt"]))
         return _reached(said)
-    passing = code == OVERLOADED or fields.get("errorKind") in ("rate_limit", "overloaded")
+    kind = str(fields.get("errorKind") or fields.get("codexErrorInfo"))
+    passing = code == OVERLOADED or _PASSING_KINDS.search(kind)
     # OpenCode passes on a provider's error as JSON, if it does not know the shape.
     found = _in_words(said) or in_output(said.removeprefix("Internal error: "))
-    return found or (_passing(said) if passing else None)
+    # Gemini CLI gives the provider's status as the code, and 500 for any error of its own.
+    return found or (_passing(said) if passing else _by_status(code != 500 and code, said))
 
 
 def reset(said: str, now: datetime) -> datetime | None:
@@ -115,11 +144,26 @@ def _next(day: str, time: str, zone: ZoneInfo | None, now: datetime) -> datetime
     return at
 
 
-def _in_words(said: str) -> Transient | None:
+def _in_words(said: str) -> GoalError | None:
     said = headline(said, 1000)
     if _LIMIT.match(said):
         return _reached(said)
-    return _passing(said) if _PASSING.match(said) else None
+    if _PASSING.match(said):
+        return _passing(said)
+    if _FINAL.match(said):
+        return _final(said)
+    found = _STATUS.match(said) or _LAST_STATUS.match(said)
+    return _by_status(int(found[1]), said) if found else None
+
+
+def _by_status(status: object, said: str) -> GoalError | None:
+    if not isinstance(status, int) or not 400 <= status < 600:
+        return None
+    if is_passing(status, said):
+        return _passing(said)
+    if blames_content(status, said):
+        return Unusable(taken_out(said))
+    return _final(said) if status in FINAL else None
 
 
 def _last_json(lines: list[str]) -> object:
@@ -138,4 +182,10 @@ def _reached(said: str, at: datetime | None = None) -> UsageLimit:
 
 
 def _passing(said: str) -> Transient:
-    return Transient(f"The agent's provider is busy. It said: {headline(said, 500)}")
+    return Transient(
+        f"The agent's provider is busy or out of reach. It said: {headline(said, 500)}"
+    )
+
+
+def _final(said: str) -> Permanent:
+    return Permanent(f"The agent's provider turned it away. It said: {headline(said, 500)}")
