@@ -27,6 +27,11 @@ def is_passing(status: int, said: str = "") -> bool:
     return (status >= 500 or status in (408, 409, 425, 429)) and not _NO_CREDIT.search(said)
 
 
+def retry_after(response: object) -> int | None:
+    wait = str(getattr(response, "headers", {}).get("retry-after", ""))
+    return int(wait) if wait.isdecimal() else None
+
+
 def blames_content(status: int, said: str) -> bool:
     """Whether the provider refused something in the conversation, and not a key or a setting."""
     return status == 413 or (status in (400, 415, 422) and bool(_CONTENT.search(said)))
@@ -47,9 +52,7 @@ def translate(error: BaseException) -> GoalError | None:
     """What a client's error means for the goal, if it is about an outage, a key or a model."""
     said, status = f"{type(error).__name__}: {error}", _status(error)
     if status and is_passing(status, said):
-        headers = getattr(getattr(error, "response", None), "headers", None) or {}
-        wait = str(headers.get("retry-after", ""))
-        return Transient(said, retry_after=int(wait) if wait.isdecimal() else None)
+        return Transient(said, retry_after=retry_after(getattr(error, "response", None)))
     if status in FINAL:
         return Permanent(said)
     return Transient(said) if _kinds(error) & _NETWORK else None

@@ -127,6 +127,16 @@ async def test_an_accounts_dearer_default_is_allowed_for_once_it_shows(
     assert goal.cost_used == pytest.approx(server.dollars) and 0.9 < server.dollars <= 1
 
 
+async def test_a_model_that_refuses_a_cap_is_sent_none(provider, thread, serve):
+    server = provider(row := next(row for row in ROWS if row.api is RESPONSES))
+    profile = {"openai_unsupported_model_settings": ("max_tokens",)}
+    async with serve(Agent(OpenAIResponsesModel(row.model, profile=profile))):
+        await thread.set_goal("Ship it", cost_budget=1, max_turns=1)
+        goal = await thread.wait()
+    assert goal.cost_used == pytest.approx(server.dollars)
+    assert not any("max_output_tokens" in body for body in server.bodies)
+
+
 @pytest.mark.parametrize(
     ("path", "api", "tool", "name"),
     [

@@ -8,7 +8,7 @@ from tests.support.harness import state_when, until
 from tests.support.model_server import Drop, Say
 from threadgoal import Settings
 from threadgoal.agents.pydantic import PydanticAgent
-from threadgoal.gateway import relay
+from threadgoal.gateway import upstream
 from threadgoal.rules import words
 
 # ruff: noqa: F811
@@ -107,7 +107,7 @@ async def test_a_stream_that_the_agent_hangs_up_on_is_read_to_its_usage(provider
 async def test_if_that_stream_falls_silent_it_is_charged_at_its_cap(
     provider, thread, serve, monkeypatch
 ):
-    monkeypatch.setattr(relay, "READ_ON", 0.2)
+    monkeypatch.setattr(upstream, "READ_ON", 0.2)
     provider(Say("Heron.", stalls=60))
     async with serve(agent_that(hang_up_on_a_stream)):
         assert await thread.say("Hello.") == "Done."

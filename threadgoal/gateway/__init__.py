@@ -1,7 +1,8 @@
 """The model gateway: the providers' APIs on loopback, with each request held to the turn's budget.
 
-`loopback` takes a request from the agent. `relay` sizes it with `anchors`, has `pricing` fit it to
-the budget, sends it to one of the worker's `providers`, and charges it by the reply.
+`loopback` takes a request from the agent. `relay` sizes it with `anchors` and `held`, and has
+`pricing` fit it to the budget and charge it. `upstream` sends it to one of the worker's
+`providers`, and passes the answer back.
 """
 
 import asyncio

@@ -53,8 +53,6 @@ class Anchors:
 
 
 _anchors: LRUCache[tuple[str, str], Anchors] = LRUCache(256)
-held_sizes: LRUCache[tuple[str, str], int] = LRUCache(4096)
-"""The tokens in each context that a provider holds, by the thread's journal and its id."""
 
 
 def anchors(journal_id: str, model: str) -> Anchors:

@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -12,26 +11,20 @@ from pydantic_core import from_json, to_json
 from ..errors import GoalError, Permanent, Transient, Unusable
 from ..pricing import apis, tariff
 from ..pricing.admission import Admitted, Payer, admit
-from ..pricing.openai import Responses
 from ..pricing.prompt import Invalid, Json, Prompt
 from ..pricing.reply import Reply
 from ..pricing.request import LONG_WINDOW, safe_cap
-from ..pricing.sizes import weigh
-from ..provider_errors import blames_content, is_passing, never_ran, taken_out
+from ..provider_errors import never_ran
 from ..rules.text import headline
-from .anchors import anchors, held_sizes
+from .anchors import anchors
+from .held import Held
 from .loopback import Exchange, Refusal
 from .providers import PROVIDERS, Provider
 from .upstream import KEY_HEADERS, Upstream
 
 CONNECT_WITHIN = 30
-READ_ON = 10
-"""Seconds of silence after which a stream that the agent hung up on is given up."""
 READ_ON_AT_CLOSE = 60
 """Seconds that a closing gateway waits for the bills of the requests that the agent left behind."""
-
-_TOOL_RESULT = re.compile(rb'"(tool_result|tool_call_id|\w+_call_output|functionResponse)"')
-_COUNTED_FIELDS = ("model", "conversation", "previous_response_id")
 
 
 class Relay:
@@ -43,7 +36,7 @@ class Relay:
         self.failure: GoalError | None = None
         """Why the latest model request failed, if it did."""
         self._in_flight: set[asyncio.Future[None]] = set()
-        self._closing = False
+        self._closing, self._held = False, Held(turn.journal_id)
 
     @asynccontextmanager
     async def reading_on(self) -> AsyncIterator[None]:
@@ -63,7 +56,7 @@ class Relay:
     async def answer(self, exchange: Exchange) -> None:
         self._require_token(exchange)
         provider, path = _route(exchange)
-        upstream = Upstream(self._client, provider, exchange)
+        upstream = Upstream(self._client, provider, exchange, self._turn.settings.request_timeout)
         if provider.free.fullmatch(f"{exchange.method} {path}"):
             return await self._pass_free(exchange, upstream, path)
         api, model = apis.find(path) or (None, "")
@@ -99,40 +92,12 @@ class Relay:
     async def _pass_free(self, exchange: Exchange, upstream: Upstream, path: str) -> None:
         body = await _decoded(exchange)
         try:
-            response, content = await self._fetch(upstream, path, body)
+            response, content = await upstream.fetch(path, body)
         except (httpx2.HTTPError, TimeoutError) as error:
             raise Refusal(502, upstream.no_answer(error)) from None
         if response.is_success and exchange.method == "POST" and path.startswith("conversations"):
-            self._note_items(path, body, content)
+            self._held.add_items(path, body, content)
         await exchange.respond(response.status_code, upstream.headers(response), content)
-
-    async def _fetch(
-        self, upstream: Upstream, path: str, body: bytes
-    ) -> tuple[httpx2.Response, bytes]:
-        async with (
-            asyncio.timeout(self._turn.settings.request_timeout),
-            await upstream.send(path, body) as response,
-        ):
-            return response, await upstream.read(response)
-
-    def _note_items(self, path: str, body: bytes, answer: bytes) -> None:
-        """What is put into a conversation is billed with each request that names it."""
-        with suppress(Refusal, KeyError):
-            _, *named = path.split("/")
-            key = (self._turn.journal_id, named[0] if named else _parse(answer)["id"])
-            before = held_sizes[key] if named else 0
-            held_sizes[key] = before + weigh(_parse(body or b"{}").get("items") or [])
-
-    async def _held_size(self, upstream: Upstream, prompt: Prompt) -> int | None:
-        """The tokens in the context that the provider holds. None if it cannot say."""
-        if (known := held_sizes.get((self._turn.journal_id, prompt.held))) is not None:
-            return known
-        if isinstance(prompt, Responses):
-            asked = to_json({k: v for k, v in prompt.body.items() if k in _COUNTED_FIELDS})
-            with suppress(httpx2.HTTPError, TimeoutError, Refusal, KeyError, TypeError, ValueError):
-                _, content = await self._fetch(upstream, "responses/input_tokens", asked)
-                return int(_parse(content)["input_tokens"])
-        return None
 
     async def _pass_paid(
         self, exchange: Exchange, upstream: Upstream, prompt: Prompt, path: str, body: bytes
@@ -140,7 +105,7 @@ class Relay:
         self.used.set()
         turn, held = self._turn, None
         window = turn.settings.context_window or prompt.tariff.window or prompt.usual_window
-        if prompt.held and (held := await self._held_size(upstream, prompt)) is None:
+        if prompt.held and (held := await self._held.size(prompt, upstream)) is None:
             held = window or LONG_WINDOW
         earlier = anchors(turn.journal_id, prompt.tariff.model)
         size = earlier.size(prompt.body, held)
@@ -149,12 +114,13 @@ class Relay:
             admitted.limit(prompt)
             body = to_json(prompt.body) if prompt.changed else body
             reply = await self._ask(exchange, upstream, admitted, prompt, path, body)
-        if reply and (used := admitted.request.usage) and not used.estimated_tokens and used.tokens:
+        used = admitted.request.usage
+        if reply and used and used.tokens and not used.estimated_tokens:
             # The bill of a provider's own tool loop adds up several contexts.
             if not (reply.calls or reply.answer[prompt.usage_field].get("iterations")):
                 earlier.learn(size, used.input_tokens)
-            for context in filter(None, (prompt.held, reply.id)):
-                held_sizes[turn.journal_id, context] = used.tokens
+            for context in (prompt.held, reply.id):
+                self._held.learn(context, used.tokens)
 
     async def _ask(
         self,
@@ -179,14 +145,14 @@ class Relay:
                 content = b""
                 with suppress(httpx2.HTTPError):
                     content = await upstream.read(response)
-                self.failure = _failure(upstream.provider, response, content, body)
+                self.failure = upstream.failure(response, content, body)
                 request.text = str(self.failure)
                 await exchange.respond(response.status_code, upstream.headers(response), content)
                 return None
             reply = Reply(prompt, response.headers.get("content-type", ""))
             problem = ""
             try:
-                await _pass_reply(exchange, upstream, response, reply, admitted)
+                await upstream.pass_on(response, reply, request.alive)
             except httpx2.HTTPError:
                 problem = "" if reply.final else "The model's answer broke off."
             finally:
@@ -214,60 +180,6 @@ async def opened(turn: Payer, token: str) -> AsyncIterator[Relay]:
             if isinstance(error, GoalError):
                 relay.failure.args = (f"{relay.failure}\n{error}",)
             raise relay.failure from error
-
-
-async def _pass_reply(
-    exchange: Exchange,
-    upstream: Upstream,
-    response: httpx2.Response,
-    reply: Reply,
-    admitted: Admitted,
-) -> None:
-    """If the agent hangs up, the answer is still read, since its usage comes last."""
-    loop = asyncio.get_running_loop()
-
-    def wait_briefly() -> None:
-        if reply.streamed and not patience.expired():
-            patience.reschedule(loop.time() + READ_ON)
-
-    async def watch() -> None:
-        await exchange.hung_up()
-        wait_briefly()
-
-    async def write(data: bytes) -> None:
-        if watching.done():
-            return wait_briefly()
-        with suppress(ConnectionError):
-            return await exchange.write(upstream.redact(data, is_error=bool(reply.error)))
-
-    exchange.begin(response.status_code, upstream.headers(response))
-    watching, patience = asyncio.create_task(watch()), asyncio.timeout(None)
-    try:
-        with suppress(TimeoutError):
-            async with patience:
-                async for data in response.aiter_bytes():
-                    admitted.request.alive()
-                    await write(reply.feed(data))
-                await write(reply.finish())
-                if not watching.done():
-                    exchange.end()
-    finally:
-        watching.cancel()
-        await asyncio.wait([watching])
-
-
-def _failure(
-    provider: Provider, response: httpx2.Response, content: bytes, sent: bytes
-) -> GoalError:
-    """What follows from a rejection, if the agent then gives up."""
-    status = response.status_code
-    said = f"{provider.name} answered {status}: {headline(content.decode(errors='replace'), 500)}"
-    if is_passing(status, said):
-        wait = response.headers.get("retry-after", "")
-        return Transient(said, retry_after=int(wait) if wait.isdecimal() else None)
-    if blames_content(status, said) and _TOOL_RESULT.search(sent):
-        return Unusable(taken_out(said))
-    return Permanent(said)
 
 
 def _route(exchange: Exchange) -> tuple[Provider, str]:

@@ -1,15 +1,25 @@
 """The gateway's side of a provider: the real key goes out, and never comes back."""
 
-from contextlib import aclosing
+import asyncio
+import re
+from collections.abc import Callable
+from contextlib import aclosing, suppress
 
 import httpx2
 
+from ..errors import GoalError, Permanent, Transient, Unusable
+from ..pricing.reply import Reply
+from ..provider_errors import blames_content, is_passing, retry_after, taken_out
+from ..rules.text import headline
 from .loopback import Exchange, Headers
 from .providers import Provider
 
 KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 SHORTEST_SECRET = 20
 """A shorter key may be a word, such as `ollama`, that a model has every right to write."""
+READ_ON = 10
+"""Seconds of silence after which a stream that the agent hung up on is given up."""
+_TOOL_RESULT = re.compile(rb'"(tool_result|tool_call_id|\w+_call_output|functionResponse)"')
 _NOT_PASSED = {
     *("host", "connection", "keep-alive", "te", "trailer", "upgrade", "expect", "alt-svc"),
     *("content-length", "transfer-encoding", "content-encoding", "accept-encoding"),
@@ -20,9 +30,11 @@ _NOT_PASSED = {
 class Upstream:
     """The provider that one request from the agent is for."""
 
-    def __init__(self, client: httpx2.AsyncClient, provider: Provider, exchange: Exchange) -> None:
+    def __init__(
+        self, client: httpx2.AsyncClient, provider: Provider, exchange: Exchange, timeout: float
+    ) -> None:
         self._client, self.provider, self._exchange = client, provider, exchange
-        self._key = provider.key.encode()
+        self._key, self._timeout = provider.key.encode(), timeout
 
     async def send(self, path: str, body: bytes) -> aclosing[httpx2.Response]:
         exchange, provider = self._exchange, self.provider
@@ -37,6 +49,57 @@ class Upstream:
             content=body,
         )
         return aclosing(await self._client.send(outgoing, stream=True))
+
+    async def fetch(self, path: str, body: bytes) -> tuple[httpx2.Response, bytes]:
+        """Make a call that is free, and read all of its answer."""
+        async with asyncio.timeout(self._timeout), await self.send(path, body) as response:
+            return response, await self.read(response)
+
+    async def pass_on(
+        self, response: httpx2.Response, reply: Reply, on_data: Callable[[], None]
+    ) -> None:
+        """Pass an answer to the agent. If that hangs up, read on, since the usage comes last."""
+        exchange, loop = self._exchange, asyncio.get_running_loop()
+
+        def wait_briefly() -> None:
+            if reply.streamed and not patience.expired():
+                patience.reschedule(loop.time() + READ_ON)
+
+        async def watch() -> None:
+            await exchange.hung_up()
+            wait_briefly()
+
+        async def write(data: bytes) -> None:
+            if watching.done():
+                wait_briefly()
+            else:
+                with suppress(ConnectionError):
+                    await exchange.write(self.redact(data, is_error=bool(reply.error)))
+
+        exchange.begin(response.status_code, self.headers(response))
+        watching, patience = asyncio.create_task(watch()), asyncio.timeout(None)
+        try:
+            with suppress(TimeoutError):
+                async with patience:
+                    async for data in response.aiter_bytes():
+                        on_data()
+                        await write(reply.feed(data))
+                    await write(reply.finish())
+                    if not watching.done():
+                        exchange.end()
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])
+
+    def failure(self, response: httpx2.Response, content: bytes, sent: bytes) -> GoalError:
+        """What follows from a rejection, if the agent then gives up."""
+        status, text = response.status_code, headline(content.decode(errors="replace"), 500)
+        said = f"{self.provider.name} answered {status}: {text}"
+        if is_passing(status, said):
+            return Transient(said, retry_after=retry_after(response))
+        if blames_content(status, said) and _TOOL_RESULT.search(sent):
+            return Unusable(taken_out(said))
+        return Permanent(said)
 
     def redact(self, content: bytes, *, is_error: bool) -> bytes:
         """A server may quote the key, above all in an error."""

@@ -89,7 +89,7 @@ class Admitted:
         elif reply.whole:
             request.usage = request.uncounted(arrived) + Usage(requests=1)
         else:
-            request.usage = self._most(reply, counted) + Usage(requests=int(bool(arrived)))
+            request.usage = self._most(reply, counted)
         return False
 
     def _most(self, reply: Reply, counted: Usage | None) -> Usage:

@@ -10,7 +10,8 @@ from .sizes import PER_RESULT
 from .tariff import Counts, Tariff
 
 _CAPS = ("max_completion_tokens", "max_tokens")
-_SELLERS_OF_OPENAI = ("openai", "azure", "github-copilot")
+_RESELLERS = ("azure", "github-copilot")
+_OPENAI_MODEL = re.compile(r"(ft:)?(gpt-(?!oss)|o\d|chatgpt|codex)")
 _UNITS = {"web_search_call": "web_searches", "file_search_call": "storage_searches", "mcp_call": ""}
 
 
@@ -47,12 +48,11 @@ class Chat(Prompt):
         """OpenAI's newer models refuse `max_tokens`. DeepSeek and Ollama read nothing else."""
         names = [name for name in _CAPS if self.body.get(name)]
         host = next(Tariff("", self.tariff.url).sellers(), None)
-        if host:
-            is_openai = host.id in _SELLERS_OF_OPENAI
-        else:  # a proxy or a local server, so only the model's name tells
-            is_openai = bool(re.match(r"(ft:)?(gpt-(?!oss)|o\d|chatgpt|codex)", self.tariff.model))
+        seller = host.id if host else self.tariff.provider
+        # Any server may stand in for OpenAI's own address, and then only the model's name tells.
+        is_openai_host = seller in _RESELLERS or bool(host and seller == "openai")
         tokens = min(tokens, self.max_output or tokens)
-        if is_openai:
+        if is_openai_host or _OPENAI_MODEL.match(self.tariff.model):
             names = names or ["max_completion_tokens"]
         elif host:  # some refuse a request that has both
             self.changed |= self.body.pop("max_completion_tokens", None) is not None

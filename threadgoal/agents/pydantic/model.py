@@ -72,7 +72,7 @@ class _BudgetedModel(WrapperModel):
                     async for _ in stream:
                         pass
                 return stream.get()
-            with call.wire.tapping(self.wrapped):
+            with call.wire.tapping():
                 response = await self.wrapped.request(*call.arguments)
             call.answered(response)
         return response
@@ -98,7 +98,7 @@ class _BudgetedModel(WrapperModel):
         stream = None
         try:
             async with AsyncExitStack() as opened:
-                with call.wire.tapping(self.wrapped):
+                with call.wire.tapping():
                     opening = self.wrapped.request_stream(*call.arguments, run_context)
                     stream = await opened.enter_async_context(opening)
                 yield stream
@@ -134,7 +134,7 @@ class _BudgetedModel(WrapperModel):
         usual = safe_cap(worker.context_window or self.context_window)
         cap = min(_accepted_caps.get(server, usual), usual)
         async with admit(self._turn, prompt, tokens, cap) as admitted:
-            request, wire = admitted.request, Wire(admitted, estimates.seller(self.wrapped))
+            request, wire = admitted.request, Wire(admitted, self.wrapped)
             if admitted.cap and (wanted is None or admitted.cap < wanted):
                 settings["max_tokens"] = admitted.cap
             # A response that the provider suspended must come last, to be taken up again.

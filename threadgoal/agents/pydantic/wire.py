@@ -17,7 +17,7 @@ from ...pricing import apis
 from ...pricing.admission import Admitted
 from ...pricing.prompt import Prompt
 from ...pricing.reply import Reply
-from ...pricing.tariff import Tariff
+from .estimates import seller
 
 _current: ContextVar["Wire | None"] = ContextVar("wire", default=None)
 
@@ -25,15 +25,15 @@ _current: ContextVar["Wire | None"] = ContextVar("wire", default=None)
 class Wire:
     """One request's traffic. Both fields stay None for a model that speaks another API."""
 
-    def __init__(self, admitted: Admitted, seller: Tariff) -> None:
-        self._admitted, self._seller = admitted, seller
+    def __init__(self, admitted: Admitted, model: Model) -> None:
+        self._admitted, self._model = admitted, model
         self.prompt: Prompt | None = None
         self.reply: Reply | None = None
 
     @contextmanager
-    def tapping(self, model: Model) -> Iterator[None]:
+    def tapping(self) -> Iterator[None]:
         """Wrap the sending of the request."""
-        hooks = getattr(_http_client(model), "event_hooks", None)
+        hooks = getattr(_http_client(self._model), "event_hooks", None)
         if hooks and _on_request not in hooks["request"]:
             hooks["request"].append(_on_request)
             hooks["response"].append(_on_response)
@@ -46,12 +46,16 @@ class Wire:
     def limit(self, request: Any) -> None:
         self.prompt, steps = None, request.url.path.split("/")
         found = apis.find(steps[-1]) or apis.find("/".join(steps[-2:]))
-        if not (found and request.method == "POST"):
+        if not found or request.method != "POST" or "content-encoding" in request.headers:
             return
-        self.prompt = prompt = found[0](from_json(request.content), self._seller, request.content)
-        self._admitted.limit(prompt)
+        body = request.content
+        self.prompt = prompt = found[0](from_json(body), seller(self._model), body)
+        # A ChatGPT plan refuses a request that has limits, and AWS has signed the body already.
+        refused = dict(self._model.profile).get("openai_unsupported_model_settings")
         is_signed = request.headers.get("authorization", "").startswith("AWS4")
-        if prompt.changed and not is_signed:
+        if not (is_signed or "max_tokens" in str(refused)):
+            self._admitted.limit(prompt)
+        if prompt.changed:
             headers = [pair for pair in request.headers.raw if pair[0].lower() != b"content-length"]
             same = {"headers": headers, "extensions": request.extensions}
             # A hook cannot return another request, so this one is made anew.
