@@ -21,7 +21,7 @@ from tests.support.gateway import (
 )
 from tests.support.harness import free_port, until
 from tests.support.model_server import Drop, Fail, Overloaded, Say
-from threadgoal import Settings, TurnResult
+from threadgoal import Permanent, Settings, Transient, TurnResult, Unusable
 
 # ruff: noqa: F811
 
@@ -405,12 +405,44 @@ async def test_a_conversation_is_sized_by_what_it_holds(provider, play):
     assert sum(path.endswith("input_tokens") for path in model.paths) == 1
 
 
-async def test_a_context_that_nobody_has_counted_may_fill_the_window(provider, play):
+async def test_a_context_that_the_provider_cannot_count_may_fill_the_window(provider, play):
     model = provider("Hello.")
-    goal = await play(
-        lambda http: GEMINI.ask(http, cachedContent="cachedContents/1"), token_budget=500_000
-    )
-    assert (goal.status, model.requests) == ("budget_limited", [])
+
+    async def work(http):
+        await GEMINI.ask(http, stream=True, cachedContent="cachedContents/1")
+        await MESSAGES.ask(http, thread={"type": "continue", "previous_message_id": "msg_1"})
+
+    goal = await play(work, token_budget=500_000)
+    assert (goal.status, len(model.requests)) == ("budget_limited", 1)
+    assert model.paths[0].endswith(":countTokens")
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        ({"code": "server_error", "message": "Try again."}, Transient),
+        ({"code": "insufficient_quota", "message": "You exceeded your quota."}, Permanent),
+        ({"code": "invalid_prompt", "message": "Your prompt was flagged."}, Unusable),
+    ],
+)
+async def test_an_error_inside_a_stream_is_told_apart_too(
+    error, kind, provider, thread, serve, monkeypatch
+):
+    handler, found = provider("Hello.").RequestHandlerClass, []
+    send, event = handler._send, {"type": "response.failed", "response": {"error": error}}
+    sent = (f"data: {json.dumps(event)}\n\n", {"content-type": "text/event-stream"})
+    monkeypatch.setattr(handler, "_send", lambda self, *scripted: send(self, 200, *sent))
+
+    async def agent(turn):
+        async with turn.gateway() as gateway, client_for(gateway) as http:
+            result = {"type": "function_call_output", "call_id": "1", "output": "A page."}
+            await RESPONSES.ask(http, stream=True, input=[result])
+        found.append(type(gateway.failure()))
+        return TurnResult()
+
+    async with serve(agent):
+        await thread.say("Hello.")
+    assert found == [kind]
 
 
 async def test_a_compaction_is_passed_on_as_it_is_and_charged(provider, ask):

@@ -1,7 +1,10 @@
 """A reply whose usage never comes is charged the most that it could have cost, on both paths."""
 
+import asyncio
+
 import pytest
 from pydantic_ai import Agent
+from pydantic_ai.models.function import FunctionModel
 
 from tests.support.gateway import APIS, CHAT, MESSAGES, agent_that, provider  # noqa: F401
 from tests.support.harness import state_when, until
@@ -58,6 +61,17 @@ async def test_a_stream_that_keeps_sending_outlasts_the_time_limit(path, provide
         await thread.say("Hello.")
     used = (await thread.state()).lifetime
     assert (len(model.requests), used.tokens, used.estimated_tokens) == (1, model.bill, 0)
+
+
+async def test_so_does_the_stream_of_a_model_with_another_api(thread, serve):
+    async def slowly(messages, info):
+        for word in ("One ", "word ", "at ", "a ", "time."):
+            await asyncio.sleep(0.2)
+            yield word
+
+    agent = PydanticAgent(Agent(FunctionModel(stream_function=slowly)), stream=True)
+    async with serve(agent, settings=Settings(request_timeout=0.7, retry_for=1)):
+        assert await thread.say("Hello.") == "One word at a time."
 
 
 @each_path

@@ -6,12 +6,10 @@ import httpx2
 from cachetools import LRUCache
 from pydantic_core import from_json, to_json
 
-from ..pricing.openai import Responses
 from ..pricing.prompt import Prompt
 from ..pricing.sizes import weigh
 from .upstream import Upstream
 
-_NAMING_FIELDS = ("model", "conversation", "previous_response_id")
 _UNREADABLE = (KeyError, TypeError, ValueError, AttributeError)
 _sizes: LRUCache[tuple[str, str], int] = LRUCache(4096)
 
@@ -38,9 +36,9 @@ class Held:
         """The tokens in the request's context. None if the provider has not said, and cannot."""
         if (known := _sizes.get((self._journal_id, prompt.held))) is not None:
             return known
-        if isinstance(prompt, Responses):
-            asked = to_json({k: v for k, v in prompt.body.items() if k in _NAMING_FIELDS})
+        if call := prompt.count_held():
+            path, body, field = call
             with suppress(httpx2.HTTPError, TimeoutError, *_UNREADABLE):
-                _, content = await upstream.fetch("responses/input_tokens", asked)
-                return int(from_json(content)["input_tokens"])
+                _, content = await upstream.fetch(path, to_json(body), as_asked=False)
+                return int(from_json(content)[field])
         return None

@@ -15,7 +15,6 @@ from ..pricing.prompt import Invalid, Json, Prompt
 from ..pricing.reply import Reply
 from ..pricing.request import LONG_WINDOW, safe_cap
 from ..provider_errors import never_ran
-from ..rules.text import headline
 from .anchors import anchors
 from .held import Held
 from .loopback import Exchange, Refusal
@@ -150,16 +149,15 @@ class Relay:
                 await exchange.respond(response.status_code, upstream.headers(response), content)
                 return None
             reply = Reply(prompt, response.headers.get("content-type", ""))
-            problem = ""
+            broken = None
             try:
                 await upstream.pass_on(response, reply, request.alive)
             except httpx2.HTTPError:
-                problem = "" if reply.final else "The model's answer broke off."
+                broken = None if reply.final else Transient("The model's answer broke off.")
             finally:
                 admitted.charge(reply)
-                said = upstream.redact(reply.error.encode(errors="replace"), is_error=True)
-                request.text = headline(said.decode() or problem, 500)
-                self.failure = Transient(request.text) if request.text else None
+                self.failure = upstream.failure_in(reply, body) or broken
+                request.text = str(self.failure or "")
             return reply
 
 

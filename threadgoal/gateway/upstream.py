@@ -36,7 +36,10 @@ class Upstream:
         self._client, self.provider, self._exchange = client, provider, exchange
         self._key, self._timeout = provider.key.encode(), timeout
 
-    async def send(self, path: str, body: bytes) -> aclosing[httpx2.Response]:
+    async def send(
+        self, path: str, body: bytes, as_asked: bool = True
+    ) -> aclosing[httpx2.Response]:
+        """`as_asked` is false for a call of the gateway's own, which lacks the agent's query."""
         exchange, provider = self._exchange, self.provider
         passed = {k: v for k, v in exchange.headers.items() if k not in _NOT_PASSED}
         # A compressor may hold a stream's first events back.
@@ -44,15 +47,20 @@ class Upstream:
         outgoing = self._client.build_request(
             exchange.method,
             provider.url_for(path),
-            params=exchange.query or None,
+            params=exchange.query if as_asked and exchange.query else None,
             headers=[(name.encode(), value.encode("latin-1")) for name, value in headers.items()],
             content=body,
         )
         return aclosing(await self._client.send(outgoing, stream=True))
 
-    async def fetch(self, path: str, body: bytes) -> tuple[httpx2.Response, bytes]:
+    async def fetch(
+        self, path: str, body: bytes, as_asked: bool = True
+    ) -> tuple[httpx2.Response, bytes]:
         """Make a call that is free, and read all of its answer."""
-        async with asyncio.timeout(self._timeout), await self.send(path, body) as response:
+        async with (
+            asyncio.timeout(self._timeout),
+            await self.send(path, body, as_asked) as response,
+        ):
             return response, await self.read(response)
 
     async def pass_on(
@@ -97,9 +105,16 @@ class Upstream:
         said = f"{self.provider.name} answered {status}: {text}"
         if is_passing(status, said):
             return Transient(said, retry_after=retry_after(response))
-        if blames_content(status, said) and _TOOL_RESULT.search(sent):
-            return Unusable(taken_out(said))
-        return Permanent(said)
+        return _refused_content(status, said, sent) or Permanent(said)
+
+    def failure_in(self, reply: Reply, sent: bytes) -> GoalError | None:
+        """The same for an error inside an answer, where there is no status to go by."""
+        if not reply.error:
+            return None
+        quoted = self.redact(reply.error.encode(errors="replace"), is_error=True)
+        said = headline(quoted.decode(), 500)
+        kind = Transient if is_passing(500, said) else Permanent
+        return _refused_content(400, said, sent) or kind(said)
 
     def redact(self, content: bytes, *, is_error: bool) -> bytes:
         """A server may quote the key, above all in an error."""
@@ -118,3 +133,8 @@ class Upstream:
 
     def no_answer(self, error: Exception) -> str:
         return f"{self.provider.name} did not answer ({type(error).__name__})."
+
+
+def _refused_content(status: int, said: str, sent: bytes) -> Unusable | None:
+    is_from_tool = blames_content(status, said) and _TOOL_RESULT.search(sent)
+    return Unusable(taken_out(said)) if is_from_tool else None

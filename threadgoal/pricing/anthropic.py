@@ -9,6 +9,8 @@ from .prompt import LEAST_THINKING, USUAL_USES, Call, Json, Pass, Prompt, count,
 from .sizes import PER_LINKED_FILE, PER_RESULT
 from .tariff import Counts, Tariff
 
+_RATIONED = ("web_search", "web_fetch", "advisor")
+"""The hosted tools that take a limit on their uses."""
 COMPACTS_AT = 150_000
 DEFAULT_FALLBACK = "claude-fable-5-2"
 """The provider does not name its default fallback. The dearest current model stands in."""
@@ -19,7 +21,7 @@ class Messages(Prompt):
 
     provider, flavors = "anthropic", ("anthropic", "default")
     path = re.compile("(v1/)?messages")
-    hosted_tools = ("web_search", "web_fetch", "advisor")
+    hosted_tools = (*_RATIONED, "mcp_", "tool_search_tool")
     uncounted_tools = ("code_execution",)  # a container is billed by the hour
 
     @property
@@ -63,20 +65,20 @@ class Messages(Prompt):
 
     def passes(self, tokens: int, uses: int) -> list[Pass]:
         models = self._models()
-        runs = [(model, tokens, 0) for model in models]
+        runs, dearest = [(model, tokens, 0) for model in models], _dearest(models)
         for edit in parts(part(self.body, "context_management"), "edits"):
             trigger = count(part(edit, "trigger"), "value") or COMPACTS_AT
             if kind(edit).startswith("compact") and tokens >= trigger:
                 runs.append((self.tariff, tokens, 0))
         for tool in self.hosted:
             for _ in range(min(uses, count(tool, "max_uses") or uses)):
-                if searches := kind(tool).startswith("web_search"):
-                    tokens += PER_RESULT
-                elif tool in self._advisors:
+                if tool in self._advisors:
                     runs.append((self._advisor(tool), tokens, 0))
-                else:
+                elif kind(tool).startswith("web_fetch"):
                     tokens += count(tool, "max_content_tokens") or PER_LINKED_FILE
-                runs.append((_dearest(models), tokens, int(searches)))
+                else:
+                    tokens += PER_RESULT
+                runs.append((dearest, tokens, int(kind(tool).startswith("web_search"))))
         return [
             Pass(model, reads, rereads=earlier, searches=searches)
             for earlier, (model, reads, searches) in enumerate(runs)
@@ -94,7 +96,8 @@ class Messages(Prompt):
 
     def ration(self, uses: int) -> None:
         for tool in self.hosted:
-            self._lower(tool, "max_uses", uses)
+            if kind(tool).startswith(_RATIONED):
+                self._lower(tool, "max_uses", uses)
 
     @staticmethod
     def written(event: Json) -> object:
@@ -108,7 +111,8 @@ class Messages(Prompt):
     def calls(self, event: Json) -> Iterable[Call]:
         block = part(event, "content_block")
         # The usage counts the searches, so these add nothing to a bill that arrives.
-        return [("", str(block.get("id")))] if kind(block) == "server_tool_use" else []
+        is_use = kind(block) in ("server_tool_use", "mcp_tool_use")
+        return [("", str(block.get("id")))] if is_use else []
 
     def _itemize(self, answer: Json, counts: Counts, calls: set[Call]) -> Usage:
         """The totals leave out advisors, compactions, and the attempts that were declined."""

@@ -48,6 +48,11 @@ class Gemini(Prompt):
     def held(self) -> str:
         return str(_camel_case(self.body).get("cachedContent") or "")
 
+    def count_held(self) -> tuple[str, Json, str]:
+        model, contents = f"models/{self.tariff.model}", [{"parts": [{"text": "."}]}]
+        asked = {"model": model, "cachedContent": self.held, "contents": contents}
+        return f"v1beta/{model}:countTokens", {"generateContentRequest": asked}, "totalTokens"
+
     @property
     def _config(self) -> Json:
         return _camel_case(part(_camel_case(self.body), "generationConfig"))

@@ -99,6 +99,11 @@ class Responses(Prompt):
         conversation = part(self.body, "conversation").get("id") or self.body.get("conversation")
         return str(conversation or self.body.get("previous_response_id") or "")
 
+    def count_held(self) -> tuple[str, Json, str]:
+        names = ("model", "conversation", "previous_response_id")
+        asked = {name: self.body[name] for name in names if self.body.get(name)}
+        return "responses/input_tokens", asked, "input_tokens"
+
     @property
     def max_output(self) -> int | None:
         return count(self.body, "max_output_tokens")

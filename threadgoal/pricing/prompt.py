@@ -84,6 +84,10 @@ class Prompt(ABC):
         """The id of a context that the provider holds, and adds to this request."""
         return ""
 
+    def count_held(self) -> tuple[str, Json, str] | None:
+        """A free call that counts that context: its path, its body, and the answer's field."""
+        return None
+
     @property
     @abstractmethod
     def max_output(self) -> int | None:

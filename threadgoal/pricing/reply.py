@@ -80,7 +80,8 @@ class Reply:
         prompt, field = self.prompt, self.prompt.usage_field
         answer = part(event, "message") or part(event, "response") or event
         if error := answer.get("error") or (event.get("type") == "error" and event):
-            self.error = str(error.get("message", error) if isinstance(error, dict) else error)
+            told = [error.get("code"), error.get("message")] if isinstance(error, dict) else []
+            self.error = ": ".join(map(str, filter(None, told))) or str(error)
         usage = part(self.answer, field) | _stated(part(answer, field))
         self.answer |= _stated(answer) | {field: usage}
         self._ended += prompt.ended(event)

@@ -1,6 +1,6 @@
 """One run of a Pydantic AI agent, with each of its steps sent through the turn."""
 
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -53,6 +53,8 @@ class TurnCapability(AbstractCapability[Any]):
         self.model: Model | None = None
         self.seen: list[m.ModelMessage] = []
         self.step = -1
+        self.alive: Callable[[], None] = lambda: None
+        """Tells the latest request that more of its answer has come."""
         self.tools: list[str] = []
         self.latest: m.ModelResponse | None = None
         self.sent = 0
@@ -158,9 +160,12 @@ class TurnCapability(AbstractCapability[Any]):
         return WithGoalTools(toolset, tuple(self.turn.tools))
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return budgeted_model(model, self.turn, self.anchor, self._on_response)
+        return budgeted_model(model, self.turn, self)
 
-    def _on_response(self, request: Request, response: m.ModelResponse) -> None:
+    def on_request(self, request: Request) -> None:
+        self.alive = request.alive
+
+    def on_response(self, request: Request, response: m.ModelResponse) -> None:
         self._notice_silent_cut(response)
         self.latest, self.sent = response, len(self.seen)
         self.responses += 1
@@ -257,6 +262,7 @@ class TurnCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], events: AsyncIterable[m.AgentStreamEvent]
     ) -> None:
         async for event in events:
+            self.alive()
             if isinstance(event, m.PartStartEvent) and isinstance(event.part, m.TextPart):
                 self.turn.stream(event.part.content)
             elif isinstance(event, m.PartDeltaEvent) and isinstance(event.delta, m.TextPartDelta):

@@ -57,9 +57,11 @@ def may_be_about_content(error: BaseException) -> bool:
         return False
     if isinstance(error, exceptions.UserError):  # Pydantic AI cannot send this kind of file
         return blames_content(400, str(error))
-    is_invalid = getattr(error, "status_code", None) in (400, 415, 422) and not _is_about_cap(error)
-    is_about_model = isinstance(error, exceptions.ModelNotFoundError)
-    return (is_invalid and not is_about_model) or isinstance(error, exceptions.ContentFilterError)
+    if getattr(error, "status_code", None) in (400, 415, 422):
+        return not (_is_about_cap(error) or isinstance(error, exceptions.ModelNotFoundError))
+    if isinstance(error, exceptions.ModelAPIError) and error.in_stream:
+        return blames_content(400, str(error))
+    return isinstance(error, exceptions.ContentFilterError)
 
 
 def stated_limit(overflow: Exception) -> int | None:

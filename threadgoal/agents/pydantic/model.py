@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 import genai_prices
 from pydantic_ai import RunContext, exceptions
@@ -36,27 +36,31 @@ _accepted_caps: dict[tuple[str | None, str], int] = {}
 LONGEST_UNSTREAMED = 21_333
 CLIENT_TIMEOUT = 600  # the providers' clients give up after this, unless told otherwise
 
-OnResponse = Callable[[Request, ModelResponse], None]
+
+class Follower(Protocol):
+    """The run that a conversation's requests are made for."""
+
+    anchor: Anchor
+
+    def on_request(self, request: Request) -> None: ...
+
+    def on_response(self, request: Request, response: ModelResponse) -> None: ...
 
 
-def budgeted_model(
-    model: Model, turn: Turn, anchor: Anchor | None = None, on_response: OnResponse | None = None
-) -> Model:
+def budgeted_model(model: Model, turn: Turn, run: Follower | None = None) -> Model:
     if not isinstance(model, FallbackModel):
-        return _BudgetedModel(model, turn, anchor, on_response)
+        return _BudgetedModel(model, turn, run)
     chain = copy.copy(model)  # each of its models has its own price, settings and bill
-    chain.models = [budgeted_model(each, turn, anchor, on_response) for each in model.models]
+    chain.models = [budgeted_model(each, turn, run) for each in model.models]
     return chain
 
 
 class _BudgetedModel(WrapperModel):
     """Sizes, caps and charges each request to the model that it wraps."""
 
-    def __init__(
-        self, model: Model, turn: Turn, anchor: Anchor | None, on_response: OnResponse | None
-    ) -> None:
+    def __init__(self, model: Model, turn: Turn, run: Follower | None) -> None:
         super().__init__(model)
-        self._turn, self._anchor, self._on_response = turn, anchor, on_response
+        self._turn, self._run, self._anchor = turn, run, run.anchor if run else None
 
     async def request(
         self,
@@ -70,7 +74,7 @@ class _BudgetedModel(WrapperModel):
             if self.system == "anthropic" and cap > LONGEST_UNSTREAMED:
                 async with self._stream(call, None) as stream:
                     async for _ in stream:
-                        pass
+                        call.request.alive()
                 return stream.get()
             with call.wire.tapping():
                 response = await self.wrapped.request(*call.arguments)
@@ -135,6 +139,8 @@ class _BudgetedModel(WrapperModel):
         cap = min(_accepted_caps.get(server, usual), usual)
         async with admit(self._turn, prompt, tokens, cap) as admitted:
             request, wire = admitted.request, Wire(admitted, self.wrapped)
+            if self._run:
+                self._run.on_request(request)
             if admitted.cap and (wanted is None or admitted.cap < wanted):
                 settings["max_tokens"] = admitted.cap
             # A response that the provider suspended must come last, to be taken up again.
@@ -151,8 +157,8 @@ class _BudgetedModel(WrapperModel):
                     if not response.usage.input_tokens:
                         size = tokens + estimates.message_tokens([response])
                     self._anchor.tokens, self._anchor.preamble = size, preamble
-                if self._on_response:
-                    self._on_response(request, response)
+                if self._run:
+                    self._run.on_response(request, response)
 
             try:
                 yield _Call(request, wire, (messages, settings, parameters), answered)
