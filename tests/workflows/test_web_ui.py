@@ -119,6 +119,12 @@ async def test_the_demos_link_tells_the_story_after_the_command_has_exited(serve
     for words in ("Phase complete", "Verified by check.", "Turn 3: claim failed", why):
         await expect(shown).to_contain_text(words)
     await shot(page, "demo-details")
+    await page.get_by_role("tab", name="Queries").click()
+    await page.locator("#query-select").select_option("goal")
+    await page.get_by_role("button", name="Run Query").click()
+    await expect(page.get_by_text("Ship the v2 release").last).to_be_visible()
+    await expect(page.locator(".cm-content").last).to_contain_text('"goal_id"')
+    await shot(page, "demo-query")
 
 
 @pytest.mark.slow

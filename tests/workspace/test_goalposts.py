@@ -246,6 +246,17 @@ async def test_a_goal_whose_turns_the_app_runs_is_held_to_its_tests_too(goals, t
         assert (await thread.goal()).changed_tests == ["conftest.py"]
 
 
+async def test_such_a_goal_halts_if_its_start_cannot_be_recorded(goals, tmp_path):
+    thread, plugin = goals.thread(goals.task_queue), GoalPlugin(workspace=tmp_path / "gone")
+    async with Worker(goals.client, task_queue=goals.task_queue, plugins=[plugin]):
+        goal = await thread.set_goal("Make the tests pass", drive="external")
+        assert "is gone" in (await thread.wait()).halt.detail
+        (tmp_path / "gone").mkdir()
+        await thread.resume()
+        folder = await thread.folder()
+        await until(lambda: changes_of(folder, goal.goal_id))
+
+
 async def has_notice(thread):
     return "passes only with your changes" in await thread.context()
 
