@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import TypeVar
 
 from temporalio.exceptions import ApplicationError
 
@@ -22,12 +21,11 @@ from threadgoal.turn.stopper import Feed, Stopper
 from threadgoal.turn.turn import Turn
 
 TIME_TO_STOP = 1.2
-T = TypeVar("T")
 
 Stage = Callable[["Attempt"], Awaitable[Outcome]]
 
 
-async def to_the_end(work: Coroutine[None, None, T], on_cancel: Callable[[], None]) -> T:
+async def to_the_end[T](work: Coroutine[None, None, T], on_cancel: Callable[[], None]) -> T:
     """Finish this even if the activity is cancelled meanwhile, as raising would lose the usage."""
     task = asyncio.create_task(work)
     while not task.done():
@@ -81,7 +79,7 @@ class Attempt:
             self.stopper.stop("interrupted")
             task.cancel()
 
-    async def _work(self, opening: "asyncio.Task[None]", stage: Stage) -> Outcome:
+    async def _work(self, opening: asyncio.Task[None], stage: Stage) -> Outcome:
         await asyncio.shield(opening)
         await self.stopper.step()
         self.stopper.review()
@@ -91,7 +89,7 @@ class Attempt:
             await self.journal.write(kind="fresh")
         return await stage(self)
 
-    async def _end(self, task: "asyncio.Task[Outcome]") -> Outcome:
+    async def _end(self, task: asyncio.Task[Outcome]) -> Outcome:
         if not task.done():
             task.cancel()
             with suppress(asyncio.CancelledError):
@@ -104,7 +102,7 @@ class Attempt:
             self.fail(error or GoalError("The agent cancelled its own task."))
         return self.stopper.ended.result().model_copy(update={"heard": self.turn.heard})
 
-    async def _account(self, opening: "asyncio.Task[None]", outcome: Outcome) -> Outcome:
+    async def _account(self, opening: asyncio.Task[None], outcome: Outcome) -> Outcome:
         journal = self.journal
         try:
             await opening

@@ -24,7 +24,7 @@ def lacks_baseline(check: OpenCheck, goal: Goal) -> bool:
 
 
 async def run_baseline(
-    check: OpenCheck, history: "History | None", goal: Goal, attempt: Attempt, *, shown: bool
+    check: OpenCheck, history: History | None, goal: Goal, attempt: Attempt, *, shown: bool
 ) -> Outcome:
     """Before any spend, record the workspace, and run a check that the agent is to be shown."""
     baseline, told = Baseline(check=digest(check.command)), ""
@@ -46,7 +46,7 @@ async def run_baseline(
 
 
 async def run_check(
-    check: Check | None, judge: Judge | None, history: "History | None", attempt: Attempt
+    check: Check | None, judge: Judge | None, history: History | None, attempt: Attempt
 ) -> Outcome:
     turn = attempt.turn
     assert turn.goal
@@ -72,7 +72,7 @@ async def run_check(
     return Outcome(end="done", checked=checked)
 
 
-def _unchecked(history: "History") -> Checked:
+def _unchecked(history: History) -> Checked:
     """No check shows whether the work needs what its commit lacks, so the model is asked once."""
     from threadgoal.workspace.claim import note_left_out
 
@@ -83,7 +83,7 @@ def _unchecked(history: "History") -> Checked:
 
 
 async def _check_once(
-    check: Check, history: "History | None", goal: Goal, attempt: Attempt
+    check: Check, history: History | None, goal: Goal, attempt: Attempt
 ) -> Checked:
     """The result is journaled, so that a judge that is being retried does not run it again."""
 
@@ -106,7 +106,7 @@ async def _check_once(
 
 
 async def _run_command(
-    check: OpenCheck, history: "History | None", goal: Goal, attempt: Attempt
+    check: OpenCheck, history: History | None, goal: Goal, attempt: Attempt
 ) -> Checked:
     found = await check.verify(goal, history, attempt.settings.check_timeout)
     names = [headline(name, 100) for name in found.changed_tests[:20]]

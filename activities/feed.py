@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import LRUCache
 from temporalio import activity
@@ -26,8 +26,6 @@ from threadgoal.rules.commands import Command, ModelCall, Report
 from threadgoal.rules.refusal import Refused
 from threadgoal.rules.usage import Usage
 from threadgoal.rules.views import Result
-
-T = TypeVar("T")
 
 LATE_START = 0.1
 QUERY_TIMEOUT = timedelta(seconds=10)
@@ -172,7 +170,7 @@ def _is_report(event: HistoryEvent) -> bool:
     return event.workflow_execution_signaled_event_attributes.signal_name == Report.name
 
 
-async def _insist(call: Callable[[], Awaitable[T]]) -> T:
+async def _insist[T](call: Callable[[], Awaitable[T]]) -> T:
     """Make a call, and outlast a server that is down. One that refuses this worker is final."""
     refusals = 0
     while True:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 class RecordedAttempt(Attempt):
     """An attempt in a workspace."""
 
-    def __init__(self, history: "History", *parts: Any, **options: Any) -> None:
+    def __init__(self, history: History, *parts: Any, **options: Any) -> None:
         super().__init__(*parts, **options)
         self._history = history
         self._opening: asyncio.Task[None] | None = None

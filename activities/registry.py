@@ -54,7 +54,7 @@ class Activities:
     journal: Journal
     only_goal: str | None = None
     """The one goal that this set-up is for, if it is not for all of a task queue."""
-    workspace: "Workspace | None" = None
+    workspace: Workspace | None = None
     _throttle: ReportThrottle = field(default_factory=ReportThrottle)
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
@@ -70,7 +70,7 @@ class Activities:
             known=True,
         )
 
-    def history(self, thread_folder: Path) -> "History | None":
+    def history(self, thread_folder: Path) -> History | None:
         """The record of the workspace, for the thread that has this folder."""
         if not self.workspace:
             return None
@@ -78,13 +78,13 @@ class Activities:
 
         return History(self.workspace, thread_folder)
 
-    async def _history_of(self, thread_id: str) -> "History | None":
+    async def _history_of(self, thread_id: str) -> History | None:
         if not self.workspace:
             return None
         return self.history(await thread_folder(activity.client(), thread_id))
 
     def prepare(
-        self, feed: Feed, journal: Journal, history: "History | None"
+        self, feed: Feed, journal: Journal, history: History | None
     ) -> tuple[Attempt, Stage]:
         """The attempt that a brief asks for, and what it is to run."""
         # An app's own agent is not shown the check, which may do more than look.

@@ -50,20 +50,18 @@ class OpenCheck(Protocol):
     def command(self) -> str: ...
 
     @property
-    def workspace(self) -> "Workspace | None": ...
+    def workspace(self) -> Workspace | None: ...
 
     async def run(self, timeout: float) -> CheckResult: ...
 
     async def before_work(
-        self, goal: Goal, history: "History | None", timeout: float
+        self, goal: Goal, history: History | None, timeout: float
     ) -> tuple[CheckResult, str]:
         """The result of a first run, and the workspace's files. Raises if it cannot start."""
 
-    async def record_start(self, goal: Goal, history: "History | None") -> None: ...
+    async def record_start(self, goal: Goal, history: History | None) -> None: ...
 
-    async def verify(
-        self, goal: Goal, history: "History | None", timeout: float
-    ) -> Verification: ...
+    async def verify(self, goal: Goal, history: History | None, timeout: float) -> Verification: ...
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class Event:
 
     thread_id: str
     turn: str
-    kind: "Kind | Literal['text']"
+    kind: Kind | Literal["text"]
     text: str
     name: str = ""
     failed: bool = False

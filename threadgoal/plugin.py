@@ -89,12 +89,12 @@ class GoalPlugin(WorkflowPlugin):
 
     def __init__(
         self,
-        agent: "Agent | AbstractAgent[Any, Any] | None" = None,
+        agent: Agent | AbstractAgent[Any, Any] | None = None,
         *,
         check: Check | str | None = None,
-        judge: "Judge | Model | str | None" = None,
-        workspace: "str | Path | Workspace | None" = None,
-        prepare: "Prepare | None" = None,
+        judge: Judge | Model | str | None = None,
+        workspace: str | Path | Workspace | None = None,
+        prepare: Prepare | None = None,
         on_change: OnChange | None = None,
         on_event: OnEvent | None = None,
         journal: str | Path | None = None,
@@ -146,7 +146,7 @@ class GoalPlugin(WorkflowPlugin):
             await activities.journal.close()
 
 
-def _adapt(agent: Any, prepare: "Prepare | None", stream: bool) -> Agent | None:
+def _adapt(agent: Any, prepare: Prepare | None, stream: bool) -> Agent | None:
     library = sys.modules.get("pydantic_ai.agent")  # a worker without it need not import it
     if library and isinstance(agent, library.AbstractAgent):
         from .agents.pydantic.adapter import PydanticAgent
@@ -160,9 +160,7 @@ def _adapt(agent: Any, prepare: "Prepare | None", stream: bool) -> Agent | None:
     raise TypeError(f"An agent is an async function or a Pydantic AI agent, not {agent!r}.")
 
 
-def _workspace(
-    given: "str | Path | Workspace | None", checked: "Workspace | None"
-) -> "Workspace | None":
+def _workspace(given: str | Path | Workspace | None, checked: Workspace | None) -> Workspace | None:
     if not given:
         return checked
     from .workspace.workspace import Workspace

@@ -1,6 +1,6 @@
 """The names and payloads that workflows, activities and clients agree on."""
 
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 from pydantic_core import to_json
@@ -33,8 +33,6 @@ BUDGETS = "threadgoal.budgets"
 
 LONGEST_PREFIX = 200
 Period = Literal["day", "month"]
-
-M = TypeVar("M", bound=BaseModel)
 
 
 class Probe(BaseModel):
@@ -93,9 +91,9 @@ def compact(value: BaseModel) -> RawValue:
     return RawValue(payload(json.encode()))
 
 
-def decode(model: type[M], raw: RawValue) -> M:
+def decode[M: BaseModel](model: type[M], raw: RawValue) -> M:
     return model.model_validate_json(raw.payload.data)
 
 
-def decode_optional(model: type[M], raw: RawValue) -> M | None:
+def decode_optional[M: BaseModel](model: type[M], raw: RawValue) -> M | None:
     return None if raw.payload.data == b"null" else decode(model, raw)

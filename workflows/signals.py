@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel
 from temporalio import workflow
@@ -13,9 +13,7 @@ from temporalio.exceptions import ApplicationError
 from threadgoal.rules.commands import COMMANDS, Report
 from threadgoal.rules.refusal import Refused, validated
 
-M = TypeVar("M", bound=BaseModel)
 NOTHING = RawValue(Payload())
-W = TypeVar("W", bound=type)
 
 
 def read_payload(name: str, args: Sequence[RawValue]) -> object:
@@ -27,7 +25,7 @@ def read_payload(name: str, args: Sequence[RawValue]) -> object:
         raise Refused("invalid", f"The payload of {name} is not JSON: {error}") from None
 
 
-def with_named_signals(cls: W) -> W:
+def with_named_signals[W: type](cls: W) -> W:
     """Add a handler for each command, since the web UI offers only named signals."""
     for name, command in COMMANDS.items():
         if command is not Report:  # it is for workers, and reaches the handler for all other names
@@ -49,7 +47,9 @@ def _handler(name: str) -> Callable[..., None]:
     return handler
 
 
-def read_input(name: str, model: type[M], options: RawValue, default: dict[str, str]) -> M:
+def read_input[M: BaseModel](
+    name: str, model: type[M], options: RawValue, default: dict[str, str]
+) -> M:
     """A workflow's one optional argument. A bad one fails the workflow, and names the cause."""
     try:
         fields = read_payload(name, [] if options is NOTHING else [options])

@@ -128,7 +128,7 @@ AGENTS = {
         lambda path, text: call("exec_command", cmd=PATCH.format(path=path, text=text)),
     ),
     "claude": Program(
-        "@agentclientprotocol/claude-agent-acp@0.117.1 node@24.11.1",
+        "@agentclientprotocol/claude-agent-acp@0.117.1",
         claude,
         lambda command: call("Bash", command=command),
         lambda path, text: call("Write", file_path=str(path), content=text),

@@ -1,4 +1,4 @@
-"""What earlier releases left in the data folder opens. They are run from this repository's history."""
+"""What earlier releases left in the data folder opens. They are run from Git's history."""
 
 import json
 import os

@@ -67,7 +67,7 @@ async def fill(journal, names, count, text):
     """The threads share pages, as they do when they run together."""
     for seq in range(1, count + 1):
         entries = [Entry(kind="result", seq=seq, text=text(name)) for name in names]
-        await asyncio.gather(*map(journal.append, names, entries))
+        await asyncio.gather(*map(journal.append, names, entries, strict=True))
 
 
 async def test_erasing_leaves_no_copy_of_rows_that_earlier_deletes_moved(tmp_path):

@@ -29,7 +29,7 @@ class Provider(LoopbackServer):
         uses = (other.get("max_uses") or body.get("max_tool_calls") or MOST_USES) * len(hosted)
         most = (cap or LONGEST_ANSWER, other.get("max_tokens") or LONGEST_ANSWER, uses)
         read = min(len(json.dumps(body)) // 4, 4000)
-        return Work(read, *(most if self.greedy else map(min, most, (2000, 1500, 2))))
+        return Work(read, *(most if self.greedy else map(min, most, (2000, 1500, 2), strict=True)))
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -20,7 +20,7 @@ def contains(now, then):
     if isinstance(then, dict):
         return all(key in now and contains(now[key], value) for key, value in then.items())
     if isinstance(then, list):
-        return len(now) == len(then) and all(map(contains, now, then))
+        return len(now) == len(then) and all(map(contains, now, then, strict=True))
     return now == then
 
 

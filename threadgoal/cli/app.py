@@ -88,7 +88,7 @@ def command(panel: str, example: str) -> Callable[[Command], Command]:
     return add
 
 
-def connect(prometheus: str | None = None) -> "Session":
+def connect(prometheus: str | None = None) -> Session:
     """The connection for a command, to be entered with `async with`."""
     from .session import Session
 

@@ -79,7 +79,7 @@ async def _undo(
             return await _carry_out(thread, history, planned)
 
 
-async def _carry_out(thread: "Thread", history: "History", planned: "Undo") -> int:
+async def _carry_out(thread: Thread, history: History, planned: Undo) -> int:
     import shlex
 
     from ..rules.text import KB, clip, counted
@@ -98,7 +98,7 @@ async def _carry_out(thread: "Thread", history: "History", planned: "Undo") -> i
     return 1 if failed else 0
 
 
-async def _history(thread: "Thread", *, of_any_goal: bool = False) -> "History":
+async def _history(thread: Thread, *, of_any_goal: bool = False) -> History:
     """The snapshots of the thread's latest goal. Those of an earlier goal are never used for it."""
     from ..errors import Refused
     from ..workspace.history import History
@@ -126,7 +126,7 @@ def tell_kept(folder: Path | None) -> None:
         tell(f"The worktree had files that no commit holds. They are now in {folder}")
 
 
-async def _require_rest(session: "Session", thread: "Thread") -> None:
+async def _require_rest(session: Session, thread: Thread) -> None:
     import shlex
 
     from ..errors import Refused
@@ -145,7 +145,7 @@ async def _require_rest(session: "Session", thread: "Thread") -> None:
         raise Refused("not_allowed", f"{cause}, and would work on these files. Pause first: {way}")
 
 
-def _describe(undo: "Undo") -> None:
+def _describe(undo: Undo) -> None:
     if undo.files:
         marked = (name + " (deleted)" * (not undo.files[name][1]) for name in undo.names)
         tell(listed(f"In {undo.workspace}, these go back to how they were {undo.point}:", marked))

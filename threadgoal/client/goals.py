@@ -68,7 +68,7 @@ class Goals:
         request = protocol.TickPass(idle=idle, max_per_tick=max_per_tick, task_queue=queue)
         return await listing.tick_pass(self.client, request)
 
-    async def set_budget(self, prefix: str, **terms: Unpack[BudgetTerms]) -> "SharedBudget | None":
+    async def set_budget(self, prefix: str, **terms: Unpack[BudgetTerms]) -> SharedBudget | None:
         """Cap what all threads whose id starts with `prefix` spend together. Needs no worker.
 
         A budget with no limit left is removed, and the result is then None.
@@ -76,12 +76,12 @@ class Goals:
         change = validated(protocol.BudgetChange, {"prefix": prefix, **terms}, "set_budget")
         return await self._ledger().change(change, datetime.now(UTC))
 
-    async def budgets(self, prefix: str = "") -> "list[SharedBudget]":
+    async def budgets(self, prefix: str = "") -> list[SharedBudget]:
         """The shared budgets at or under `prefix`, with their spend. Needs no worker."""
         asked = validated(protocol.BudgetChange, {"prefix": prefix}, "budgets")
         return await self._ledger().under(asked.prefix, datetime.now(UTC))
 
-    def _ledger(self) -> "Ledger":
+    def _ledger(self) -> Ledger:
         """A budget in a journal that no worker reads would hold nothing, so that is refused."""
         from ..journal.store import require_named
 
@@ -92,7 +92,7 @@ class Goals:
             raise Refused("invalid", str(error)) from None
 
     @cached_property
-    def journal(self) -> "Journal":
+    def journal(self) -> Journal:
         from ..journal import Journal
 
         return Journal(self._journal_at, self.client.data_converter.payload_codec)

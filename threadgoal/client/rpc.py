@@ -88,7 +88,7 @@ class ThreadRpc:
                     start_signal_args=[payload],
                     rpc_timeout=SERVER_WITHIN,
                 )
-        except (NoThread, WorkflowAlreadyStartedError):
+        except NoThread, WorkflowAlreadyStartedError:
             _require_open(await self.describe(), self.thread_id)
             raise
 

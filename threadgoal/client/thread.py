@@ -55,7 +55,7 @@ class Terms(ForGoal, total=False):
 class Thread:
     """A write returns what it left behind, or raises `Refused`. A read never creates a thread."""
 
-    def __init__(self, rpc: ThreadRpc, journal: "Callable[[], Journal]") -> None:
+    def __init__(self, rpc: ThreadRpc, journal: Callable[[], Journal]) -> None:
         self.id = rpc.thread_id
         self.tools = tools.offered(host_tools=False)
         """For `model_call`: the model's tools by name, with `description()` and `parameters()`."""
@@ -222,7 +222,7 @@ class Thread:
                 async for _ in self._rpc.changes(phase_only=phase_only):
                     if (state := await self.state()) != last:
                         yield (last := state)
-            except (NoServer, NoWorker):
+            except NoServer, NoWorker:
                 if last is None:
                     raise
                 await asyncio.sleep(0.5)
@@ -276,8 +276,8 @@ class Thread:
         raise Unanswered("The message was taken, but the journal has no reply to it.")
 
     async def messages(
-        self, *, after: int = 0, limit: int = 100, kinds: "Sequence[Kind]" = ("message", "reply")
-    ) -> "list[Entry]":
+        self, *, after: int = 0, limit: int = 100, kinds: Sequence[Kind] = ("message", "reply")
+    ) -> list[Entry]:
         """A page of the conversation, past the entry whose `seq` is `after`. Needs no worker."""
         journal, journal_id = await self._journal()
         return await journal.read(journal_id, after=after, kinds=kinds, limit=limit)
@@ -294,7 +294,7 @@ class Thread:
         journal, journal_id = await self._journal(required=not without_journal)
         return await erase(self._rpc, lambda: journal.erase(journal_id))
 
-    async def _journal(self, *, required: bool = True) -> "tuple[Journal, str]":
+    async def _journal(self, *, required: bool = True) -> tuple[Journal, str]:
         journal = self._open_journal()
         journal_id, written = await self._rpc.journal()
         if written and required and not await journal.has(journal_id):

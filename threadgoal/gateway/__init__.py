@@ -61,7 +61,7 @@ class Gateway:
 
 
 @asynccontextmanager
-async def serve(turn: "Payer") -> AsyncIterator[Gateway]:
+async def serve(turn: Payer) -> AsyncIterator[Gateway]:
     """Serve until the block ends. An error that fails the turn interrupts the block."""
     from . import loopback, relay
 

@@ -31,7 +31,7 @@ class Refusal(Exception):
 class Exchange:
     """One request from the agent, and the way to answer it."""
 
-    def __init__(self, connection: "_Connection", head: h11.Request) -> None:
+    def __init__(self, connection: _Connection, head: h11.Request) -> None:
         self._connection = connection
         self.method = head.method.decode()
         self.path, _, query = head.target.decode("latin-1").partition("?")

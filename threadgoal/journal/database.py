@@ -1,13 +1,11 @@
 """What the journal needs of SQLite or PostgreSQL."""
 
 from collections.abc import Generator, Sequence
-from typing import Any, Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Any, Protocol
 
 Statement = tuple[str, Sequence[Any]]
 Rows = list[tuple[Any, ...]]
-Transaction = Generator[Statement, Rows, T]
+type Transaction[T] = Generator[Statement, Rows, T]
 """Yields each statement and is sent its rows, so that one text runs on a thread or an event loop.
 
 A statement that selects nothing is sent one empty row for each row that it changed.
@@ -29,7 +27,7 @@ class Database(Protocol):
     async def insert(self, sql: str, values: Sequence[Any]) -> bool:
         """False if a key was taken, or no row went in."""
 
-    async def transact(self, transaction: Transaction[T]) -> T | None:
+    async def transact[T](self, transaction: Transaction[T]) -> T | None:
         """Run it in one commit. If a key was taken, all of it is undone and the result is None."""
 
     async def find_ledger(self, *, create: bool = False) -> bool:

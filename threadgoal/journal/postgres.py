@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import GoalError, Permanent, Transient
 from . import schema
@@ -17,7 +17,6 @@ try:
 except ImportError as error:
     raise GoalError("A PostgreSQL journal needs threadgoal's postgres extra.") from error
 
-T = TypeVar("T")
 
 _OPTIONS = {
     "autocommit": True,
@@ -61,7 +60,7 @@ class Postgres:
         except IntegrityError:
             return False
 
-    async def transact(self, transaction: Transaction[T]) -> T | None:
+    async def transact[T](self, transaction: Transaction[T]) -> T | None:
         try:
             async with self._connection() as connection, connection.transaction():
                 await connection.execute(_BEGIN)

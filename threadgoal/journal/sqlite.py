@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from filelock import FileLock
 
@@ -16,8 +16,7 @@ from ..errors import Transient
 from . import schema
 from .database import Rows, Transaction
 
-T = TypeVar("T")
-Write = Callable[[sqlite3.Connection], T]
+type Write[T] = Callable[[sqlite3.Connection], T]
 QUICK_TO_REBUILD = 64 << 20
 _SHRINKABLE = "PRAGMA auto_vacuum = INCREMENTAL"
 
@@ -52,13 +51,13 @@ class SQLite:
     async def insert(self, sql: str, values: Sequence[Any]) -> bool:
         return await self._in_next_commit(partial(_insert, sql, values))
 
-    async def transact(self, transaction: Transaction[T]) -> T | None:
+    async def transact[T](self, transaction: Transaction[T]) -> T | None:
         return await self._in_next_commit(partial(_transact, transaction))
 
     async def find_ledger(self, *, create: bool = False) -> bool:
         return True  # the tables are made when the file is opened
 
-    async def _in_next_commit(self, write: Write[T]) -> T:
+    async def _in_next_commit[T](self, write: Write[T]) -> T:
         loop = asyncio.get_running_loop()
         landed: asyncio.Future[T] = loop.create_future()
         self._waiting.append((write, landed))
@@ -76,10 +75,10 @@ class SQLite:
             results = [error] * len(batch)
         loop.call_soon_threadsafe(_resolve, futures, results)
 
-    async def _in_thread(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _in_thread[T](self, work: Callable[[sqlite3.Connection], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._run, work)
 
-    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _run[T](self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             self._connection = self._connection or self._connect()
             return work(self._connection)
@@ -143,7 +142,7 @@ def _insert(sql: str, values: Sequence[Any], connection: sqlite3.Connection) -> 
         return False
 
 
-def _transact(transaction: Transaction[T], connection: sqlite3.Connection) -> T | None:
+def _transact[T](transaction: Transaction[T], connection: sqlite3.Connection) -> T | None:
     connection.execute("SAVEPOINT one")
     try:
         sql, values = next(transaction)

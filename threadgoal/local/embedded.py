@@ -110,7 +110,7 @@ class EmbeddedServer:
     def save(self, record: Record) -> None:
         write_private(self._file, record.model_dump_json())
 
-    def _lock(self) -> "AsyncFileLock":
+    def _lock(self) -> AsyncFileLock:
         from filelock import AsyncFileLock  # most commands find the server up, and need no lock
 
         return AsyncFileLock(private_folder(self.folder) / "lock", mode=0o600)

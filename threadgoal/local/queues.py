@@ -26,7 +26,7 @@ class Queue:
         self.claim = self._file.with_suffix(".claim")
 
     @classmethod
-    def recent(cls, server: EmbeddedServer, most: int) -> "list[Queue]":
+    def recent(cls, server: EmbeddedServer, most: int) -> list[Queue]:
         files = sorted(server.folder.glob("queues/*.name"), key=lambda file: -file.stat().st_mtime)
         return [cls(server, file.read_text("utf-8")) for file in files[:most]]
 

@@ -44,7 +44,7 @@ class Tariff:
     inference_geo: str = ""
     long_cache: bool = False
 
-    def under(self, fields: Mapping[str, Any]) -> "Tariff":
+    def under(self, fields: Mapping[str, Any]) -> Tariff:
         """With the terms that a request asks for, or that an answer says it was given."""
         tier = fields.get("service_tier") or fields.get("serviceTier") or fields.get("trafficType")
         tier = str(tier or "").lower()
@@ -57,7 +57,7 @@ class Tariff:
             inference_geo=str(fields.get("inference_geo") or self.inference_geo),
         )
 
-    def answered_by(self, fields: Mapping[str, Any]) -> "Tariff":
+    def answered_by(self, fields: Mapping[str, Any]) -> Tariff:
         """If the list does not know the model that answered, the one that was asked for stands."""
         given = self.under(fields)
         return given if given.listing() else replace(given, model=self.model)
@@ -108,7 +108,7 @@ class Tariff:
             used += Usage(cost=fees, estimated_cost=0 if rates.of(f"{unit}_kcount") else fees)
         return used
 
-    def _rates(self) -> "_Rates | None":
+    def _rates(self) -> _Rates | None:
         if not (listed := self.listing()):
             return None
         (seller, model), now = listed, datetime.now(UTC)

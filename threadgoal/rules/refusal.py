@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ValidationError
 from pydantic_core import PydanticCustomError
@@ -24,7 +24,6 @@ Code = Literal[
     "no_such_call",
     "no_thread",
 ]
-M = TypeVar("M", bound=BaseModel)
 
 
 class GoalError(Exception):
@@ -59,7 +58,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"use one of: {', '.join(names)}"
 
 
-def validated(model: type[M], fields: object, name: str) -> M:
+def validated[M: BaseModel](model: type[M], fields: object, name: str) -> M:
     """Build `model`, or refuse in words that a person or a model can act on."""
     try:
         return model.model_validate(fields)

@@ -20,7 +20,7 @@ class Remedy(BaseModel):
     """Which shared budget it is."""
 
 
-def remedy(state: "State | ThreadState") -> Remedy | None:
+def remedy(state: State | ThreadState) -> Remedy | None:
     goal = state.goal
     spent = goal and goal.spent()
     if goal and spent and (goal.status != "complete" or state.messages):

@@ -24,7 +24,7 @@ def _as_models_send(todos: Any) -> Any:
     if isinstance(todos, str):
         try:
             todos = json.loads(todos)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise ValueError('must be an array such as [{"content": "a"}]') from None
     return [_item(item) for item in todos] if isinstance(todos, list) else todos
 

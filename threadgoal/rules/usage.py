@@ -27,17 +27,17 @@ class Usage(BaseModel):
     seconds: Amount = 0
 
     @classmethod
-    def of(cls, input_tokens: int, output_tokens: int, cost: float) -> "Usage":
+    def of(cls, input_tokens: int, output_tokens: int, cost: float) -> Usage:
         tokens = input_tokens + output_tokens
         return cls(tokens=tokens, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)
 
-    def as_estimate(self) -> "Usage":
+    def as_estimate(self) -> Usage:
         guessed = {"estimated_tokens": self.tokens, "estimated_cost": self.cost}
         return self.model_copy(update=guessed)
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         return Usage(**{k: round(v + vars(other)[k], 9) for k, v in vars(self).items()})
 
-    def since(self, earlier: "Usage") -> "Usage":
+    def since(self, earlier: Usage) -> Usage:
         """What this running total adds to an earlier one. An old or repeated total adds nothing."""
         return Usage(**{k: max(0, round(v - vars(earlier)[k], 9)) for k, v in vars(self).items()})

@@ -39,7 +39,7 @@ class History:
         self.workspace, self.folder = workspace, thread_folder
 
     @staticmethod
-    def stored(thread_folder: Path) -> "History | None":
+    def stored(thread_folder: Path) -> History | None:
         """The history that a worker left in a thread's folder, if there is one."""
         if not (thread_folder / FILE).exists():
             return None

@@ -101,7 +101,7 @@ class Store:
 
     @staticmethod
     @contextmanager
-    def open(folder: Path, *, writing: bool = True) -> Iterator["Store"]:
+    def open(folder: Path, *, writing: bool = True) -> Iterator[Store]:
         try:
             file = private_folder(folder) / FILE
             with closing(sqlite3.connect(file, timeout=600, isolation_level=None)) as database:

@@ -27,7 +27,7 @@ class Workspace:
         self._lock = FolderLock(worktree.root if worktree else folder)
 
     @staticmethod
-    def of(place: "Workspace | Worktree | Path | str") -> "Workspace":
+    def of(place: Workspace | Worktree | Path | str) -> Workspace:
         if isinstance(place, Workspace):
             return place
         if isinstance(place, Worktree):

@@ -33,6 +33,6 @@ def _opencode(gateway: Gateway) -> dict[str, str]:
         google = settings.setdefault("provider", {}).setdefault("google", {})
         if "baseURL" not in (options := google.setdefault("options", {})):
             options |= {"baseURL": f"{gateway.gemini_url}/v1beta", "apiKey": gateway.token}
-    except (ValueError, AttributeError):  # what is not plain JSON is left for OpenCode to read
+    except ValueError, AttributeError:  # what is not plain JSON is left for OpenCode to read
         return {}
     return {name: json.dumps(settings)}

@@ -40,13 +40,13 @@ def ask(**request: object) -> Any:
             link.connect(path)
             link.sendall(line + b"\n")
             return json.load(link.makefile("rb"))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise GoalError("This turn was interrupted or is over. Stop working.") from None
 
 
 @asynccontextmanager
 async def serve(
-    usage: "ReportedUsage", on_listed: Callable[[], None] = lambda: None
+    usage: ReportedUsage, on_listed: Callable[[], None] = lambda: None
 ) -> AsyncIterator[dict[str, str]]:
     """Yields the child's environment, in which the gateway stands in for the providers."""
     from ...gateway.tasks import task_group
@@ -73,7 +73,7 @@ async def serve(
 
 
 async def _answer(
-    usage: "ReportedUsage",
+    usage: ReportedUsage,
     on_listed: Callable[[], None],
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,

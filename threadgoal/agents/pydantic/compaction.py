@@ -1,7 +1,6 @@
 """Keeping a conversation within the model's context window."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
 
 from pydantic_ai.direct import model_request
 from pydantic_ai.messages import (
@@ -33,7 +32,6 @@ TOO_MANY_BYTES = (
     "The images and files in the conversation were more than one request can carry, so they are "
     "gone from it. Read one at a time, and note what you need from each."
 )
-T = TypeVar("T")
 
 
 def threshold(window: int | None, learned: int | None, at_most: int) -> int:
@@ -79,7 +77,7 @@ async def summarize(turn: Turn, model: Model, messages: Sequence[ModelMessage], 
     return f"A summary of our conversation so far:\n{quoted('summary', summary)}"
 
 
-async def as_much_as_fits(text: str, size: int, ask: Callable[[str], Awaitable[T]]) -> T:
+async def as_much_as_fits[T](text: str, size: int, ask: Callable[[str], Awaitable[T]]) -> T:
     """Ask with `size` bytes of the text, and with half as much after each overflow."""
     size = max(size, KB)
     while True:

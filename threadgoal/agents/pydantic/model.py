@@ -97,7 +97,7 @@ class _BudgetedModel(WrapperModel):
 
     @asynccontextmanager
     async def _stream(
-        self, call: "_Call", run_context: RunContext[Any] | None
+        self, call: _Call, run_context: RunContext[Any] | None
     ) -> AsyncIterator[StreamedResponse]:
         stream = None
         try:
@@ -119,7 +119,7 @@ class _BudgetedModel(WrapperModel):
         messages: list[ModelMessage],
         given: ModelSettings | None,
         parameters: ModelRequestParameters,
-    ) -> AsyncIterator["_Call"]:
+    ) -> AsyncIterator[_Call]:
         # One layer retries, and it is the workflow, where a retry shows and a pause can cut it.
         settings: ModelSettings = {"cache": True, **(self.settings or {}), **(given or {})}
         settings["max_retries"] = 0

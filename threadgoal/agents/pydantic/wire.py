@@ -19,7 +19,7 @@ from ...pricing.prompt import Prompt
 from ...pricing.reply import Reply
 from .estimates import seller
 
-_current: ContextVar["Wire | None"] = ContextVar("wire", default=None)
+_current: ContextVar[Wire | None] = ContextVar("wire", default=None)
 
 
 class Wire:

@@ -46,8 +46,8 @@ class Saved(AgentSetup):
 
     @staticmethod
     def given(
-        options: AgentOptions, how: RunOptions, before: "Saved | None", *, begun: bool
-    ) -> "Saved":
+        options: AgentOptions, how: RunOptions, before: Saved | None, *, begun: bool
+    ) -> Saved:
         """What was given, over what was saved. `begun` says that there is unfinished work."""
         setup = (before or Saved()).overlaid(options)
         setup.workspace = setup.workspace or Path.cwd()
@@ -60,7 +60,7 @@ class Saved(AgentSetup):
         return setup
 
     @staticmethod
-    def load(thread_folder: Path) -> "Saved | None":
+    def load(thread_folder: Path) -> Saved | None:
         """If the project has been moved, its paths lead to where it is now."""
         if not (thread_folder / FILE).exists():
             return None
@@ -72,7 +72,7 @@ class Saved(AgentSetup):
         return replace(saved, **moved)
 
     @staticmethod
-    def of(thread_folder: Path, goal: Goal) -> "Saved | None":
+    def of(thread_folder: Path, goal: Goal) -> Saved | None:
         saved = Saved.load(thread_folder)
         return saved if saved and saved.goal_id == goal.first_id else None
 
@@ -110,7 +110,7 @@ class Saved(AgentSetup):
             base = earlier.branch if earlier and not earlier.is_merged() else None
             await asyncio.to_thread(making.plan, thread_folder, thread_id, self.workspace, base)
 
-    def own_check(self) -> "Saved":
+    def own_check(self) -> Saved:
         """These options with the check of the goal's own item, if it has one."""
         return replace(self, check=(self.item and self.item.check) or self.check)
 

@@ -55,7 +55,7 @@ async def _keep_up(server: EmbeddedServer | None) -> None:
                 await server.ensure_standby()
 
 
-def stop_signal() -> "asyncio.Future[int]":
+def stop_signal() -> asyncio.Future[int]:
     """Resolves to the first signal that asks this process to end. A second ends it at once."""
     loop = asyncio.get_running_loop()
     asked: asyncio.Future[int] = loop.create_future()
@@ -73,7 +73,7 @@ def stop_signal() -> "asyncio.Future[int]":
     return asked
 
 
-async def first_of(*waits: "asyncio.Future[Any]") -> None:
+async def first_of(*waits: asyncio.Future[Any]) -> None:
     """Wait until one is done. If that one failed, raise its error."""
     done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     for wait in done:

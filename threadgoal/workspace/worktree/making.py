@@ -103,7 +103,7 @@ def _check_out(worktree: Worktree) -> None:
             worktree.linked().add(worktree.branch)
         worktree.linked().fill()
         _furnish(worktree)
-    except (Permanent, OSError):
+    except Permanent, OSError:
         with worktree.lock(repository=True):
             clear_away(worktree)
             if worktree.tip() == worktree.start:

@@ -48,26 +48,26 @@ class Worktree:
     """A Git tree that differs from the branch only by what a passing check left behind."""
 
     @staticmethod
-    def of(thread_folder: Path) -> "Worktree | None":
+    def of(thread_folder: Path) -> Worktree | None:
         if worktree := Worktree.load(thread_folder):
             worktree.follow_checkout()
         return worktree
 
     @staticmethod
-    def load(thread_folder: Path) -> "Worktree | None":
+    def load(thread_folder: Path) -> Worktree | None:
         with suppress(FileNotFoundError, NotADirectoryError):
             return Worktree(thread_folder, **json.loads((thread_folder / PLAN).read_bytes()))
         return None
 
     @staticmethod
-    def all_of(checkout: Path) -> "list[Worktree]":
+    def all_of(checkout: Path) -> list[Worktree]:
         """The threads' worktrees that a repository knows of."""
         pointers = checkout.glob(".git/worktrees/*/gitdir")
         roots = (Path(os.fsdecode(pointer.read_bytes())).parent for pointer in pointers)
         found = (Worktree.of(root.parent.parent) for root in roots if home() in root.parents)
         return [each for each in found if each and each.repository == str(checkout)]
 
-    def others(self) -> "list[Worktree]":
+    def others(self) -> list[Worktree]:
         """The other threads' worktrees of the same checkout."""
         plans = (Worktree.load(plan.parent) for plan in self.folder.parent.glob(f"*/{PLAN}"))
         return [
@@ -93,7 +93,7 @@ class Worktree:
     def linked(self, submodule: str = "") -> Linked:
         return Linked(Path(self.repository, submodule), self.root / submodule)
 
-    def lock(self, *, repository: bool = False) -> "BaseFileLock":
+    def lock(self, *, repository: bool = False) -> BaseFileLock:
         """For this worktree, or for adding and removing any, which Git cannot do two at a time."""
         from filelock import FileLock
 
