@@ -9,7 +9,7 @@ from temporalio.exceptions import ApplicationError
 
 from threadgoal import provider_errors
 from threadgoal.errors import GoalError, Permanent, Transient, UsageLimit
-from threadgoal.hooks import Event, OpenCheck
+from threadgoal.hooks import Event, ShellCheck
 from threadgoal.journal import Entry, Journal
 from threadgoal.rules import prompt
 from threadgoal.rules.brief import Failure, Outcome
@@ -44,7 +44,7 @@ class Attempt:
         feed: Feed,
         store: Journal,
         settings: Settings,
-        check: OpenCheck | None,
+        check: ShellCheck | None,
         on_event: Callable[[Event], None],
         *,
         checking: bool,

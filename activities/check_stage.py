@@ -5,7 +5,7 @@ import json
 from typing import TYPE_CHECKING
 
 from threadgoal.errors import GoalError, Permanent
-from threadgoal.hooks import Case, Check, CheckResult, Judge, OpenCheck, call_hook
+from threadgoal.hooks import Case, Check, CheckResult, Judge, ShellCheck, call_hook
 from threadgoal.rules import prompt
 from threadgoal.rules.brief import Checked, Outcome
 from threadgoal.rules.goal import Baseline, Goal
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
     from threadgoal.workspace.history import History
 
 
-def lacks_baseline(check: OpenCheck, goal: Goal) -> bool:
+def lacks_baseline(check: ShellCheck, goal: Goal) -> bool:
     return not goal.baseline or goal.baseline.check != digest(check.command)
 
 
 async def run_baseline(
-    check: OpenCheck, history: History | None, goal: Goal, attempt: Attempt, *, shown: bool
+    check: ShellCheck, history: History | None, goal: Goal, attempt: Attempt, *, shown: bool
 ) -> Outcome:
     """Before any spend, record the workspace, and run a check that the agent is to be shown."""
     baseline, told = Baseline(check=digest(check.command)), ""
@@ -93,7 +93,7 @@ async def _check_once(
     entry = attempt.journal.latest.get("check")
     if not entry or json.loads(entry.data or "{}").get("work") != await work_id():
         async with attempt.turn.working("running the check"):
-            if isinstance(check, OpenCheck):
+            if isinstance(check, ShellCheck):
                 checked = await _run_command(check, history, goal, attempt)
             else:
                 checked = await _run_function(check, goal, attempt.settings.check_timeout)
@@ -106,7 +106,7 @@ async def _check_once(
 
 
 async def _run_command(
-    check: OpenCheck, history: History | None, goal: Goal, attempt: Attempt
+    check: ShellCheck, history: History | None, goal: Goal, attempt: Attempt
 ) -> Checked:
     found = await check.verify(goal, history, attempt.settings.check_timeout)
     names = [headline(name, 100) for name in found.changed_tests[:20]]
@@ -114,7 +114,7 @@ async def _run_command(
     checked = Checked(passed=found.result.passed, output=output, changed_tests=names)
     if found.doubt is None:
         return checked
-    checked.output = prompt.moved_goalposts(names, found.doubt)
+    checked.output = prompt.passes_only_with_changes(names, found.doubt)
     if goal.tests_disputed or not names:
         wanted = Approval(
             call_id=digest(found.diff, 8), tool="changed tests", args=f"\n{found.diff}"

@@ -19,7 +19,7 @@ from threadgoal.client import order
 from threadgoal.client.folder import thread_folder
 from threadgoal.client.listing import tick_pass
 from threadgoal.errors import Permanent, Refused
-from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, OpenCheck, call_hook
+from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, ShellCheck, call_hook
 from threadgoal.journal import Journal
 from threadgoal.rules.brief import Brief, Outcome, summarize
 from threadgoal.rules.goal import Goal, SharedLimit
@@ -60,7 +60,7 @@ class Activities:
 
     def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
         errands = (self.record_start, self.await_room, self.await_others, self.notify)
-        return [self.turn, self.claim, *errands, self.tick, self.budgets]
+        return [self.turn, self.check_turn, *errands, self.tick, self.budgets]
 
     def facts(self) -> WorkerFacts:
         return WorkerFacts(
@@ -88,7 +88,7 @@ class Activities:
     ) -> tuple[Attempt, Stage]:
         """The attempt that a brief asks for, and what it is to run."""
         # An app's own agent is not shown the check, which may do more than look.
-        command = self.check if isinstance(self.check, OpenCheck) else None
+        command = self.check if isinstance(self.check, ShellCheck) else None
         shown = command if getattr(self.agent, "sees_check", False) else None
         goal, checking = feed.brief.goal, True
         stage: Stage
@@ -131,7 +131,7 @@ class Activities:
         )
 
     @activity.defn(name=protocol.RUN_CHECK)
-    async def claim(self, brief: RawValue) -> RawValue:
+    async def check_turn(self, brief: RawValue) -> RawValue:
         return await self.turn(brief)
 
     @activity.defn(name=protocol.RECORD_START)
@@ -140,7 +140,7 @@ class Activities:
         if not (history := await self._history_of(started.thread_id)):
             return
         try:
-            if isinstance(self.check, OpenCheck):
+            if isinstance(self.check, ShellCheck):
                 await self.check.record_start(started, history)
             await record(lambda: history.start(started))
         except Permanent as error:

@@ -43,7 +43,7 @@ class Verification:
 
 
 @runtime_checkable
-class OpenCheck(Protocol):
+class ShellCheck(Protocol):
     """A check that is a command, and so can be shown to the agent and run at any time."""
 
     @property

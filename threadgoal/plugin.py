@@ -23,7 +23,7 @@ from temporalio.worker import Worker, WorkerConfig
 from . import protocol
 from .activities import Activities
 from .client.listing import is_indexed
-from .hooks import Check, Judge, OnChange, OnEvent, OpenCheck
+from .hooks import Check, Judge, OnChange, OnEvent, ShellCheck
 from .journal import Journal
 from .journal.store import default_location, is_local, require_named
 from .settings import Settings
@@ -111,7 +111,7 @@ class GoalPlugin(WorkflowPlugin):
 
             judge = model_judge(judge)
         ruler = judge if callable(judge) else getattr(adapted, "judge", None)
-        owner = _workspace(workspace, check.workspace if isinstance(check, OpenCheck) else None)
+        owner = _workspace(workspace, check.workspace if isinstance(check, ShellCheck) else None)
         hooks = (adapted, check, ruler, on_change, on_event)
         self.activities_on = partial(Activities, *hooks, settings or Settings(), workspace=owner)
         """Makes this set-up's activities, given a journal."""
@@ -137,8 +137,8 @@ class GoalPlugin(WorkflowPlugin):
                 if os.name == "posix" and is_local(worker.client.service_client.config.target_host):
                     from .local.queues import working_on
 
-                    claim = not ours or worker.client.data_converter.payload_codec is not None
-                    taken = working_on(worker.client, worker.task_queue, claim=claim)
+                    reserve = not ours or worker.client.data_converter.payload_codec is not None
+                    taken = working_on(worker.client, worker.task_queue, reserve=reserve)
                     await stack.enter_async_context(taken)
                 await super().run_worker(worker, next)
         finally:

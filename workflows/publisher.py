@@ -13,9 +13,9 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from threadgoal import protocol
-from threadgoal.rules import page, words
+from threadgoal.display import page, words
+from threadgoal.display.row import Row, is_stale, listing
 from threadgoal.rules.gate import OUTBOX
-from threadgoal.rules.row import Listing, is_stale, listing
 from threadgoal.rules.state import Change, State
 from threadgoal.rules.text import headline
 
@@ -28,7 +28,7 @@ class Publisher:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self._shown: Listing | None = None
+        self._shown: Row | None = None
         self._phase: str | None = None
         self._touched = self._busy = self._indexed = False
         self._tasks: list[asyncio.Task[None]] = []

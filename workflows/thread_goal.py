@@ -10,7 +10,8 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
 from threadgoal import protocol
-from threadgoal.rules import attempts, gate, page, views
+from threadgoal.display import page
+from threadgoal.rules import attempts, gate, views
 from threadgoal.rules.apply import apply, receipt, refuse, upgrade
 from threadgoal.rules.brief import Failure, Outcome, brief
 from threadgoal.rules.refusal import Refused

@@ -17,7 +17,7 @@ from tests.support.harness import PROGRAMS, alive, cli, state_when, until
 from tests.support.model_server import call
 from threadgoal import Settings
 from threadgoal.agents.outside.acp import AcpAgent
-from threadgoal.rules.words import why
+from threadgoal.display.words import why
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 

@@ -14,8 +14,8 @@ from tests.support.model_server import Say, call
 from threadgoal import GoalPlugin
 from threadgoal.agents.outside import failures
 from threadgoal.agents.outside.command import CommandAgent
+from threadgoal.display.words import why
 from threadgoal.errors import Transient, UsageLimit
-from threadgoal.rules.words import why
 from threadgoal.testing import SimulatedThread
 
 HOUR, DAY = 3600, 86400

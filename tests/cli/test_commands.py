@@ -20,7 +20,7 @@ from tests.support.harness import THREADGOAL, cli, finished, free_port, run, sta
 from threadgoal import Approval, NoServer, Permanent, Refused, TurnResult
 from threadgoal.cli import amounts, inputs
 from threadgoal.cli.app import app
-from threadgoal.cli.names import Place
+from threadgoal.cli.names import Serving
 from threadgoal.cli.see.panel import panel
 from threadgoal.local.embedded import other_people
 from threadgoal.rules import commands
@@ -189,7 +189,7 @@ async def test_what_others_wrote_stays_text(thread, serve):
             shown.append(await cli(*args, *on))
         shown.append(await cli("list", "--prefix", thread.id))
         console = Console(width=200, record=True)
-        console.print(panel(await thread.state(), Place("queue")))
+        console.print(panel(await thread.state(), Serving("queue")))
     for out in (*(ran.out for ran in shown), console.export_text()):
         assert "[bold red]x[/] :smile:" in out and not set(out) & set("\x1b\x07\x9b\u202e")
 

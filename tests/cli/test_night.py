@@ -17,7 +17,7 @@ from tests.support.agents import DONE
 from tests.support.harness import REPO, THREADGOAL, alive, cli, finished, started, until
 from tests.support.inbox import Inbox
 from tests.support.model_server import Fail, Say, call
-from threadgoal.rules import words
+from threadgoal.display import words
 
 MODEL = ("--model", "openai-chat:scripted")
 LIMIT = call("fail", code=-32603, message="You've hit your limit · resets 5pm (Europe/Vilnius)")

@@ -101,7 +101,7 @@ async def test_one_failing_goal_does_not_stop_a_tick_pass(goals, serve):
             raise Permanent("broken")
         return await finisher(turn)
 
-    Queue(EmbeddedServer(), goals.task_queue).claim.touch()  # so that the standby keeps off
+    Queue(EmbeddedServer(), goals.task_queue).reserved.touch()  # so that the standby keeps off
     bad, full, good = (goals.thread(f"{goals.task_queue}/{n}") for n in ("bad", "full", "good"))
     async with serve(agent):
         for thread in (bad, full, good):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.harness import state_when
 from threadgoal import NoThread, Refused, TurnResult, Unanswered
-from threadgoal.rules import words
+from threadgoal.display import words
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from tests.support.harness import state_when, until
 from tests.support.model_server import Drop, Say
 from threadgoal import Settings
 from threadgoal.agents.pydantic import PydanticAgent
+from threadgoal.display import words
 from threadgoal.gateway import upstream
-from threadgoal.rules import words
 
 # ruff: noqa: F811
 

@@ -308,13 +308,13 @@ async def test_an_app_runs_its_own_turns_under_the_gate(goals, scripted):
 
 
 async def test_the_webhook_sends_a_refused_change_again_with_the_same_id(goals, thread, scripted):
-    model, posts = scripted(DONE, "Done."), []
+    model, protected = scripted(DONE, "Done."), []
 
     class FailsOnce(BaseHTTPRequestHandler):
         def do_POST(self):
             change = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            posts.append({**change, "key": self.headers["idempotency-key"]})
-            self.send_response(500 if len(posts) == 1 else 204)
+            protected.append({**change, "key": self.headers["idempotency-key"]})
+            self.send_response(500 if len(protected) == 1 else 204)
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), FailsOnce) as receiver:
@@ -323,10 +323,10 @@ async def test_the_webhook_sends_a_refused_change_again_with_the_same_id(goals, 
         try:
             async with serving(goals, EXAMPLES / "webhook.py", *args, env=model.env):
                 await thread.set_goal("Ship it")
-                await until(lambda: len(posts) == 3)
+                await until(lambda: len(protected) == 3)
         finally:
             receiver.shutdown()
-    failed, again, stop = posts
+    failed, again, stop = protected
     assert failed == again and again["key"] == again["id"] != stop["id"]
     assert (again["kind"], again["usage"]["tokens"]) == ("turn", model.bill)
     assert (stop["kind"], stop["reason"], stop["thread_id"]) == ("stop", "complete", thread.id)

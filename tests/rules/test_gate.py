@@ -1,7 +1,8 @@
 import pytest
 
 from threadgoal import estimate_tokens
-from threadgoal.rules import gate, prompt, words
+from threadgoal.display import words
+from threadgoal.rules import gate, prompt
 from threadgoal.rules.brief import brief
 from threadgoal.rules.goal import Shortfall
 from threadgoal.rules.state import Approval, WorkerFacts

@@ -13,7 +13,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from threadgoal.rules import gate, page, views
+from threadgoal.display import page
+from threadgoal.rules import gate, views
 from threadgoal.rules.apply import apply
 from threadgoal.rules.brief import Checked, brief
 from threadgoal.rules.commands import COMMANDS

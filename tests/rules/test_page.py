@@ -1,6 +1,6 @@
 """The words of a thread's page and timeline."""
 
-from threadgoal.rules import page
+from threadgoal.display import page
 from threadgoal.rules.state import Approval
 from threadgoal.rules.text import headline
 

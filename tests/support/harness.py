@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from tests.support import forks
-from threadgoal.local.embedded import EmbeddedServer, Record
+from threadgoal.local.embedded import EmbeddedServer, ServerRecord
 
 REPO = Path(__file__).parents[2]
 PROGRAMS = REPO / ".cache" / "programs"
@@ -33,7 +33,7 @@ def new_server(home):
     home.mkdir(parents=True, exist_ok=True)
     (home / "programs").symlink_to(PROGRAMS)
     server = EmbeddedServer(home)
-    server.save(Record(ports=(free_port(), free_port())))
+    server.save(ServerRecord(ports=(free_port(), free_port())))
     return server
 
 

@@ -12,7 +12,7 @@ from threadgoal import Price, Settings, Unanswered, command_check
 from threadgoal.agents.outside.command import CommandAgent
 from threadgoal.agents.pydantic import PydanticAgent
 from threadgoal.agents.pydantic.builtin import builtin_agent
-from threadgoal.rules import words
+from threadgoal.display import words
 
 pytestmark = pytest.mark.in_memory
 

@@ -133,7 +133,7 @@ async def _require_rest(session: Session, thread: Thread) -> None:
 
     state = await thread.state()
     goal, turn = state.goal, state.turn
-    if turn and turn.interrupted and not (await session.place(thread)).has_worker:
+    if turn and turn.interrupted and not (await session.serving(thread)).has_worker:
         turn = None  # its worker was killed, and the next one will only count what it spent
     due = goal and not goal.stopped
     unfinished = goal and goal.status != "complete"

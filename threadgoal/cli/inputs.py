@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import Refused
 from ..rules import commands
 from .amounts import NONE, More
-from .options import Terms
+from .options import GoalOptions
 
 LARGEST_FILE = 1 << 20
 _LIMITS = ("token_budget", "cost_budget", "time_budget_seconds", "max_turns")
@@ -35,7 +35,7 @@ def read(source: str | Path) -> str:
     return text
 
 
-def goal_fields(terms: Terms, signal: str) -> dict[str, Any]:
+def goal_fields(terms: GoalOptions, signal: str) -> dict[str, Any]:
     """The fields that were given, checked now so that a mistake does not wait for a server."""
     limits = {name: value for name in _LIMITS if (value := getattr(terms, name)) is not None}
     fields = {name: None if value == NONE else value for name, value in limits.items()}

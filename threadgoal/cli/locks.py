@@ -14,7 +14,7 @@ from .names import selector
 
 
 @contextmanager
-def alone(folder: Path, name: str, wait: float = 1) -> Iterator[None]:
+def only_run(folder: Path, name: str, wait: float = 1) -> Iterator[None]:
     """Held by the command in a terminal. A background process takes it only to end safely."""
     try:
         lock = FileLock(private_folder(folder) / "lock", timeout=wait, mode=0o600).acquire()

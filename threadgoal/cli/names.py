@@ -15,7 +15,7 @@ DEMO = "demo"
 
 
 @dataclass(frozen=True)
-class Place:
+class Serving:
     """What the server knows of a thread, beside the state that the thread itself holds."""
 
     queue: str

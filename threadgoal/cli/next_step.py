@@ -2,8 +2,8 @@
 
 import shlex
 
-from ..rules.remedy import Remedy
-from .names import RUN_QUEUE, Place, is_list, serve_command, thread_flag
+from ..display.remedy import Remedy
+from .names import RUN_QUEUE, Serving, is_list, serve_command, thread_flag
 
 _MORE = {
     "cost_budget": "--cost-budget +1usd",
@@ -12,13 +12,15 @@ _MORE = {
 }
 
 
-def next_step(thread_id: str, remedy: Remedy | None, place: Place, *, at_work: bool) -> str | None:
+def next_step(
+    thread_id: str, remedy: Remedy | None, serving: Serving, *, at_work: bool
+) -> str | None:
     """`at_work` says that the goal has not stopped, and that a worker should run its turns."""
-    on, serve = thread_flag(thread_id, place.named), serve_command(place.queue, place.named)
-    if place.closed:
+    on, serve = thread_flag(thread_id, serving.named), serve_command(serving.queue, serving.named)
+    if serving.closed:
         return f"threadgoal delete{on}"
     if not remedy:
-        return serve if at_work and not place.has_worker else None
+        return serve if at_work and not serving.has_worker else None
     more = _MORE.get(remedy.subject)
     step = {
         "amend": f"threadgoal amend{on} {more}",
@@ -27,9 +29,9 @@ def next_step(thread_id: str, remedy: Remedy | None, place: Place, *, at_work: b
         "answer": f'threadgoal say "ANSWER"{on}',
         "resume": f"threadgoal resume{on}",
     }[remedy.step]
-    if place.has_worker or not place.queue.startswith(RUN_QUEUE):
+    if serving.has_worker or not serving.queue.startswith(RUN_QUEUE):
         return step
     # The `run` that served the thread has ended, so it has to be started again.
-    if remedy.step in ("amend", "resume") and not is_list(place.queue):
+    if remedy.step in ("amend", "resume") and not is_list(serving.queue):
         return f"{serve} {more}" if more else serve
     return f"{step}; {serve}" if remedy.step == "answer" else f"{step} && {serve}"

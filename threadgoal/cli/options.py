@@ -72,7 +72,7 @@ class Many(One):
 
 
 @dataclass
-class Terms:
+class GoalOptions:
     """A goal's wording and limits."""
 
     objective: Annotated[str | None, Argument(help="The objective, or - for standard input.")] = (

@@ -17,14 +17,14 @@ from ..client.goals import Goals
 from ..client.history import last_polls
 from ..client.rpc import SERVED_HERE, is_open
 from ..client.thread import Thread
+from ..display import words
+from ..display.row import Row
 from ..errors import NoThread, Refused
 from ..local.queues import Queue
 from ..local.server import connect
-from ..rules import words
 from ..rules.goal import Goal
-from ..rules.row import Listing
 from ..rules.text import headline
-from .names import RUN_QUEUE, Place, folder_thread, serve_command
+from .names import RUN_QUEUE, Serving, folder_thread, serve_command
 from .terminal import tell, warn
 
 
@@ -96,7 +96,7 @@ class Session:
                 _readable(row)
                 break
         if self.server.embedded:
-            if not (files := Queue(self.server.embedded, queue)).claim.exists():
+            if not (files := Queue(self.server.embedded, queue)).reserved.exists():
                 files.mention()
                 SERVED_HERE.add(queue)
         elif anywhere:  # another server has no standby, so `run` is its own until it has a worker
@@ -120,24 +120,24 @@ class Session:
         polls = await last_polls(self.client, queue, turns=True)
         return time.time() - max(polls, default=0) / 1e9 < 70
 
-    async def stays(self, queue: str) -> bool:
+    async def outlives_stops(self, queue: str) -> bool:
         """Whether the queue's worker outlives a stop. That of `run` does only in the background."""
         from .locks import is_in_background
 
         name = queue.removeprefix(RUN_QUEUE)
         return name == queue or is_in_background(await self.folder(name))
 
-    async def place(self, thread: Thread) -> Place:
+    async def serving(self, thread: Thread) -> Serving:
         run = await self.client.get_workflow_handle(protocol.PREFIX + thread.id).describe()
         closed = run.status.name.lower() if run.status and not is_open(run) else None
         pending = run.raw_description.pending_activities
         busy = not self.server.embedded and any(t.HasField("last_started_time") for t in pending)
-        return Place(run.task_queue, closed, busy or await self.has_worker(run.task_queue))
+        return Serving(run.task_queue, closed, busy or await self.has_worker(run.task_queue))
 
     async def remark_if_idle(self, thread: Thread) -> bool:
         """Say so if no worker takes the thread's turns."""
-        if idle := not (place := await self.place(thread)).has_worker:
-            warn(f"No worker is running this thread. Start one: {serve_command(place.queue)}")
+        if idle := not (serving := await self.serving(thread)).has_worker:
+            warn(f"No worker is running this thread. Start one: {serve_command(serving.queue)}")
         return idle
 
     def tell_link(self, thread: Thread) -> None:
@@ -149,7 +149,7 @@ def awaits_worker(goal: Goal | None) -> bool:
     return goal is not None and goal.phase == "working" and goal.drive != "external"
 
 
-def _readable(row: Listing) -> Listing:
+def _readable(row: Row) -> Row:
     if row.encoded:  # a worker without the codec would take every signal for garbage
         raise Refused(
             "not_allowed",

@@ -58,14 +58,14 @@ async def _discover(server: EmbeddedServer, client: Client) -> None:
 
 async def _stand_by(client: Client, queue: Queue, changed: asyncio.Event) -> None:
     def is_wanted() -> bool:
-        return not (queue.claim.exists() or queue.is_locked("worker"))
+        return not (queue.reserved.exists() or queue.is_locked("worker"))
 
-    while not queue.claim.exists():
+    while not queue.reserved.exists():
         while queue.is_locked("worker"):
             await _workers_gone(queue)
             await asyncio.sleep(RESTART_WITHIN)
         if await _belongs_to_an_app(client, queue.name):
-            queue.claim.touch()
+            queue.reserved.touch()
         with queue.locked("standby"):
             if is_wanted():
                 async with _worker(client, queue.name):
@@ -88,7 +88,7 @@ async def _workers_gone(queue: Queue) -> None:
 
 
 async def _belongs_to_an_app(client: Client, name: str) -> bool:
-    """What the server shows of an app that left no claim: its own workflows, or a codec."""
+    """Signs of an app that has not reserved its queue: its own workflows, or a codec."""
     quoted = listing.escaped(name)
     theirs = f"TaskQueue = '{quoted}' AND WorkflowType NOT IN {protocol.WORKFLOW_TYPES}"
     if (await client.count_workflows(theirs)).count:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Self, TypedDict, Unpack
 from temporalio.client import Client
 
 from .. import protocol
+from ..display.row import Row
 from ..rules.goal import Phase
 from ..rules.refusal import Refused, validated
-from ..rules.row import Listing
 from . import listing
 from .rpc import ThreadRpc
 from .thread import Thread
@@ -56,7 +56,7 @@ class Goals:
         rpc = ThreadRpc(self.client, self.task_queue, thread_id, self._slots)
         return Thread(rpc, lambda: self.journal.of(self.client.namespace, rpc.handle.id))
 
-    def threads(self, *, phase: Phase | None = None, prefix: str = "") -> AsyncIterator[Listing]:
+    def threads(self, *, phase: Phase | None = None, prefix: str = "") -> AsyncIterator[Row]:
         """Every open thread that matches, newest first. Needs no worker."""
         return listing.threads(self.client, phase=phase, prefix=prefix)
 

@@ -11,10 +11,10 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from .. import protocol
+from ..display.row import Row
 from ..errors import GoalError
 from ..rules.goal import PHASES, Phase
 from ..rules.refusal import Refused, suggest
-from ..rules.row import Listing
 from .rpc import ThreadRpc, read_memo
 
 
@@ -41,7 +41,7 @@ async def threads(
     prefix: str = "",
     task_queue: str | None = None,
     page_size: int = 1000,
-) -> AsyncIterator[Listing]:
+) -> AsyncIterator[Row]:
     if phase and phase not in PHASES:
         raise Refused("invalid", f"There is no phase {phase!r}; {suggest(phase, PHASES)}")
     # The server only narrows the list. No one's text enters the query, and the loop decides.

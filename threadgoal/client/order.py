@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from temporalio.client import Client
 
 from .. import protocol
+from ..display.row import Row
 from ..errors import NoThread, Refused
 from ..rules.order import Order, standing
-from ..rules.row import Listing
 from .rpc import ThreadRpc, is_open, read_memo
 
 
@@ -31,7 +31,7 @@ async def require_possible(rpc: ThreadRpc, after: Sequence[str]) -> None:
         raise Refused("invalid", cycle)
 
 
-async def _cycle(client: Client, thread_id: str, rows: dict[str, Listing | None]) -> str | None:
+async def _cycle(client: Client, thread_id: str, rows: dict[str, Row | None]) -> str | None:
     """A chain of waiting goals that leads from these rows back to the thread, in words."""
     paths = {name: [thread_id, name] for name in rows}
     while rows:
@@ -48,12 +48,12 @@ async def _cycle(client: Client, thread_id: str, rows: dict[str, Listing | None]
     return None
 
 
-async def _rows(client: Client, names: Sequence[str]) -> dict[str, Listing | None]:
+async def _rows(client: Client, names: Sequence[str]) -> dict[str, Row | None]:
     found = await asyncio.gather(*(_row(client, name) for name in names))
     return dict(zip(names, found, strict=True))
 
 
-async def _row(client: Client, name: str) -> Listing | None:
+async def _row(client: Client, name: str) -> Row | None:
     """None if the thread does not exist, or was closed before its goal was complete."""
     try:
         run = await ThreadRpc(

@@ -22,9 +22,9 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from .. import protocol
+from ..display.row import Row
 from ..errors import GoalError, NoServer, NoThread, NoWorker, Refused, ThreadClosed
 from ..rules import commands
-from ..rules.row import Listing
 from ..rules.text import KB
 from ..rules.views import Result
 from .folder import thread_folder
@@ -209,11 +209,11 @@ class ThreadRpc:
             raise GoalError(f"The Temporal server at {host} said: {error.message}") from error
 
 
-async def read_memo(run: WorkflowExecution) -> Listing:
-    row = Listing(thread_id=run.id.removeprefix(protocol.PREFIX))
+async def read_memo(run: WorkflowExecution) -> Row:
+    row = Row(thread_id=run.id.removeprefix(protocol.PREFIX))
     try:
         raw = await run.memo_value(protocol.MEMO, None, type_hint=RawValue)
-        row = protocol.decode(Listing, raw) if raw else row
+        row = protocol.decode(Row, raw) if raw else row
     except Exception:  # with another app's codec, or none, which must not end a whole list
         row.encoded = True
     row.task_queue = run.task_queue

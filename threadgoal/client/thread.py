@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from pydantic import JsonValue
 
 from .. import protocol
+from ..display import words
+from ..display.row import Row
 from ..errors import NoServer, NoThread, NoWorker, Refused, Unanswered
-from ..rules import commands, prompt, tools, words
+from ..rules import commands, prompt, tools
 from ..rules.apply import Receipt
 from ..rules.goal import Drive, Goal
-from ..rules.row import Listing
 from ..rules.todos import Todo, Todos
 from ..rules.views import Result, ThreadState
 from ..toolbox import ToolResult, call_tool
@@ -38,7 +39,7 @@ class ForGoal(Once, total=False):
     goal_id: str | None
 
 
-class Terms(ForGoal, total=False):
+class GoalFields(ForGoal, total=False):
     """An omitted field stays as it is. None removes a limit."""
 
     token_budget: int | None
@@ -83,12 +84,12 @@ class Thread:
         *,
         if_absent: bool = False,
         queued: bool = False,
-        **terms: Unpack[Terms],
+        **terms: Unpack[GoalFields],
     ) -> Goal:
         flags = {"if_absent": if_absent, "queued": queued}
         return await self._change("set_goal", objective=objective, **flags, **terms)
 
-    async def amend(self, objective: str | None = None, **terms: Unpack[Terms]) -> Goal:
+    async def amend(self, objective: str | None = None, **terms: Unpack[GoalFields]) -> Goal:
         return await self._change("amend", objective=objective, **terms)
 
     async def pause(
@@ -201,7 +202,7 @@ class Thread:
             return bool(await self._rpc.describe())
         return False
 
-    async def listing(self, *, settled: bool = False) -> Listing:
+    async def listing(self, *, settled: bool = False) -> Row:
         """The thread's row in a list. Needs no worker. `settled` waits for an update under way."""
         return await read_memo(
             await (self._rpc.describe_settled if settled else self._rpc.describe)()

@@ -20,7 +20,7 @@ _AT_ONCE = 1 << 20
 Headers = Iterable[tuple[bytes, bytes]]
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     """The gateway's own reason not to pass a request on."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -45,7 +45,7 @@ class Exchange:
         while isinstance(event := await connection.receive(), h11.Data):
             body += event.data
             if len(body) > LARGEST_BODY:
-                raise Refusal(413, "The request is too large.")
+                raise HttpError(413, "The request is too large.")
         return bytes(body)
 
     def begin(self, status: int, headers: Headers) -> None:
@@ -65,7 +65,7 @@ class Exchange:
         await self.write(b"" if self.method == "HEAD" else body)
         self.end()
 
-    async def refuse(self, refusal: Refusal) -> None:
+    async def refuse(self, refusal: HttpError) -> None:
         """Answer in a shape that the clients of all the providers read as an error."""
         kind = "api_error" if refusal.status >= 500 else "invalid_request_error"
         error = {"type": kind, "message": f"threadgoal: {refusal}"}
@@ -106,7 +106,7 @@ class _Connection:
                 exchange = Exchange(self, head)
                 try:
                     await answer(exchange)
-                except Refusal as refusal:
+                except HttpError as refusal:
                     await exchange.refuse(refusal)
                 # Closing with a body unread would reset the connection, and lose the refusal.
                 while self.http.their_state is h11.SEND_BODY:

@@ -17,7 +17,7 @@ from ..pricing.request import LONG_WINDOW, safe_cap
 from ..provider_errors import never_ran
 from .anchors import anchors
 from .held import Held
-from .loopback import Exchange, Refusal
+from .loopback import Exchange, HttpError
 from .providers import PROVIDERS, Provider
 from .upstream import KEY_HEADERS, Upstream
 
@@ -60,16 +60,16 @@ class Relay:
             return await self._pass_free(exchange, upstream, path)
         api, model = apis.find(path) or (None, "")
         if not (api and api.provider == provider.prices and exchange.method == "POST"):
-            raise Refusal(403, f"{exchange.method} /{path} cannot be metered, so it is refused.")
+            raise HttpError(403, f"{exchange.method} /{path} cannot be metered, so it is refused.")
         body = await _decoded(exchange)
         prompt = api(_parse(body), tariff.Tariff(provider.prices, provider.url, model), body)
         if prompt.body.get("background"):
-            raise Refusal(403, "A background response cannot be metered. Turn background off.")
+            raise HttpError(403, "A background response cannot be metered. Turn background off.")
         self._in_flight.add(landed := asyncio.get_running_loop().create_future())
         try:
             return await self._pass_paid(exchange, upstream, prompt, path, body)
         except Invalid as error:
-            raise Refusal(400, str(error)) from None
+            raise HttpError(400, str(error)) from None
         except Transient:
             if not self._closing:  # otherwise nobody was waiting for the answer that timed out
                 raise
@@ -82,7 +82,7 @@ class Relay:
         offered += [exchange.headers.get(name, "").rpartition(" ")[2] for name in KEY_HEADERS]
         is_right = any(hmac.compare_digest(one.encode(), self._token.encode()) for one in offered)
         if self._closing or not is_right:
-            raise Refusal(
+            raise HttpError(
                 401,
                 "The gateway takes only this turn's token. Have the agent read its API key from "
                 "the environment. To use its own sign-in, start the worker without that key.",
@@ -93,7 +93,7 @@ class Relay:
         try:
             response, content = await upstream.fetch(path, body)
         except (httpx2.HTTPError, TimeoutError) as error:
-            raise Refusal(502, upstream.no_answer(error)) from None
+            raise HttpError(502, upstream.no_answer(error)) from None
         if response.is_success and exchange.method == "POST" and path.startswith("conversations"):
             self._held.add_items(path, body, content)
         await exchange.respond(response.status_code, upstream.headers(response), content)
@@ -137,7 +137,7 @@ class Relay:
             if never_ran(error):
                 request.rejected()
             self.failure = Transient(upstream.no_answer(error))
-            raise Refusal(502, str(self.failure)) from None
+            raise HttpError(502, str(self.failure)) from None
         async with sent as response:
             if not response.is_success:
                 request.rejected()
@@ -183,13 +183,13 @@ async def opened(turn: Payer, token: str) -> AsyncIterator[Relay]:
 def _route(exchange: Exchange) -> tuple[Provider, str]:
     """The provider that the request is for, and the rest of its path."""
     if exchange.headers.get("upgrade", "").lower() == "websocket":
-        raise Refusal(426, "A WebSocket cannot be metered. Use HTTP.")
+        raise HttpError(426, "A WebSocket cannot be metered. Use HTTP.")
     for provider in PROVIDERS:
         if exchange.path.startswith(base := f"{provider.base_path}/"):
             if not provider.key:
-                raise Refusal(403, f"The worker has no {provider.key_variables[0]}.")
+                raise HttpError(403, f"The worker has no {provider.key_variables[0]}.")
             return provider, exchange.path.removeprefix(base)
-    raise Refusal(404, f"There is no API at {exchange.path}.")
+    raise HttpError(404, f"There is no API at {exchange.path}.")
 
 
 async def _decoded(exchange: Exchange) -> bytes:
@@ -199,11 +199,13 @@ async def _decoded(exchange: Exchange) -> bytes:
     try:  # the client library's decoders are reached only through a response
         return httpx2.Response(200, headers={"content-encoding": encoding}, content=body).content
     except httpx2.DecodingError:
-        raise Refusal(400, f"The body is not valid {encoding}.") from None
+        raise HttpError(400, f"The body is not valid {encoding}.") from None
 
 
 def _parse(body: bytes) -> Json:
     with suppress(ValueError):
         if isinstance(parsed := from_json(body, allow_inf_nan=False), dict):
             return parsed
-    raise Refusal(400, "The body must be a JSON object, plain or compressed with gzip or deflate.")
+    raise HttpError(
+        400, "The body must be a JSON object, plain or compressed with gzip or deflate."
+    )

@@ -73,7 +73,7 @@ class Standby(Started):
     """Its code and its server's address. When either changes, it is replaced."""
 
 
-class Record(Started):
+class ServerRecord(Started):
     """The server, and what its database needs."""
 
     ports: tuple[int, int] = USUAL_PORTS
@@ -101,13 +101,13 @@ class EmbeddedServer:
         self.log = self.folder / "server.log"
         self._file = self.folder / "server.json"
 
-    def record(self) -> Record:
+    def record(self) -> ServerRecord:
         try:
-            return Record.model_validate_json(self._file.read_bytes())
+            return ServerRecord.model_validate_json(self._file.read_bytes())
         except FileNotFoundError:
-            return Record()
+            return ServerRecord()
 
-    def save(self, record: Record) -> None:
+    def save(self, record: ServerRecord) -> None:
         write_private(self._file, record.model_dump_json())
 
     def _lock(self) -> AsyncFileLock:
@@ -115,7 +115,7 @@ class EmbeddedServer:
 
         return AsyncFileLock(private_folder(self.folder) / "lock", mode=0o600)
 
-    async def ensure(self) -> Record:
+    async def ensure(self) -> ServerRecord:
         """The running server. Commands that come at the same moment share one."""
         require_posix("The embedded server")
         if (record := self.record()).ready and record.process():
@@ -197,7 +197,7 @@ class EmbeddedServer:
             "Put a temporal program with that server on PATH."
         )
 
-    def _spawn(self, binary: str, record: Record) -> None:
+    def _spawn(self, binary: str, record: ServerRecord) -> None:
         record.ports = _free(record.ports)
         command = [binary, "server", "start-dev", "--ip", "127.0.0.1", "--log-level", "error"]
         command += ["--port", str(record.ports[0]), "--ui-port", str(record.ports[1])]
@@ -224,7 +224,7 @@ class EmbeddedServer:
                 umask=0o077,
             )
 
-    async def _await_ready(self, record: Record) -> bool:
+    async def _await_ready(self, record: ServerRecord) -> bool:
         give_up = time.monotonic() + START_WITHIN
         while (process := record.process()) and time.monotonic() < give_up:
             with suppress(RuntimeError, RPCError, psutil.Error):

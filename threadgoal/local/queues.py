@@ -2,7 +2,7 @@
 
 Each queue has a few files in the data folder. A worker holds a lock on one for as long as it lives,
 and the standby holds another while it serves. A worker that has workflows of its own, or a codec,
-also leaves a claim, and the standby then keeps off that queue for good.
+also reserves it, and the standby then keeps off that queue for good.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ class Queue:
     def __init__(self, server: EmbeddedServer, name: str) -> None:
         self.name, self._server = name, server
         self._file = private_folder(server.folder / "queues") / f"{digest(name)}.name"
-        self.claim = self._file.with_suffix(".claim")
+        self.reserved = self._file.with_suffix(".claim")
 
     @classmethod
     def recent(cls, server: EmbeddedServer, most: int) -> list[Queue]:
@@ -59,7 +59,7 @@ class Queue:
 
 
 @asynccontextmanager
-async def working_on(client: Client, name: str, *, claim: bool) -> AsyncIterator[None]:
+async def working_on(client: Client, name: str, *, reserve: bool) -> AsyncIterator[None]:
     """Take a queue over from the standby, if the client is the embedded server's."""
     server = EmbeddedServer()
     port = client.service_client.config.target_host.rpartition(":")[2]
@@ -68,8 +68,8 @@ async def working_on(client: Client, name: str, *, claim: bool) -> AsyncIterator
             queue = Queue(server, name)
             held.enter_context(queue.locked("worker"))
             queue.note_worker()
-            if claim:
-                queue.claim.touch()
+            if reserve:
+                queue.reserved.touch()
             queue.mention()
             with suppress(TimeoutError):
                 async with asyncio.timeout(10):

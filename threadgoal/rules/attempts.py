@@ -86,7 +86,7 @@ def _remind(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
     goal = state.turn_goal()
     if not outcome.remindable or turn.interrupted or state.verdict or (goal and goal.stopped):
         return False
-    idle = goal and not (turn.made_progress or turn.prompted or outcome.made_progress)
+    idle = goal and not (turn.made_progress or turn.excused or outcome.made_progress)
     earlier = 0 if outcome.acted else turn.reminders
     if earlier >= REMINDERS_IN_A_ROW or not (outcome.unusable or idle):
         return False
@@ -121,7 +121,7 @@ def _fail(state: State, turn: RunningTurn, failure: Failure, crashed: bool, now:
         state.halt("error", failure.message)
     if turn.stage == "agent":
         state.verdict = None  # a claim whose check broke stays, and resume checks it again
-    state.parked, turn.ending, turn.interrupted = True, "error", True
+    state.messages_held, turn.ending, turn.interrupted = True, "error", True
     if not turn.unsettled:
         gate.close(state, turn, "error", now)
 
@@ -176,7 +176,7 @@ def _end_stage(
         turn.stage = "check"
         return
     if ending == "spend_limit":
-        state.parked = True
+        state.messages_held = True
         if goal and (halt := gate.limit_reached(state, goal, no_room=True)):
             goal.halt = halt
     if goal:

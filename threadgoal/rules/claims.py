@@ -14,7 +14,7 @@ def implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) -> Ve
     """
     # An agent that itself reports no new work, as a command does, has this as its way to claim.
     says_so = outcome.made_progress is False
-    is_excused = turn.prompted and not says_so
+    is_excused = turn.excused and not says_so
     stalls = not (turn.made_progress or is_excused or state.messages or goal.stopped)
     failed_at_first = goal.baseline is not None and goal.baseline.passed is False
     if not (stalls and failed_at_first) or outcome.untouched:
@@ -48,7 +48,7 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome:
     if state.version == 1:
         earned = state.is_new([mark("check", checked.gist or checked.output)])
     if earned:
-        turn.prompted = state.prompted = True
+        turn.excused = state.excused = True
     state.claim_failed, goal.tests_disputed = True, goal.tests_disputed or checked.disputed
     return "rejected"
 
@@ -59,7 +59,7 @@ def void(state: State) -> None:
     state.verdict = None
     state.note("Your claim of completion was set aside, as the host stepped in. Claim again.")
     if state.turn:
-        state.turn.prompted = True
+        state.turn.excused = True
         state.turn.interrupted |= state.turn.stage == "check"
 
 

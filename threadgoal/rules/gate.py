@@ -39,7 +39,7 @@ def next_action(state: State) -> Action:
 def _agent_is_due(state: State, goal: Goal | None) -> bool:
     if state.unanswered_approvals() or state.shared_limit:
         return False
-    asked = bool(state.messages or state.approvals) and not state.parked
+    asked = bool(state.messages or state.approvals) and not state.messages_held
     if not goal:
         return asked and not ((payer := state.chat_payer()) and payer.spent())
     if goal.phase != "working" or goal.drive == "external":
@@ -94,7 +94,7 @@ def _open(state: State, now: datetime) -> RunningTurn:
         started_at=now,
         stage="check" if only_checks else "agent",
         journal_start=state.journal.position,
-        prompted=only_checks or bool(state.messages or state.approvals),
+        excused=only_checks or bool(state.messages or state.approvals),
     )
     if not only_checks:
         state.span_turns += 1
@@ -108,7 +108,7 @@ def close(state: State, turn: RunningTurn, ending: Ending, now: datetime) -> Non
     state.turn = None
     if turn.counts:
         state.approvals = []
-    excused = turn.prompted or turn.interrupted or not turn.counts
+    excused = turn.excused or turn.interrupted or not turn.counts
     _gate(state, TurnRecord.model_validate(vars(turn)), now, excused=excused, counts=turn.counts)
     announce_stop(state, now)
 
@@ -131,7 +131,7 @@ def external_turn(
     )
     if made_progress is not False:
         state.progressed()
-    excused, state.prompted = state.prompted or made_progress is None, False
+    excused, state.excused = state.excused or made_progress is None, False
     # A note from during this turn may have missed its prompt, so each stays for one more.
     state.notes = [note for note in state.notes if note.seq > state.reported]
     _gate(state, record, now, excused=excused, claim_waits=bool(state.verdict))

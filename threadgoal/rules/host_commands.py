@@ -43,7 +43,7 @@ def set_goal(state: State, command: c.SetGoal, now: datetime) -> bool:
     goal.set_by, goal.queued = "host", command.queued
     _restart(state, activate=True)
     if goal is not old and state.version > 1:
-        state.prompted = False
+        state.excused = False
     return True
 
 
@@ -67,7 +67,7 @@ def amend(state: State, command: c.Amend, now: datetime) -> bool:
     if goal.halt and goal.halt.reason in ("turn_limit", "spend_limit"):
         goal.halt = gate.limit_reached(state, goal)
     goal.recheck()
-    state.parked = False
+    state.messages_held = False
     return True
 
 
@@ -84,7 +84,7 @@ def pause(state: State, command: c.Pause, now: datetime) -> bool:
         goal.wake()
         changed = changed or goal != before
     state.interrupt()
-    state.parked, state.ticked = True, False
+    state.messages_held, state.ticked = True, False
     return changed
 
 
@@ -99,8 +99,8 @@ def resume(state: State, command: c.Resume, now: datetime) -> bool:
         state.verdict = Verdict(kind="complete", text=evidence)
         return True
     if not goal or goal.status in ("complete", "budget_limited"):
-        changed = command.fresh or (state.parked and bool(state.messages))
-        state.parked = False
+        changed = command.fresh or (state.messages_held and bool(state.messages))
+        state.messages_held = False
         return changed
     if command.note or not goal.queued:
         state.note(f"The host resumed the goal. {command.note or ''}".strip())
@@ -116,7 +116,7 @@ def complete(state: State, command: c.Complete, now: datetime) -> bool:
     if state.turn_goal():
         state.interrupt()
     goal.complete(command.evidence, "host")
-    state.verdict, state.approvals, state.parked = None, [], False
+    state.verdict, state.approvals, state.messages_held = None, [], False
     return True
 
 
@@ -127,7 +127,7 @@ def clear(state: State, command: c.Clear, now: datetime) -> bool:
         state.interrupt()
     state.retire_goal("cleared", now)
     state.note("The host removed the goal. Stop any work on it.")
-    state.parked = False
+    state.messages_held = False
     return True
 
 
@@ -172,7 +172,7 @@ def approve(state: State, command: c.Approve, now: datetime) -> bool:
         cause = f"No call {headline(command.call_id)!r} waits for approval. Waiting: {ids}."
         raise Refused("no_such_call", cause)
     call.allow = command.allow
-    state.parked = False
+    state.messages_held = False
     if len(waiting) == 1 and (goal := state.goal):
         # An app may approve by itself, so an answer does not renew the limits as a message does.
         limited = state.version > 1 and goal.status != "complete"
@@ -266,7 +266,7 @@ def _restart(state: State, *, activate: bool, spoke: bool = False) -> None:
     """
     goal = state.goal
     # An app's turn is excused as a worker's is: if the host spoke, or acted while it ran.
-    state.prompted = spoke or not (goal and goal.stopped) or state.version == 1
+    state.excused = spoke or not (goal and goal.stopped) or state.version == 1
     if not spoke and state.unanswered_approvals():
         state.approvals = []
         claims.void(state)  # one may have waited for that answer
@@ -278,7 +278,7 @@ def _restart(state: State, *, activate: bool, spoke: bool = False) -> None:
             goal.halt = None
     state.take_verdict()
     if turn := state.turn:
-        turn.prompted, turn.retry_at = True, None
+        turn.excused, turn.retry_at = True, None
     state.span_turns = state.span_tokens = 0
     state.progressed()
-    state.parked = False
+    state.messages_held = False

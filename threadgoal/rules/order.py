@@ -10,7 +10,7 @@ from .state import State
 from .text import headline
 
 if TYPE_CHECKING:
-    from .row import Listing
+    from ..display.row import Row
 
 
 class Order(BaseModel):
@@ -31,14 +31,14 @@ def known(state: State) -> Order | None:
     return Order(thread_id=state.thread_id, after=goal.after, held_up_by=goal.held_up_by)
 
 
-def standing(thread_id: str, rows: dict[str, Listing | None]) -> Order:
+def standing(thread_id: str, rows: dict[str, Row | None]) -> Order:
     """The order, given the row of each thread that is waited for, or None if it has none."""
     left = {name: row for name, row in rows.items() if not (row and row.phase == "complete")}
     troubles = (_trouble(name, row) for name, row in left.items())
     return Order(thread_id=thread_id, after=[*left], held_up_by=next(filter(None, troubles), None))
 
 
-def _trouble(name: str, row: Listing | None) -> str | None:
+def _trouble(name: str, row: Row | None) -> str | None:
     if row is None:
         return f"Thread {name} does not exist, or was closed."
     if row.phase is None:

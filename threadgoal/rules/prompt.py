@@ -97,7 +97,7 @@ def baseline(passed: bool, output: str, files: str) -> str:
     return f"Before any work, the check {verdict}:\n{clip(output, 3 * KB)}{listing}"
 
 
-def moved_goalposts(names: Sequence[str], without: str) -> str:
+def passes_only_with_changes(names: Sequence[str], without: str) -> str:
     """Why a claim failed although the check passes."""
     return (
         f"The check passes only with your changes to what it rests on: {', '.join(names)}. Undo "

@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from .goal import SPEND_LIMIT, Goal, Halt, HaltReason, Phase, SharedLimit
 from .refusal import Code
@@ -20,6 +20,9 @@ LONGEST_IDLE_WAIT = 3600
 Ending = Literal[
     "done", "interrupted", "budget", "spend_limit", "approval", "error", "verified", "rejected"
 ]
+
+# An alias is the name under which a field is stored and queried.
+_STORED_NAMES = ConfigDict(serialize_by_alias=True, validate_by_name=True)
 
 
 class Message(BaseModel):
@@ -81,13 +84,15 @@ class TurnRecord(BaseModel):
 class RunningTurn(TurnRecord):
     """A turn that has not ended, with the state of its attempts."""
 
+    model_config = _STORED_NAMES
+
     stage: Literal["agent", "check"] = "agent"
     attempt: int = 0
     step: str = ""
     journal_start: int = 0
     counts: bool = False
     """The agent ran, as opposed to only a check, or nothing."""
-    prompted: bool = False
+    excused: bool = Field(False, alias="prompted")
     """The host spoke or resumed, so the turn owes no progress."""
     interrupted: bool = False
     closing: bool = False
@@ -158,6 +163,8 @@ class Change(BaseModel):
 class State(BaseModel):
     """One thread. It is carried whole from each run of the workflow to the next."""
 
+    model_config = _STORED_NAMES
+
     version: Literal[1, 2] = 1
     """The rules in force. Those of version 1 differ in a few places, to replay old histories."""
     thread_id: str
@@ -171,7 +178,7 @@ class State(BaseModel):
     reworded: int = 0
     """The note that last changed what done means. A claim made without it is void."""
     ticked: bool = False
-    prompted: bool = False
+    excused: bool = Field(False, alias="prompted")
     """The host spoke or resumed since an external goal's last reported turn."""
     reported: int = 0
     """`seq` at that turn."""
@@ -190,7 +197,8 @@ class State(BaseModel):
 
     messages: list[Message] = []
     message_bytes: int = 0
-    parked: bool = False
+    messages_held: bool = Field(False, alias="parked")
+    """After a pause or an error, waiting messages start no turn until the host acts."""
     notes: list[Note] = []
     approvals: list[Approval] = []
 

@@ -55,6 +55,7 @@ def thread_state(state: State) -> ThreadState:
     derived = {
         "todos": None if state.todos is None else todos(state),
         "claim": verdict.text if verdict and verdict.kind == "complete" else None,
+        "parked": state.messages_held,
         "notices": [note.text for note in state.notes],
         "undelivered_changes": len(state.outbox),
     }

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from ..errors import GoalError, JournalMissing, Permanent, Transient
 from ..gateway import Gateway, serve
-from ..hooks import Event, OpenCheck
+from ..hooks import Event, ShellCheck
 from ..journal import Entry, Kind
 from ..pricing.request import SAFE_OUTPUT_CAP, Request
 from ..provider_errors import never_ran
@@ -62,7 +62,7 @@ class Turn:
         journal: TurnJournal,
         allowance: Allowance,
         settings: Settings,
-        check: OpenCheck | None,
+        check: ShellCheck | None,
         background: list[str],
         on_event: Callable[[Event], None],
     ) -> None:

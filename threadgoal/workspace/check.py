@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import Permanent
 from ..hooks import CheckResult, Verification
 from ..rules.goal import Goal
-from . import goalposts, process
+from . import process, protected_files
 from .claim import Claim
 from .files import listing, require_present
 from .history import History
@@ -67,7 +67,7 @@ class CommandCheck:
         """Take note of the workspace, unless that is done. Another command adds what it names."""
         if self.workspace and history:
             require_present(folder := self.workspace.folder)
-            named = goalposts.named_by(self.command, folder, goal.objective)
+            named = protected_files.named_by(self.command, folder, goal.objective)
             await asyncio.to_thread(history.start, goal, named, self.protect, ran_at)
 
     async def before_work(

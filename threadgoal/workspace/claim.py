@@ -9,8 +9,8 @@ from pathlib import PurePosixPath
 from ..hooks import CheckResult, Verification
 from ..rules import prompt
 from ..rules.goal import Goal
+from .changed_tests import changed_tests
 from .history import History
-from .protected import changed_tests
 from .shadow import Shadow
 from .snapshots import Version
 from .worktree import commits, left_out

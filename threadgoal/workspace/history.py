@@ -12,11 +12,11 @@ from pathlib import Path
 from ..errors import Permanent
 from ..rules.goal import Goal
 from ..rules.text import digest
-from . import edits, files, git, goalposts, patches, snapshots, upgrades
+from . import edits, files, git, patches, protected_files, snapshots, upgrades
 from .changes import Changes
 from .folders import is_gits, is_secret
-from .goalposts import Goalposts
 from .patches import Difference
+from .protected_files import ProtectedFiles
 from .snapshots import Snapshot
 from .store import FILE, Edit, Record, Store
 from .workspace import Workspace
@@ -78,7 +78,7 @@ class History:
         with Store.open(self.folder) as store:
             record = store.record()
             if not (record and self.is_of(record, goal)):
-                record = self._begin(store, goal, Goalposts(list(named or ()), protect))
+                record = self._begin(store, goal, ProtectedFiles(list(named or ()), protect))
             elif checked_at:
                 self.catch_up(store, record)
             if named is not None:
@@ -94,7 +94,7 @@ class History:
         if not before or (self.folder / FILE).exists():
             return
         with Store.open(self.folder) as store:
-            record, step = self._begin(store, goal, Goalposts((), ())), store.add_step("turn")
+            record, step = self._begin(store, goal, ProtectedFiles((), ())), store.add_step("turn")
             now = store.latest()
             for name in before.keys() & {*now, *(n for n, old in before.items() if old.mode)}:
                 store.keep(before[name])
@@ -108,7 +108,7 @@ class History:
         with Store.open(self.folder) as store:
             record = store.record()
             if not (record and self.is_of(record, goal)):
-                record = self._begin(store, goal, Goalposts((), ()))
+                record = self._begin(store, goal, ProtectedFiles((), ()))
             else:
                 record.external = bool(goal and goal.drive == "external")
                 self.catch_up(store, record)
@@ -136,11 +136,11 @@ class History:
                 record.open = None
             return store.changes()
 
-    def _begin(self, store: Store, goal: Goal | None, posts: Goalposts) -> Record:
+    def _begin(self, store: Store, goal: Goal | None, protected: ProtectedFiles) -> Record:
         folder, scanner = self.workspace.folder, self.workspace.scanner
         before = store.record()
         last = store.latest(scanner if before and before.workspace == str(folder) else None)
-        now = scanner.look(posts)
+        now = scanner.look(protected)
         store.update(folder, scanner, snapshots.changed(last, now), now)
         store.forget_the_past()
         store.save(Changes(goal_ids=sorted({goal.first_id, goal.goal_id}) if goal else []))
@@ -148,7 +148,7 @@ class History:
             goal_id=goal.first_id if goal else "",
             workspace=str(folder),
             external=bool(goal and goal.drive == "external"),
-            installed=goalposts.watched(folder, now),
+            installed=protected_files.watched(folder, now),
             ignored=git.ignored(folder),
         )
 
@@ -160,7 +160,7 @@ class History:
             if os.path.lexists(draft := folder / parent / snapshots.DRAFT):
                 draft.unlink()
         last = store.latest(scanner)
-        now = scanner.look(Goalposts(record.named or (), record.protect))
+        now = scanner.look(ProtectedFiles(record.named or (), record.protect))
         store.update(folder, scanner, names := snapshots.changed(last, now), now)
         if record.ignored is None:
             names = sorted({*names} - {*upgrades.newly_covered(folder, last, now)})

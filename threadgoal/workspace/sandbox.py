@@ -22,7 +22,7 @@ from ..local.home import home, private_folder
 from ..rules.text import digest
 from . import files, toolchains
 from .shadow import Shadow
-from .worktree import Worktree, borrowing
+from .worktree import Worktree, packages
 
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "etc", "opt", "nix", "snap", "sys")
 _SYSTEM_SECRETS = ("/etc/shadow", "/etc/gshadow", "/etc/ssh", "/etc/ssl/private")
@@ -86,7 +86,7 @@ class Sandbox:
         # Compilers are slow without their cache, so each workspace keeps one of its own.
         caches = (worktree.folder if worktree else home()) / "caches"
         yield "--bind", private_folder(caches / digest(str(workspace))), user / ".cache"
-        borrowed = borrowing.borrowed(worktree) if worktree else []
+        borrowed = packages.borrowed(worktree) if worktree else []
         readable = toolchains.find(workspace, named, borrowed)
         readable |= {root, Path("/etc/resolv.conf").resolve()}
         readable = {path for path in readable if not user.is_relative_to(path)}
@@ -106,7 +106,7 @@ class Sandbox:
         secrets = files.secrets(workspace if user.is_relative_to(root) else root)
         fixed += [path.parent for path in secrets if path.parent.name == ".git"]  # nested ones too
         yield from (("--ro-bind-try", path, path) for path in {workspace / ".git", *fixed})
-        secrets += borrowing.git_settings(worktree) if worktree else [home()]
+        secrets += packages.git_settings(worktree) if worktree else [home()]
         for path in (*map(Path, _SYSTEM_SECRETS), *secrets):
             if path.is_dir():
                 yield "--tmpfs", path

@@ -15,7 +15,7 @@ from .lock import FolderLock
 from .sandbox import Sandbox
 from .shadow import Shadow, shadow
 from .snapshots import LARGEST_FILE, Scanner, Version
-from .worktree import Worktree, aside, borrowing, commits
+from .worktree import Worktree, aside, commits, packages
 
 
 class Workspace:
@@ -123,7 +123,7 @@ class Workspace:
         files.require_present(self.folder)
         if not self.worktree:
             return command, dict(env)
-        return await asyncio.to_thread(borrowing.redirect, self.worktree, command, env)
+        return await asyncio.to_thread(packages.redirect, self.worktree, command, env)
 
     @asynccontextmanager
     async def spawn(

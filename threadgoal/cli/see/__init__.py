@@ -16,7 +16,7 @@ async def _status(which: o.One, json: o.Json = False) -> None:
     """Show a goal, its spend and its todos."""
     async with connect() as session:
         thread = await session.thread(which.id)
-        state, place = await thread.state(), await session.place(thread)
+        state, serving = await thread.state(), await session.serving(thread)
         if json:
             return tell_json(state)
         if sys.stdout.isatty():
@@ -24,11 +24,11 @@ async def _status(which: o.One, json: o.Json = False) -> None:
 
             from .panel import panel
 
-            Console().print(panel(state, place))
+            Console().print(panel(state, serving))
         else:
             from .view import lines
 
-            tell(lines(state, place))
+            tell(lines(state, serving))
         return session.tell_link(thread)
 
 

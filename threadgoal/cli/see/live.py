@@ -6,13 +6,13 @@ from contextlib import suppress
 from rich.console import Console
 from rich.live import Live
 
+from ...display import words
 from ...hooks import Event
-from ...rules import words
 from ...rules.goal import QUESTIONS
 from ...rules.text import headline
 from ...rules.todos import markdown
 from ...rules.views import ThreadState
-from ..names import Place
+from ..names import Serving
 from ..terminal import colour, ring, tell
 from . import view
 from .panel import panel, plain
@@ -33,8 +33,8 @@ def exit_code(state: ThreadState) -> int | None:
 class Screen:
     """Prints what happens as it happens, with the state in a panel below."""
 
-    def __init__(self, place: Place) -> None:
-        self.place, self.step = place, ""
+    def __init__(self, serving: Serving) -> None:
+        self.serving, self.step = serving, ""
         self.state: ThreadState | None = None
         self.console = Console(highlight=False, markup=False, emoji=False)
         self._live: Live | None = None
@@ -51,7 +51,7 @@ class Screen:
         if before:
             self._narrate(before, state)
         elif not self.console.is_terminal:
-            tell(view.lines(state, self.place))
+            tell(view.lines(state, self.serving))
         self._draw()
 
     def _narrate(self, before: ThreadState, state: ThreadState) -> None:
@@ -93,7 +93,7 @@ class Screen:
             self._live = self._live or Live(
                 console=self.console, transient=True, auto_refresh=False
             )
-            self._live.update(panel(self.state, self.place, self.step), refresh=True)
+            self._live.update(panel(self.state, self.serving, self.step), refresh=True)
             self._live.start(refresh=True)
 
     def close(self, *, next_step: bool = True) -> None:
@@ -102,9 +102,9 @@ class Screen:
             self._live.stop()
         state, self._live, self._open = self.state if self._open else None, None, False
         if state and self.console.is_terminal:
-            self.console.print(panel(state, self.place, way_out=next_step))
+            self.console.print(panel(state, self.serving, way_out=next_step))
         elif state:
-            tell(f"\n{view.lines(state, self.place)}")
+            tell(f"\n{view.lines(state, self.serving)}")
 
 
 def _arguments(event: Event) -> str:

@@ -5,9 +5,9 @@ from datetime import datetime
 from textwrap import indent
 
 from ...client.thread import Thread
+from ...display import words
 from ...journal import Entry
 from ...journal.tally import Tally
-from ...rules import words
 from ...rules.state import Ending, TurnRecord
 from ...rules.text import dollars, headline
 from ..terminal import tell, tell_json, warn

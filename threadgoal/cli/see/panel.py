@@ -6,12 +6,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ...rules import words
+from ...display import words
 from ...rules.goal import Goal
 from ...rules.text import headline
 from ...rules.todos import BOXES, Todo
 from ...rules.views import ThreadState
-from ..names import Place
+from ..names import Serving
 from ..terminal import colour, inert
 from .view import facts, shown_phase
 
@@ -23,14 +23,14 @@ def plain(text: str, style: str = "") -> Text:
 
 
 def panel(
-    state: ThreadState, place: Place, step: str = "", *, way_out: bool = True
+    state: ThreadState, serving: Serving, step: str = "", *, way_out: bool = True
 ) -> RenderableType:
     blocks: list[RenderableType] = [Text("No goal.")]
     if goal := state.goal:
         blocks = [plain(headline(goal.objective, 220), "bold"), _bars(goal)]
     if state.todos and state.todos.items:
         blocks.append(_checklist(state.todos.items))
-    if rows := facts(state, place, step, way_out=way_out):
+    if rows := facts(state, serving, step, way_out=way_out):
         table = Table.grid(padding=(0, 2))
         table.add_column(style="dim", width=6)
         table.add_column(overflow="fold")
@@ -38,7 +38,7 @@ def panel(
             table.add_row(label, plain(text, "bold" if label == "Next" else ""))
         blocks.append(table)
     spaced = [piece for block in blocks for piece in (Text(), block)][1:]
-    phase = shown_phase(goal, place)
+    phase = shown_phase(goal, serving)
     title = Text.assemble(plain(headline(state.thread_id, 50)), " · ", (phase, "bold"))
     return Panel(Group(*spaced), title=title, title_align="left", border_style=colour(phase))
 

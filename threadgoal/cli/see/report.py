@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from ...display.row import Row
+from ...display.words import NOT_VERIFIED
 from ...rules.goal import NEEDING_A_PERSON, QUESTIONS
-from ...rules.row import Listing
-from ...rules.words import NOT_VERIFIED
 from ...workspace.changes import ChangedFile, Changes
 from ...workspace.history import History
-from ..names import Place, thread_flag
+from ..names import Serving, thread_flag
 from ..next_step import next_step
 from ..session import Session
 from .table import is_active, shown_phase
@@ -66,7 +66,7 @@ async def gather(session: Session, prefix: str, since: float | None) -> Report:
     return await of(session, rows)
 
 
-async def of(session: Session, rows: Iterable[Listing]) -> Report:
+async def of(session: Session, rows: Iterable[Row]) -> Report:
     rows = list(rows)
     queues = {row.task_queue for row in rows if row.remedy or is_active(row)}
     served = {queue for queue in queues if await session.has_worker(queue)}
@@ -82,7 +82,7 @@ async def of(session: Session, rows: Iterable[Listing]) -> Report:
     )
 
 
-def _item(row: Listing, folder: Path, has_worker: bool) -> Item:
+def _item(row: Row, folder: Path, has_worker: bool) -> Item:
     name, history = row.thread_id, History.stored(folder)
     changes = history.changes() if history else Changes()
     if row.goal_id not in changes.goal_ids:
@@ -94,8 +94,8 @@ def _item(row: Listing, folder: Path, has_worker: bool) -> Item:
         reason = f"{reason} Its work has changed since."
     did_nothing = bool(history) and changes.untouched and reason.startswith(NOT_VERIFIED)
     needs_a_person = abandoned or did_nothing or bool(row.remedy) or row.phase in NEEDING_A_PERSON
-    place = Place(row.task_queue, has_worker=has_worker, named=True)
-    command = next_step(name, row.remedy, place, at_work=is_active(row))
+    serving = Serving(row.task_queue, has_worker=has_worker, named=True)
+    command = next_step(name, row.remedy, serving, at_work=is_active(row))
     if needs_a_person and not command:
         command = f"threadgoal {'log' if did_nothing else 'status'}{thread_flag(name, named=True)}"
     elif row.phase == "complete" and not command and worktree:

@@ -3,23 +3,23 @@
 import shutil
 import sys
 
-from ...rules.row import Listing
+from ...display.row import Row
 from ...rules.text import dollars, headline
 
 
-def is_active(row: Listing) -> bool:
+def is_active(row: Row) -> bool:
     """Whether the goal has not stopped, and a worker should run its turns."""
     return row.phase in ("working", "waiting") and row.drive != "external"
 
 
-def shown_phase(row: Listing, *, has_worker: bool) -> str:
+def shown_phase(row: Row, *, has_worker: bool) -> str:
     """A thread does not know that its worker has left."""
     if is_active(row) and not (has_worker or row.queued or row.after):
         return "no worker"
     return row.phase or ("encoded" if row.encoded else "no goal")
 
 
-def table(rows: list[Listing], unserved: set[str]) -> str:
+def table(rows: list[Row], unserved: set[str]) -> str:
     cells = [("THREAD", "PHASE", "TURNS", "TOKENS", "COST")]
     for row in rows:
         phase = shown_phase(row, has_worker=row.task_queue not in unserved)

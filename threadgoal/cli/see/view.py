@@ -1,50 +1,50 @@
 """A thread's state as a person reads it."""
 
-from ...rules import words
+from ...display import words
+from ...display.remedy import remedy
 from ...rules.goal import Goal
-from ...rules.remedy import remedy
 from ...rules.text import headline
 from ...rules.todos import markdown
 from ...rules.views import ThreadState
-from ..names import Place
+from ..names import Serving
 from ..next_step import next_step
 
 
-def next_command(state: ThreadState, place: Place) -> str | None:
+def next_command(state: ThreadState, serving: Serving) -> str | None:
     goal = state.goal
     at_work = bool(goal and not goal.stopped and goal.drive != "external")
-    return next_step(state.thread_id, remedy(state), place, at_work=at_work)
+    return next_step(state.thread_id, remedy(state), serving, at_work=at_work)
 
 
-def _is_served(goal: Goal, place: Place) -> bool:
-    return place.has_worker or goal.stopped or goal.drive == "external"
+def _is_served(goal: Goal, serving: Serving) -> bool:
+    return serving.has_worker or goal.stopped or goal.drive == "external"
 
 
-def shown_phase(goal: Goal | None, place: Place) -> str:
+def shown_phase(goal: Goal | None, serving: Serving) -> str:
     """A thread does not know that its workflow was ended, or that its worker has left."""
     phase = goal.phase if goal else "no goal"
-    if place.closed:
-        return f"{place.closed} (it was {phase})" if goal else place.closed
-    return phase if not goal or _is_served(goal, place) else "no worker"
+    if serving.closed:
+        return f"{serving.closed} (it was {phase})" if goal else serving.closed
+    return phase if not goal or _is_served(goal, serving) else "no worker"
 
 
 def facts(
-    state: ThreadState, place: Place, step: str = "", *, way_out: bool = True
+    state: ThreadState, serving: Serving, step: str = "", *, way_out: bool = True
 ) -> dict[str, str]:
     rows = words.facts(state, step)
-    if place.closed or not place.has_worker:
+    if serving.closed or not serving.has_worker:
         rows.pop("Now", None)
-    if way_out and (command := next_command(state, place)):
+    if way_out and (command := next_command(state, serving)):
         rows["Next"] = command
     return rows
 
 
-def lines(state: ThreadState, place: Place) -> str:
+def lines(state: ThreadState, serving: Serving) -> str:
     """The view for a pipe."""
-    rows = {"Thread": state.thread_id, "Phase": shown_phase(state.goal, place)}
+    rows = {"Thread": state.thread_id, "Phase": shown_phase(state.goal, serving)}
     if goal := state.goal:
         rows["Objective"] = headline(goal.objective, 500)
         rows |= {label: text for label, text, _ in words.spend(goal)}
         rows["Turns"] = str(goal.turns_used)
-    told = [f"{label}: {text}" for label, text in (rows | facts(state, place)).items()]
+    told = [f"{label}: {text}" for label, text in (rows | facts(state, serving)).items()]
     return "\n".join([*told, markdown(state.todos.items if state.todos else [])]).strip()

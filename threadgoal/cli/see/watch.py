@@ -8,9 +8,9 @@ from dataclasses import replace
 from temporalio.service import RPCError
 
 from ...client.thread import Thread
+from ...display.row import Row
 from ...errors import Refused
 from ...rules.goal import QUESTIONS
-from ...rules.row import Listing
 from ...rules.text import headline
 from ..names import serve_command
 from ..session import Session
@@ -19,13 +19,13 @@ from . import report, report_views
 from .live import EXIT_CODES, HALTED, Screen, exit_code
 
 LOOK_EVERY = 0.5
-Rows = dict[str, Listing]
+Rows = dict[str, Row]
 
 
 async def watch_one(session: Session, thread: Thread, json: bool = False) -> int:
     if (first := await thread.state()).turn or first.messages:
         await session.remark_if_idle(thread)
-    with closing(Screen(await session.place(thread))) as screen:
+    with closing(Screen(await session.serving(thread))) as screen:
         async with aclosing(thread.watch()) as states:
             async for state in states:
                 if json:
@@ -34,7 +34,9 @@ async def watch_one(session: Session, thread: Thread, json: bool = False) -> int
                     screen.show(state)
                 if (code := exit_code(state)) is not None:
                     break
-        screen.place = replace(screen.place, has_worker=await session.stays(screen.place.queue))
+        screen.serving = replace(
+            screen.serving, has_worker=await session.outlives_stops(screen.serving.queue)
+        )
     return code or 0
 
 
@@ -90,7 +92,7 @@ async def listed(session: Session, prefix: str, thread_ids: Iterable[str]) -> No
                     return
 
 
-def goes_on(row: Listing, rows: Rows) -> bool:
+def goes_on(row: Row, rows: Rows) -> bool:
     """Whether there is more to wait for. A pause may be lifted from elsewhere."""
     if row.phase != "waiting":
         return row.busy or row.phase in ("working", "paused")
@@ -99,12 +101,12 @@ def goes_on(row: Listing, rows: Rows) -> bool:
     return not (row.queued and is_out_of_budget(rows.values()))
 
 
-def is_out_of_budget(rows: Iterable[Listing]) -> bool:
+def is_out_of_budget(rows: Iterable[Row]) -> bool:
     """Whether a shared budget holds one of these goals, and so would hold the next to begin."""
     return any(row.remedy and row.remedy.step == "share_more" for row in rows)
 
 
-def worst_code(rows: Iterable[Listing]) -> int:
+def worst_code(rows: Iterable[Row]) -> int:
     stopped = (row.phase for row in rows if row.phase and row.phase != "waiting")
     return max((EXIT_CODES.get(phase, HALTED) for phase in stopped), default=HALTED)
 

@@ -22,7 +22,7 @@ async def _demo(
 @command(START, 'run "make the tests pass" --model openai:gpt-6.2-sol --check "pytest -q"')
 async def _run(
     options: o.AgentOptions,
-    terms: o.Terms,
+    terms: o.GoalOptions,
     how: o.RunOptions,
     thread: o.Thread = None,
     replace: o.Replace = False,
@@ -61,7 +61,7 @@ async def _worker(
     from .worker import hosting, print_stops, stop_signal
 
     await (setup := AgentSetup().overlaid(options)).require_sandbox()
-    plugin, queue = setup.plugin(stays=True), task_queue or TASK_QUEUE
+    plugin, queue = setup.plugin(outlives_stops=True), task_queue or TASK_QUEUE
     if setup.workspace:
         one_turn_at_a_time(plugin)
     async with connect(prometheus) as session:
@@ -74,7 +74,7 @@ async def _worker(
 
 @command(START, 'set "Triage the new issues" --thread triage --cost-budget 5usd')
 async def _set(
-    terms: o.Terms,
+    terms: o.GoalOptions,
     thread: o.Thread = None,
     task_queue: o.TaskQueue = None,
     replace: o.Replace = False,

@@ -31,7 +31,7 @@ class AgentSetup(AgentOptions):
     """Where `agent` is imported from."""
 
     def overlaid(self, options: AgentOptions) -> Self:
-        """These options, with those that were given in their place."""
+        """These options, with those that were given in their serving."""
         given = {name: value for name, value in vars(options).items() if value not in (None, [])}
         if blank := [name for name, value in given.items() if str(value).strip() == ""]:
             raise Refused("invalid", f"--{blank[0]} is blank.")
@@ -82,17 +82,17 @@ class AgentSetup(AgentOptions):
             allow_test_changes=bool(self.allow_test_changes),
         )
 
-    def notices(self, *, stays: bool) -> Notices:
-        return Notices(self.notify, self.on_stop, self.folder, stays)
+    def notices(self, *, outlives_stops: bool) -> Notices:
+        return Notices(self.notify, self.on_stop, self.folder, outlives_stops)
 
     def plugin(
         self,
         on_event: OnEvent | None = None,
         *,
-        stays: bool = False,
+        outlives_stops: bool = False,
         workspace: Workspace | None = None,
     ) -> GoalPlugin:
-        """`stays` says that its worker will outlive a stop. `workspace` is a goal's worktree."""
+        """`outlives_stops` is said of its worker. `workspace` is a goal's worktree."""
         if not self.workspace and (self.allow_shell or self.acp or self.exec):
             raise Refused("invalid", "Commands need a folder to run in. Add --workspace.")
         if self.workspace and not (workspace or self.workspace.is_dir()):
@@ -105,7 +105,9 @@ class AgentSetup(AgentOptions):
             check=self._check(workspace),
             workspace=workspace,
             judge=_model(self.judge) if self.judge else None,
-            on_change=self.notices(stays=stays).on_change if self.notify or self.on_stop else None,
+            on_change=self.notices(outlives_stops=outlives_stops).on_change
+            if self.notify or self.on_stop
+            else None,
             on_event=on_event,
             settings=Settings(**{name: value for name, value in limits if value is not None}),
         )

@@ -20,7 +20,7 @@ from .worker import first_of, hosting, stop_signal
 async def attend(session: Session, thread: Thread, plugin: GoalPlugin, screen: Screen) -> int:
     asked = stop_signal()
     try:
-        async with hosting(session, screen.place.queue, plugin):
+        async with hosting(session, screen.serving.queue, plugin):
             following = asyncio.create_task(_follow(thread, screen))
             await first_of(following, asked)
             if following.done():
@@ -33,7 +33,7 @@ async def attend(session: Session, thread: Thread, plugin: GoalPlugin, screen: S
                 screen.show(state)
             return INTERRUPTED
     finally:
-        screen.place = replace(screen.place, has_worker=False)
+        screen.serving = replace(screen.serving, has_worker=False)
         screen.close()
 
 
@@ -66,7 +66,7 @@ async def interrupt(thread: Thread) -> ThreadState | None:
 
 
 async def _ask(thread: Thread, state: ThreadState, screen: Screen) -> bool:
-    """At a terminal, let a person answer in place. True if the goal goes on."""
+    """At a terminal, let a person answer in serving. True if the goal goes on."""
     phase = state.goal and state.goal.phase
     if phase not in ("blocked", "approval") or not (sys.stdin.isatty() and sys.stdout.isatty()):
         return False

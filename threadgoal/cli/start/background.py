@@ -15,7 +15,7 @@ import psutil
 
 from ...errors import Refused
 from ...local.home import private_folder
-from ..locks import alone, background_lock, is_in_background
+from ..locks import background_lock, is_in_background, only_run
 from ..names import selector
 from ..see.watch import Rows
 from ..session import Session
@@ -67,7 +67,7 @@ async def end_if_outdated(folder: Path) -> None:
 async def main(name: str, lock: int) -> None:
     async with Session() as session:
         runner = Runner(session, name)
-        async with runner.serving(stays=True):
+        async with runner.serving(outlives_stops=True):
             ends = [
                 _until_complete(runner, await session.folder(name), name, lock),
                 _until_the_server_is_stopped(session),
@@ -85,7 +85,7 @@ async def _until_complete(runner: Runner, folder: Path, name: str, lock: int) ->
                 await runner.notices_sent(rows)
                 with (
                     suppress(Refused),
-                    alone(folder, name, wait=0),
+                    only_run(folder, name, wait=0),
                 ):  # so that no command adds a goal now
                     if _all_complete(await runner.look()):
                         return fcntl.flock(lock, fcntl.LOCK_UN)

@@ -10,8 +10,8 @@ from ...plugin import GoalPlugin
 from ...rules.budget import estimate_tokens
 from ...rules.goal import Goal
 from ...turn.turn import Turn, TurnResult
-from ..locks import alone
-from ..names import DEMO, RUN_QUEUE, Place
+from ..locks import only_run
+from ..names import DEMO, RUN_QUEUE, Serving
 from ..see.live import Screen
 from ..session import Session
 from ..terminal import tell
@@ -78,7 +78,7 @@ class ScriptedAgent:
 async def demo(slow: bool) -> int:
     folder = home() / "demo"
     async with Session() as session:
-        with alone(await session.folder(DEMO), DEMO):
+        with only_run(await session.folder(DEMO), DEMO):
             await take_over(session.client, [DEMO], RUN_QUEUE + DEMO)
             thread = await session.thread(DEMO, RUN_QUEUE + DEMO)
             tell("A scripted agent plays the model. The server, tools and check are real.")
@@ -94,7 +94,7 @@ async def demo(slow: bool) -> int:
             if slow:
                 tell("Kill this at any point, even with kill -9, and start it again.")
             agent = ScriptedAgent(private_folder(folder), 1.5 if slow else 0.15)
-            screen = Screen(Place(RUN_QUEUE + DEMO))
+            screen = Screen(Serving(RUN_QUEUE + DEMO))
             plugin = GoalPlugin(agent, check=agent.check, on_event=screen.on_event)
             code = await attend(session, thread, plugin, screen)
             session.tell_link(thread)

@@ -59,14 +59,14 @@ def one_turn_at_a_time(plugin: GoalPlugin) -> None:
     _dispatch(plugin, None, the_same)
 
 
-def saved_setups(places: Places, *, stays: bool) -> GoalPlugin:
+def saved_setups(places: Places, *, outlives_stops: bool) -> GoalPlugin:
     """Runs each goal with the agent and the folder that `run` saved for it."""
     made: dict[str, tuple[Saved, Activities]] = {}
 
     async def on_change(change: Change) -> None:
         folder = await thread_folder(activity.client(), change.thread_id)
         if change.kind == "stop" and (setup := Saved.load(folder)):
-            await setup.notices(stays=stays).on_change(change)
+            await setup.notices(outlives_stops=outlives_stops).on_change(change)
 
     async def activities_of(usual: Activities, thread_id: str) -> Activities:
         folder = await thread_folder(activity.client(), thread_id)

@@ -8,9 +8,9 @@ from pathlib import Path
 from ...errors import Refused
 from ...rules import commands
 from ..inputs import goal_fields, read
-from ..locks import alone, is_in_background
+from ..locks import is_in_background, only_run
 from ..names import slug
-from ..options import AgentOptions, RunOptions, Terms
+from ..options import AgentOptions, GoalOptions, RunOptions
 from ..see import report, report_views
 from ..see.watch import Narrator, Rows, goes_on, listed, watch_many, worst_code
 from ..session import Session
@@ -22,7 +22,9 @@ from .runner import Runner, is_at_work
 from .worker import first_of, stop_signal
 
 
-async def run_list(name: str | None, terms: Terms, options: AgentOptions, how: RunOptions) -> int:
+async def run_list(
+    name: str | None, terms: GoalOptions, options: AgentOptions, how: RunOptions
+) -> int:
     fields = goal_fields(terms, "amend")
     if fields.keys() & {"objective", "after"}:
         raise Refused("invalid", "A list has its objectives and its order. Give only limits.")
@@ -34,7 +36,7 @@ async def run_list(name: str | None, terms: Terms, options: AgentOptions, how: R
             commands.parse("set_goal", {"objective": item.objective})
             commands.thread_name(thread_id)
     async with Session() as session:
-        with alone(folder := await session.folder(prefix), prefix):
+        with only_run(folder := await session.folder(prefix), prefix):
             detached = is_in_background(folder)
             await enqueue(session, Asked(prefix, items, fields, options, how))
             if not (detached or how.detach):
@@ -53,7 +55,7 @@ def _prefix(name: str | None, file: Path | None) -> str:
 async def _attend(session: Session, prefix: str) -> int:
     """Run the goals in this terminal until none can go on."""
     runner, asked, code = Runner(session, prefix), stop_signal(), None
-    async with runner.serving(stays=False):
+    async with runner.serving(outlives_stops=False):
         following = asyncio.create_task(_follow(runner))
         await first_of(following, asked)
         if following.done():

@@ -15,13 +15,13 @@ from temporalio import activity
 from ...client.folder import thread_folder
 from ...client.goals import Goals
 from ...client.thread import Thread
+from ...display import words
 from ...errors import GoalError, Refused
-from ...rules import words
 from ...rules.state import Change
 from ...rules.text import KB, clip, headline, inert
 from ...workspace import process
 from ...workspace.worktree import Worktree
-from ..names import Place, thread_flag
+from ..names import Serving, thread_flag
 from ..see.view import next_command
 from ..terminal import warn
 
@@ -33,12 +33,12 @@ _BY_THE_USER = ("paused", "replaced", "cleared")
 
 @dataclass
 class Notices:
-    """An `on_change` hook. `stays` says that the worker outlives a stop."""
+    """An `on_change` hook. `outlives_stops` says that the worker outlives a stop."""
 
     url: str | None
     command: str | None
     folder: Path
-    stays: bool
+    outlives_stops: bool
 
     async def on_change(self, change: Change) -> None:
         if change.kind != "stop":
@@ -78,8 +78,10 @@ class Notices:
         why = words.why(goal) if goal.phase == change.reason else change.detail
         with suppress(GoalError):
             state = await Goals(activity.client()).thread(name).state()
-            place = Place(activity.info().task_queue, has_worker=self.stays, named=True)
-            command = next_command(state, place) or command
+            serving = Serving(
+                activity.info().task_queue, has_worker=self.outlives_stops, named=True
+            )
+            command = next_command(state, serving) or command
         worktree = Worktree.of(await thread_folder(activity.client(), name))
         if change.reason == "complete" and worktree:
             command = await asyncio.to_thread(worktree.merge_command) or command

@@ -15,9 +15,9 @@ from ...workspace.removal import make_way_for_next_goal
 from ...workspace.worktree import Worktree
 from ..changes import tell_kept
 from ..inputs import added_up, goal_fields
-from ..locks import alone, is_in_background
-from ..names import RUN_QUEUE, Place, folder_thread
-from ..options import AgentOptions, RunOptions, Terms
+from ..locks import is_in_background, only_run
+from ..names import RUN_QUEUE, Serving, folder_thread
+from ..options import AgentOptions, GoalOptions, RunOptions
 from ..see.live import Screen
 from ..see.watch import listed, watch_one
 from ..session import Session, refuse_to_replace
@@ -30,12 +30,12 @@ from .takeover import take_over
 
 
 async def run(
-    name: str | None, terms: Terms, options: AgentOptions, how: RunOptions, replace: bool
+    name: str | None, terms: GoalOptions, options: AgentOptions, how: RunOptions, replace: bool
 ) -> int:
     fields = goal_fields(terms, "amend")
     name = commands.thread_name(folder_thread() if name is None else name)
     async with Session() as session:
-        with alone(folder := await session.folder(name), name):
+        with only_run(folder := await session.folder(name), name):
             await take_over(session.client, [name], RUN_QUEUE + name)
             thread = await session.thread(name, RUN_QUEUE + name)
             state = await thread.state() if await thread.exists() else None
@@ -49,7 +49,7 @@ async def run(
             if fresh and (earlier := Worktree.of(folder)) and not (state and state.turn):
                 tell_kept(await make_way_for_next_goal(earlier))
             await setup.plan_worktree(folder, name)
-            screen = Screen(Place(RUN_QUEUE + name))
+            screen = Screen(Serving(RUN_QUEUE + name))
             worktree = await asyncio.to_thread(setup.ready_workspace, folder, name)
             plugin = setup.own_check().plugin(screen.on_event, workspace=worktree)
             if fresh and state:

@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 
+from ...display.row import Row
 from ...errors import GoalError
-from ...rules.row import Listing
 from ...rules.text import digest
 from ..names import RUN_QUEUE
 from ..see.watch import Rows, goes_on, is_out_of_budget, look, looks
@@ -27,9 +27,9 @@ class Runner:
         return await look(self._session, self._name, self._queue)
 
     @asynccontextmanager
-    async def serving(self, *, stays: bool) -> AsyncIterator[None]:
+    async def serving(self, *, outlives_stops: bool) -> AsyncIterator[None]:
         await take_over(self._session.client, await self.look(), self._queue)
-        plugin = saved_setups(self._places, stays=stays)
+        plugin = saved_setups(self._places, outlives_stops=outlives_stops)
         async with hosting(self._session, self._queue, plugin):
             yield
 
@@ -74,12 +74,12 @@ class Runner:
                 await sent(self._session.goals.thread(name))
 
 
-def is_at_work(row: Listing) -> bool:
+def is_at_work(row: Row) -> bool:
     """A goal that waits to retry, as at a usage limit, keeps its place: the next would wait too."""
     return row.phase == "working" or row.retrying or row.busy
 
 
-def _is_next_in_line(row: Listing, rows: Rows) -> bool:
+def _is_next_in_line(row: Row, rows: Rows) -> bool:
     """If the goal before it has stopped, it leaves the queue to wait for that one, and says so."""
     is_behind = any(
         rows[name].phase in ("working", "waiting") for name in row.after if name in rows

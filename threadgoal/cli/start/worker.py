@@ -24,7 +24,7 @@ TURNS_AT_ONCE = 500  # a turn mostly waits for its model
 async def hosting(session: Session, queue: str, plugin: GoalPlugin) -> AsyncIterator[None]:
     await session.stand_down()
     if session.server.embedded:  # an app that had the queue has it no more
-        Queue(session.server.embedded, queue).claim.unlink(missing_ok=True)
+        Queue(session.server.embedded, queue).reserved.unlink(missing_ok=True)
     try:
         worker = Worker(
             session.client,

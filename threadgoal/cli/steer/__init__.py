@@ -30,7 +30,7 @@ async def _say(
 
 @command(STEER, "amend --thread release --cost-budget +1usd")
 async def _amend(
-    terms: o.Terms,
+    terms: o.GoalOptions,
     thread: o.Thread = None,
     phase: o.Phase = None,
     prefix: o.Prefix = None,

@@ -9,14 +9,14 @@ from typing import Any
 import typer
 
 from ...client.thread import Thread
+from ...display.words import standing
 from ...errors import GoalError, Refused
 from ...local.brake import braking
 from ...rules.text import counted
-from ...rules.words import standing
 from ..amounts import More
 from ..changes import tell_kept
 from ..inputs import added_up, goal_fields
-from ..options import Many, Terms
+from ..options import GoalOptions, Many
 from ..session import Session, awaits_worker
 from ..terminal import tell, warn
 
@@ -71,7 +71,7 @@ async def _each(
     return 0 if all(await asyncio.gather(*map(one, threads))) else 1
 
 
-async def amend(which: Many, terms: Terms) -> int:
+async def amend(which: Many, terms: GoalOptions) -> int:
     if not (fields := goal_fields(terms, "amend")):
         raise Refused("invalid", "Give a new objective, a criterion or a limit to amend.")
     if "objective" in fields and (which.phase or which.prefix):

@@ -8,7 +8,7 @@ from ...errors import Permanent, Refused
 from ...rules.text import digest
 from .. import files
 from ..git import git, submodules
-from . import aside, borrowing, copies
+from . import aside, copies, packages
 from .worktree import PREFIX, Worktree
 
 _NO_REF = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$|[^/]{80}")
@@ -83,7 +83,7 @@ def create(worktree: Worktree) -> None:
             if worktree.ready and worktree.root.is_dir():
                 worktree.linked().repair()
                 if not aside.is_in_use(worktree):
-                    _furnish(worktree)
+                    _add_what_it_lacks(worktree)
             else:
                 _check_out(worktree)
         except OSError as error:
@@ -102,7 +102,7 @@ def _check_out(worktree: Worktree) -> None:
                 git(worktree.repository, "branch", "--no-track", worktree.branch, worktree.start)
             worktree.linked().add(worktree.branch)
         worktree.linked().fill()
-        _furnish(worktree)
+        _add_what_it_lacks(worktree)
     except Permanent, OSError:
         with worktree.lock(repository=True):
             clear_away(worktree)
@@ -113,13 +113,13 @@ def _check_out(worktree: Worktree) -> None:
         raise
 
 
-def _furnish(worktree: Worktree) -> None:
+def _add_what_it_lacks(worktree: Worktree) -> None:
     """Add the submodules, the installed packages and the ignored files that it lacks."""
     _add_submodules(worktree, "")
     if not worktree.ready:
         worktree.made_at = time.time_ns() - 20_000_000  # the clock that dates files lags a little
     (worktree.root / worktree.subfolder).mkdir(parents=True, exist_ok=True)
-    borrowing.lend(worktree)
+    packages.lend(worktree)
     copies.copy_once(worktree)
     worktree.ready = True
     worktree.save()

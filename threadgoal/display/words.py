@@ -1,11 +1,11 @@
 """A thread in words. The terminal and the web UI both show these."""
 
-from .gate import OUTBOX
-from .goal import BUDGETS, Goal
-from .state import TurnRecord
-from .text import counted, dollars, headline
-from .usage import Usage
-from .views import ThreadState
+from ..rules.gate import OUTBOX
+from ..rules.goal import BUDGETS, Goal
+from ..rules.state import TurnRecord
+from ..rules.text import counted, dollars, headline
+from ..rules.usage import Usage
+from ..rules.views import ThreadState
 
 _ENDINGS = {
     "verified": "claim accepted",

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ..rules.goal import Goal
 from ..rules.text import KB, clip, digest
-from . import goalposts, patches, snapshots
+from . import patches, protected_files, snapshots
 from .folders import is_gits, is_secret
-from .goalposts import PYTEST, SELF_LOADING, TEST, Goalposts
 from .history import History
 from .patches import Difference
+from .protected_files import PYTEST, SELF_LOADING, TEST, ProtectedFiles
 from .snapshots import FOLDER, Snapshot, Version
 from .store import Record, Store
 
@@ -38,16 +38,16 @@ def changed_tests(history: History, goal: Goal, protect: Sequence[str]) -> Chang
         # A start that no check asked for was taken in place of a lost one, after some work.
         if not (record and history.is_of(record, goal)) or record.named is None:
             return ChangedTests([], None, _LOST)
-        posts, first, now = Goalposts(record.named, protect), store.first(), store.latest()
-        installed = goalposts.watched(folder, now)
-        tampered = _tampered(record, installed) + _disguised(first, now, posts)
+        protected, first, now = ProtectedFiles(record.named, protect), store.first(), store.latest()
+        installed = protected_files.watched(folder, now)
+        tampered = _tampered(record, installed) + _disguised(first, now, protected)
         first, now = _only_files(first), _only_files(now)
         # In a project with no tests, new ones weaken nothing, and may be all that there is.
         had_tests = any(TEST.search(name) for name in first)
         originals = {
             name: store.version(first.get(name))
             for name in snapshots.changed(first, now)
-            if name in posts and (had_tests or name in first or name in record.named)
+            if name in protected and (had_tests or name in first or name in record.named)
         }
     originals = {n: old for n, old in originals.items() if not _only_dependencies(folder, n, old)}
     if not (names := list(dict.fromkeys([*originals, *tampered]))):
@@ -69,10 +69,10 @@ def _tampered(record: Record, installed: Snapshot) -> list[str]:
     ]
 
 
-def _disguised(first: Snapshot, now: Snapshot, posts: Goalposts) -> list[str]:
+def _disguised(first: Snapshot, now: Snapshot, protected: ProtectedFiles) -> list[str]:
     """The tests in folders that have been made to look installed, which pytest passes over."""
     hidden = tuple(name for name in now if name.endswith("/") and name not in first)
-    return [name for name in first if name.startswith(hidden) and name in posts]
+    return [name for name in first if name.startswith(hidden) and name in protected]
 
 
 def _only_files(snapshot: Snapshot) -> Snapshot:
@@ -86,7 +86,9 @@ def _only_files(snapshot: Snapshot) -> Snapshot:
 def _only_dependencies(folder: Path, name: str, old: Version | None) -> bool:
     new = snapshots.read(folder / name)[1]
     both = old and old.mode and new.mode
-    return bool(old and both and goalposts.only_dependencies_differ(name, old.content, new.content))
+    return bool(
+        old and both and protected_files.only_dependencies_differ(name, old.content, new.content)
+    )
 
 
 def _diff(folder: Path, names: list[str], originals: dict[str, Version]) -> str:

@@ -3,11 +3,11 @@
 import json
 import re
 
+from ..rules.state import State
+from ..rules.text import clip, code_span, fence, headline
+from ..rules.views import thread_state
 from . import words
 from .remedy import Remedy, remedy
-from .state import State
-from .text import clip, code_span, fence, headline
-from .views import thread_state
 
 SHOWN_TURNS, SHOWN_TODOS, SHOWN_MESSAGES = 10, 50, 5
 _BOXES = {"in_progress": "▶", "pending": "☐", "completed": "☑"}

@@ -12,8 +12,8 @@ from tests.support.harness import until
 from threadgoal import GoalPlugin, TurnResult, command_check
 from threadgoal.testing import SimulatedThread
 from threadgoal.workspace import process
-from threadgoal.workspace.goalposts import Goalposts
 from threadgoal.workspace.history import changes_of
+from threadgoal.workspace.protected_files import ProtectedFiles
 
 from .repositories import write
 
@@ -262,10 +262,10 @@ async def has_notice(thread):
 
 
 def test_the_layouts_of_other_languages_are_protected_and_their_source_is_not():
-    posts = Goalposts((), ())
+    protected = ProtectedFiles((), ())
     tests = ["Tests/a.swift", "App.Tests/A.cs", "AppTests/A.m", "src/CartTest.java", "pom.xml"]
     source = ["src/Cart.java", "contests/a.py", "Latest.java", "LATEST/a"]
-    assert [name for name in tests + source if name in posts] == tests
+    assert [name for name in tests + source if name in protected] == tests
 
 
 def test_variables_that_look_like_secrets_are_withheld(monkeypatch):

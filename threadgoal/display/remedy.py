@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
-from .state import State
+from ..rules.state import State
 
 if TYPE_CHECKING:
-    from .views import ThreadState
+    from ..rules.views import ThreadState
 
 
 class Remedy(BaseModel):

@@ -4,16 +4,16 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from .goal import Drive, Goal, Phase
+from ..rules.goal import Drive, Goal, Phase
+from ..rules.state import State
+from ..rules.text import KB, clip, headline
 from .remedy import Remedy, remedy
-from .state import State
-from .text import KB, clip, headline
 from .words import remarks, why
 
 _WITH_THE_PHASE = ("long_detail", "remedy", "retrying")
 
 
-class Listing(BaseModel):
+class Row(BaseModel):
     """The workflow's memo, so that a list needs no worker and no query."""
 
     thread_id: str
@@ -44,13 +44,13 @@ class Listing(BaseModel):
     """It was written with a payload codec that the reader lacks. The reader sets these two."""
 
 
-def listing(state: State) -> Listing:
+def listing(state: State) -> Row:
     has_journal = state.journal.position > 0
     if not (goal := state.goal):
         cut = bool(state.turn and state.turn.interrupted)
-        return Listing(thread_id=state.thread_id, has_journal=has_journal, busy=cut)
+        return Row(thread_id=state.thread_id, has_journal=has_journal, busy=cut)
     detail = headline(reason := why(goal), 120)
-    return Listing(
+    return Row(
         thread_id=state.thread_id,
         has_journal=has_journal,
         goal_id=goal.goal_id,
@@ -78,7 +78,7 @@ def _busy(state: State, goal: Goal) -> bool:
     return state.ticked or bool(turn and unusual)
 
 
-def is_stale(shown: Listing | None, fresh: Listing) -> bool:
+def is_stale(shown: Row | None, fresh: Row) -> bool:
     """Every update is a write to the server, so the spend of a working goal may lag by 30 s."""
     if shown is None:
         return True

@@ -48,7 +48,7 @@ _RUNNERS = re.compile(r"/(\.?bin|_?pytest\w*|pluggy|@?(jest|vitest)[\w-]*|mocha|
 PYTEST = re.compile(r"/lib/[^/]+/site-packages/(_?pytest|pluggy)[/.].*")
 
 
-class Goalposts:
+class ProtectedFiles:
     """Tells the files that a check rests on from the work that it checks."""
 
     def __init__(self, named: Sequence[str], globs: Sequence[str]) -> None:
