@@ -1,5 +1,6 @@
 """The work that a thread's workflow hands to a worker."""
 
+from .crew import Crew, Wanted
 from .registry import Activities
 
-__all__ = ["Activities"]
+__all__ = ["Activities", "Crew", "Wanted"]

@@ -136,9 +136,11 @@ class WorkflowFeed:
             Report(turn=self.brief.turn.id, usage=usage, step=step, position=position)
         )
 
-    async def model_call(self, tool: str, args: dict[str, Any], usage: Usage) -> Result:
+    async def model_call(self, tool: str, args: dict[str, Any], usage: Usage, heard: int) -> Result:
         turn, call_id = self.brief.turn, uuid.uuid4().hex
-        call = ModelCall(id=call_id, tool=tool, args=args, turn=turn.id, attempt=turn.attempt)
+        call = ModelCall(
+            id=call_id, tool=tool, args=args, turn=turn.id, attempt=turn.attempt, heard=heard
+        )
         try:
             if tool in ("goal_get", "goal_set"):  # both depend on exactly what is left
                 await self.report(usage)

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
-from contextlib import closing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
-from pathlib import Path
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from temporalio import activity
@@ -17,23 +17,19 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from threadgoal import protocol
 from threadgoal.client import order
 from threadgoal.client.folder import thread_folder
-from threadgoal.client.listing import tick_pass
+from threadgoal.client.listing import tick_pass, wake_held
 from threadgoal.errors import Permanent, Refused
-from threadgoal.hooks import Check, Event, Judge, OnChange, OnEvent, ShellCheck, call_hook
+from threadgoal.hooks import Event, OnChange, OnEvent, ShellCheck, call_hook
 from threadgoal.journal import Journal
 from threadgoal.rules.brief import Brief, Outcome, summarize
 from threadgoal.rules.goal import Goal, SharedLimit
 from threadgoal.rules.order import Order
 from threadgoal.rules.state import Change, WorkerFacts
 from threadgoal.settings import Settings
-from threadgoal.turn.stopper import Feed
-from threadgoal.turn.turn import Agent
 
-from .agent_stage import run_agent
-from .attempt import Attempt, Stage
-from .check_stage import lacks_baseline, run_baseline, run_check
+from .crew import Crew, FindCrew, Wanted
 from .feed import WorkflowFeed
-from .recording import RecordedAttempt, record
+from .recording import record
 from .upkeep import ReportThrottle, Upkeep
 
 if TYPE_CHECKING:
@@ -41,82 +37,59 @@ if TYPE_CHECKING:
     from threadgoal.workspace.workspace import Workspace
 
 
+FOLDER_WAITS = logging.getLogger("threadgoal.folders")
+
+
 @dataclass
 class Activities:
-    """One agent set-up, as the activities that a workflow can start."""
+    """What a workflow can have a worker do."""
 
-    agent: Agent | None
-    check: Check | None
-    judge: Judge | None
+    find_crew: FindCrew
     on_change: OnChange | None
     on_event: OnEvent | None
-    settings: Settings
+    records_start: bool
+    """Some kind has a workspace."""
     journal: Journal
-    only_goal: str | None = None
-    """The one goal that this set-up is for, if it is not for all of a task queue."""
-    workspace: Workspace | None = None
     _throttle: ReportThrottle = field(default_factory=ReportThrottle)
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
     def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
-        errands = (self.record_start, self.await_room, self.await_others, self.notify)
+        errands = (self.record_start, self.await_room, self.find_cycle, self.notify)
         return [self.turn, self.check_turn, *errands, self.tick, self.budgets]
 
-    def facts(self) -> WorkerFacts:
+    def facts(self, settings: Settings) -> WorkerFacts:
         return WorkerFacts(
-            spend_limit=self.settings.spend_limit,
+            spend_limit=settings.spend_limit,
             notifies=self.on_change is not None,
-            records_start=bool(self.workspace),
+            records_start=self.records_start,
             known=True,
         )
 
-    def history(self, thread_folder: Path) -> History | None:
-        """The record of the workspace, for the thread that has this folder."""
-        if not self.workspace:
-            return None
-        from threadgoal.workspace.history import History
-
-        return History(self.workspace, thread_folder)
-
-    async def _history_of(self, thread_id: str) -> History | None:
-        if not self.workspace:
-            return None
-        return self.history(await thread_folder(activity.client(), thread_id))
-
-    def prepare(
-        self, feed: Feed, journal: Journal, history: History | None
-    ) -> tuple[Attempt, Stage]:
-        """The attempt that a brief asks for, and what it is to run."""
-        # An app's own agent is not shown the check, which may do more than look.
-        command = self.check if isinstance(self.check, ShellCheck) else None
-        shown = command if getattr(self.agent, "sees_check", False) else None
-        goal, checking = feed.brief.goal, True
-        stage: Stage
-        if goal and self.only_goal not in (None, goal.goal_id, goal.inherits):
-            stage, history = _refuse_other_goal, None
-        elif feed.brief.turn.stage == "check":
-            stage = partial(run_check, self.check, self.judge, history)
-        elif command and (shown or history) and goal and lacks_baseline(command, goal):
-            stage = partial(run_baseline, command, history, goal, shown=bool(shown))
-            history = None  # what the check's first run leaves behind belongs to the start
-        else:
-            stage, checking = partial(run_agent, self.agent), False
-        make = partial(RecordedAttempt, history) if history else Attempt
-        return make(feed, journal, self.settings, shown, self._emit, checking=checking), stage
-
     @activity.defn(name=protocol.RUN_TURN)
-    async def turn(self, brief: RawValue) -> RawValue:
-        return await self.attempt(protocol.decode(Brief, brief))
+    async def turn(self, told: RawValue) -> RawValue:
+        brief, came = protocol.decode(Brief, told), time.monotonic()
+        async with AsyncExitStack() as held:
+            beating = asyncio.create_task(_beat())
+            try:
+                crew = await self.find_crew(Wanted(brief.thread_id, brief.kind, brief.goal))
+                if crew.workspace and not brief.turn.closing:
+                    await held.enter_async_context(_alone_in(crew.workspace))
+            except asyncio.CancelledError:
+                return protocol.compact(Outcome(end="unstarted"))
+            finally:
+                beating.cancel()
+            return await self._attempt(crew, WorkflowFeed(brief, time.monotonic() - came))
 
-    async def attempt(self, brief: Brief, *, waited: float = 0) -> RawValue:
-        """`waited` is for how many seconds the brief has lain in this worker."""
-        history = await self._history_of(brief.thread_id)
-        feed = WorkflowFeed(brief, waited)
+    async def _attempt(self, crew: Crew, feed: WorkflowFeed) -> RawValue:
+        history = await _history(crew, feed.brief.thread_id)
         journal = self.journal.of(activity.client().namespace, feed.workflow_id)
-        attempt, stage = self.prepare(feed, journal, history)
+        attempt, stage = crew.prepare(feed, journal, history, self.emit)
         with closing(Upkeep(feed, attempt, self._throttle)) as upkeep:
             outcome = await attempt.run(stage, upkeep.on_cancel)
-        outcome.worker = self.facts()
+        if attempt.allowance.shared.is_marked:  # others wait until its run has been counted
+            for budget in attempt.journal.budgets:
+                await wake_held(activity.client(), budget.prefix)
+        outcome.worker = self.facts(crew.settings)
         setback, line = summarize(outcome)
         outcome.summary = f"{setback} {line}".strip()
         if not setback:
@@ -137,31 +110,36 @@ class Activities:
     @activity.defn(name=protocol.RECORD_START)
     async def record_start(self, goal: RawValue) -> None:
         started = protocol.decode(Goal, goal)
-        if not (history := await self._history_of(started.thread_id)):
+        crew = await self.find_crew(Wanted(started.thread_id, started.kind, started))
+        if not (history := await _history(crew, started.thread_id)):
             return
         try:
-            if isinstance(self.check, ShellCheck):
-                await self.check.record_start(started, history)
+            if isinstance(crew.check, ShellCheck):
+                await crew.check.record_start(started, history)
             await record(lambda: history.start(started))
         except Permanent as error:
             raise ApplicationError(str(error), non_retryable=True) from None
 
     @activity.defn(name=protocol.AWAIT_ROOM)
-    async def await_room(self, met: RawValue) -> None:
-        """Fails until the shared budgets have room, so that the server does the waiting."""
-        limit = protocol.decode(SharedLimit, met)
-        if not await self.journal.ledger.has_room(limit, datetime.now(UTC)):
-            benign = ApplicationErrorCategory.BENIGN
-            raise ApplicationError(limit.detail, type="no_room", category=benign)
+    async def await_room(self, met: RawValue) -> RawValue:
+        """Null if the shared budgets have room now."""
+        limit, now = protocol.decode(SharedLimit, met), datetime.now(UTC)
+        if await self.journal.ledger.has_room(limit, now):
+            return protocol.encode(None)
+        budgets = await self.journal.ledger.over(limit.thread_id, now)
+        waits = [(each.renews_at - now).total_seconds() for each in budgets if each.renews_at]
+        idle = [b.model_copy(update={"tokens_reserved": 0, "cost_reserved": 0}) for b in budgets]
+        if idle != budgets and all(each.has_room(limit.tokens, limit.cost) for each in idle):
+            waits.append(
+                10
+            )  # only requests in flight are in the way, and their end sends no signal
+        return protocol.encode(protocol.NoRoom(look_within=min(waits, default=None)))
 
     @activity.defn(name=protocol.AWAIT_OTHERS)
-    async def await_others(self, heard: RawValue) -> RawValue:
-        """Fails until there is news of the threads that a goal comes after."""
-        known, first = protocol.decode(Order, heard), activity.info().attempt == 1
-        if (found := await order.look(activity.client(), known, for_cycles=first)) == known:
-            benign = ApplicationErrorCategory.BENIGN
-            raise ApplicationError("They are not complete yet.", type="waiting", category=benign)
-        return protocol.compact(found)
+    async def find_cycle(self, asked: RawValue) -> RawValue:
+        known = protocol.decode(Order, asked)
+        known.cycle = await order.find_cycle(activity.client(), known.thread_id, known.after)
+        return protocol.compact(known)
 
     @activity.defn(name=protocol.NOTIFY)
     async def notify(self, change: RawValue) -> None:
@@ -179,6 +157,7 @@ class Activities:
         try:
             if change.terms():
                 await self.journal.ledger.change(change, now)
+                await wake_held(activity.client(), change.prefix)
             return protocol.encode(await self.journal.ledger.under(change.prefix, now))
         except (Refused, Permanent) as error:
             code = error.code if isinstance(error, Refused) else "not_allowed"
@@ -187,7 +166,7 @@ class Activities:
                 str(error), type=code, non_retryable=True, category=benign
             ) from None
 
-    def _emit(self, event: Event) -> None:
+    def emit(self, event: Event) -> None:
         # A slow listener loses events, and never holds up a turn.
         if self.on_event and not self._events.full():
             self._events.put_nowait(event)
@@ -201,8 +180,20 @@ class Activities:
                 logging.getLogger("threadgoal").exception("on_event failed")
 
 
-async def _refuse_other_goal(attempt: Attempt) -> Outcome:
-    raise Permanent(
-        "This goal replaced the one that the agent and check were chosen for. "
-        "To choose them for this one, use threadgoal run with its options."
-    )
+async def _history(crew: Crew, thread_id: str) -> History | None:
+    if not crew.workspace:
+        return None
+    return crew.history(await thread_folder(activity.client(), thread_id))
+
+
+def _alone_in(workspace: Workspace) -> AbstractAsyncContextManager[None]:
+    """Two turns in one folder would each take the other's changes for its own."""
+    busy = f"Another command is working in {workspace.folder}, so this goal waits for its turn."
+    return workspace.locked(cache(lambda: FOLDER_WAITS.warning(busy)))
+
+
+async def _beat() -> None:
+    """For an attempt that has to wait before it starts. A heartbeat brings back word of a pause."""
+    while True:
+        await asyncio.sleep(1)
+        activity.heartbeat()

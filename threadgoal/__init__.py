@@ -4,6 +4,7 @@ Each public name is imported on first use, so that an app that only signals, or 
 prints its help, does not load a worker.
 """
 
+lazy from .activities import Wanted as Wanted
 lazy from .client.goals import Goals as Goals
 lazy from .client.thread import Thread as Thread
 lazy from .errors import GoalError as GoalError
@@ -24,6 +25,7 @@ lazy from .hooks import Event as Event
 lazy from .hooks import Ruling as Ruling
 lazy from .journal import Entry as Entry
 lazy from .journal import SharedBudget as SharedBudget
+lazy from .kinds import Kind as Kind
 lazy from .plugin import GoalPlugin as GoalPlugin
 lazy from .pricing.request import Request as Request
 lazy from .rules.budget import Price as Price

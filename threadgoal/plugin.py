@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import os
-import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
+from weakref import WeakKeyDictionary
 
 from temporalio import activity
 from temporalio.api.enums.v1 import IndexedValueType
@@ -21,11 +20,14 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerConfig
 
 from . import protocol
-from .activities import Activities
+from .activities import Activities, Crew, Wanted
 from .client.listing import is_indexed
-from .hooks import Check, Judge, OnChange, OnEvent, ShellCheck
+from .errors import GoalError
+from .hooks import Check, Judge, OnChange, OnEvent
 from .journal import Journal
 from .journal.store import default_location, is_local, require_named
+from .kinds import Kind
+from .rules.refusal import suggest
 from .settings import Settings
 from .turn.turn import Agent
 from .workflows import VERSIONED
@@ -79,12 +81,11 @@ class WorkflowPlugin(SimplePlugin):
 
 
 class GoalPlugin(WorkflowPlugin):
-    """One agent set-up, for one task queue.
+    """Runs the goals of a task queue.
 
-    `agent` is an async function of a `Turn`, or a Pydantic AI agent. With none, the worker serves
-    goals whose turns an app runs. `check` is a shell command or a function of the goal. `judge`
-    rules on criteria, and defaults to a Pydantic AI agent's own model. `workspace` is the folder
-    to take snapshots of, and defaults to the `cwd` of a command check.
+    `agent` and the arguments up to `prepare` are those of a `Kind`, for goals that name none.
+    `kinds` holds the others by name. It may instead be an async function that finds the kind of
+    every goal, and raises `GoalError` if there is none.
     """
 
     def __init__(
@@ -95,29 +96,47 @@ class GoalPlugin(WorkflowPlugin):
         judge: Judge | Model | str | None = None,
         workspace: str | Path | Workspace | None = None,
         prepare: Prepare | None = None,
+        kinds: Mapping[str, Kind] | Callable[[Wanted], Awaitable[Kind]] | None = None,
         on_change: OnChange | None = None,
         on_event: OnEvent | None = None,
         journal: str | Path | None = None,
         settings: Settings | None = None,
     ) -> None:
         super().__init__()
-        adapted = _adapt(agent, prepare, stream=on_event is not None)
-        if isinstance(check, str):
-            from .workspace.check import command_check
-
-            check = command_check(check)
-        if judge and not callable(judge):
-            from .agents.pydantic.judge import model_judge
-
-            judge = model_judge(judge)
-        ruler = judge if callable(judge) else getattr(adapted, "judge", None)
-        owner = _workspace(workspace, check.workspace if isinstance(check, ShellCheck) else None)
-        hooks = (adapted, check, ruler, on_change, on_event)
-        self.activities_on = partial(Activities, *hooks, settings or Settings(), workspace=owner)
-        """Makes this set-up's activities, given a journal."""
-        self._records_start = bool(owner)
+        self.settings, self._hooks = settings or Settings(), (on_change, on_event)
+        own = Kind(agent, check=check, judge=judge, workspace=workspace, prepare=prepare)
+        self._find_kind = kinds if callable(kinds) else self._named_kind
+        self._kinds = {} if callable(kinds) else dict(kinds or {})
+        self._own, self._crews = own, WeakKeyDictionary[Kind, Crew]()
+        crews = [self._crew(kind) for kind in (own, *self._kinds.values())]
+        self._records_start = callable(kinds) or any(crew.workspace for crew in crews)
         self._notifies, self._journal = bool(on_change), journal or default_location()
         self._activities: dict[Client, Activities] = {}
+
+    def activities_on(self, journal: Journal) -> Activities:
+        return Activities(self._find_crew, *self._hooks, self._records_start, journal)
+
+    async def _find_crew(self, wanted: Wanted) -> Crew:
+        try:
+            return self._crew(await self._find_kind(wanted))
+        except GoalError as error:
+            return Crew(settings=self.settings, missing=str(error))
+
+    async def _named_kind(self, wanted: Wanted) -> Kind:
+        own, name = self._own, wanted.kind
+        if name in self._kinds:
+            return self._kinds[name]
+        if not name and (own.agent or own.check or own.judge or not self._kinds):
+            return own
+        cause = f"This worker has no kind {name!r}" if name else "The goal names no kind"
+        hint = suggest(name or "", self._kinds) if self._kinds else "it has only its own agent"
+        end = "" if hint.endswith("?") else "."
+        raise GoalError(f"{cause}; {hint}{end} Amend the goal's kind, then resume.")
+
+    def _crew(self, kind: Kind) -> Crew:
+        if kind not in self._crews:
+            self._crews[kind] = kind.crew(self.settings, stream=self._hooks[1] is not None)
+        return self._crews[kind]
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
         client = config["client"]
@@ -144,32 +163,6 @@ class GoalPlugin(WorkflowPlugin):
         finally:
             events.cancel()
             await activities.journal.close()
-
-
-def _adapt(agent: Any, prepare: Prepare | None, stream: bool) -> Agent | None:
-    library = sys.modules.get("pydantic_ai.agent")  # a worker without it need not import it
-    if library and isinstance(agent, library.AbstractAgent):
-        from .agents.pydantic.adapter import PydanticAgent
-
-        return PydanticAgent(agent, prepare=prepare, stream=stream)
-    if prepare:
-        raise TypeError("prepare= is for a Pydantic AI agent. A function can prepare itself.")
-    if agent is None or callable(agent):
-        adapted: Agent | None = agent
-        return adapted
-    raise TypeError(f"An agent is an async function or a Pydantic AI agent, not {agent!r}.")
-
-
-def _workspace(given: str | Path | Workspace | None, checked: Workspace | None) -> Workspace | None:
-    if not given:
-        return checked
-    from .workspace.workspace import Workspace
-
-    workspace = Workspace.of(given)
-    if checked and workspace.folder != checked.folder:
-        cause = f"The check works in {checked.folder}"
-        raise ValueError(f"{cause}, so the workspace cannot be {workspace.folder}.")
-    return checked or workspace
 
 
 async def _index(client: Client, within: float) -> bool | None:

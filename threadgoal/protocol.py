@@ -8,13 +8,13 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue, SearchAttributeKey
 
 from .rules.commands import Positive, Whole
+from .rules.state import PREFIX as PREFIX
 
 WORKFLOW = "ThreadGoal"
 TICK_WORKFLOW = "GoalTick"
 BUDGET_WORKFLOW = "GoalBudget"
 WORKFLOW_TYPES = (WORKFLOW, TICK_WORKFLOW, BUDGET_WORKFLOW)
 TASK_QUEUE = "threadgoal"
-PREFIX = "thread:"
 MEMO = "threadgoal"
 PHASE = SearchAttributeKey.for_keyword("GoalPhase")
 
@@ -42,6 +42,13 @@ class Probe(BaseModel):
     notifies: bool | None
     """Null from a worker that runs only workflows, and so cannot know."""
     records_start: bool = False
+
+
+class NoRoom(BaseModel):
+    """A shared budget still holds a thread."""
+
+    look_within: float | None = None
+    """Seconds until it may have room with no one's doing, as when its period turns."""
 
 
 class TickPass(BaseModel):

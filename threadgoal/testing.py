@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from temporalio.common import RawValue
 
 from . import protocol
-from .activities import Activities
+from .activities import Activities, Wanted
 from .client.goals import BudgetTerms
 from .client.rpc import ThreadRpc
 from .client.thread import Thread
@@ -26,7 +26,7 @@ from .rules.apply import apply, receipt
 from .rules.brief import Brief, brief
 from .rules.commands import parse
 from .rules.refusal import Refused, validated
-from .rules.state import JournalRef, State
+from .rules.state import VERSION, JournalRef, State
 from .rules.usage import Usage
 from .rules.views import Result, ThreadState
 
@@ -52,7 +52,7 @@ class SimulatedThread(Thread):
     async def worker(self, plugin: GoalPlugin) -> AsyncIterator[None]:
         """Run the thread's turns with this plugin, as a Temporal worker would."""
         activities = plugin.activities_on(self._store)
-        self._workflow.state.worker = activities.facts()
+        self._workflow.state.worker = activities.facts(plugin.settings)
         events = asyncio.create_task(activities.deliver_events())
         running = asyncio.create_task(self._workflow.run(activities))
         running.add_done_callback(lambda _: self._workflow.touch())
@@ -112,7 +112,9 @@ class _Workflow(ThreadRpc):
     def __init__(self, thread_id: str, skip_time: bool, folder: Path) -> None:
         self._folder = folder
         self.thread_id, self.now, self._skip_time = thread_id, datetime.now(UTC), skip_time
-        self.state = State(version=2, thread_id=thread_id, journal=JournalRef(id=uuid.uuid4().hex))
+        self.state = State(
+            version=VERSION, thread_id=thread_id, journal=JournalRef(id=uuid.uuid4().hex)
+        )
         self.running: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
 
@@ -123,6 +125,7 @@ class _Workflow(ThreadRpc):
     async def run(self, activities: Activities) -> None:
         state = self.state
         while True:
+            state.letters.clear()  # there is no other workflow to send them to
             while state.changes:
                 change = state.changes[0]
                 change.goal = state.find_goal(change.goal_id)
@@ -140,8 +143,9 @@ class _Workflow(ThreadRpc):
 
     async def _attempt(self, activities: Activities) -> None:
         feed = _Feed(self)
-        history = activities.history(self._folder)
-        attempt, stage = activities.prepare(feed, activities.journal, history)
+        crew = await activities.find_crew(Wanted(self.thread_id, feed.brief.kind, feed.brief.goal))
+        history = crew.history(self._folder)
+        attempt, stage = crew.prepare(feed, activities.journal, history, activities.emit)
 
         async def follow() -> None:
             while await self._changed.wait():
@@ -155,6 +159,7 @@ class _Workflow(ThreadRpc):
         following = asyncio.create_task(follow())
         outcome = await attempt.run(stage, leave)
         following.cancel()
+        outcome.worker = activities.facts(crew.settings)
         attempts.finish(self.state, outcome, self.now)
         if feed.leaving or not self.running:
             raise asyncio.CancelledError
@@ -214,10 +219,10 @@ class _Feed:
         if (current := self._current()) != self.brief:
             self.brief = current
 
-    async def model_call(self, tool: str, args: dict[str, Any], usage: Usage) -> Result:
+    async def model_call(self, tool: str, args: dict[str, Any], usage: Usage, heard: int) -> Result:
         turn, send = self.brief.turn, self._workflow.send
         await send("report", {"turn": turn.id, "usage": to_jsonable_python(usage)})
         call = {"tool": tool, "args": args, "turn": turn.id, "attempt": turn.attempt}
-        result = await send("model_call", call, todos=True)
+        result = await send("model_call", call | {"heard": heard}, todos=True)
         await self.catch_up()
         return result

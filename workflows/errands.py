@@ -1,8 +1,10 @@
 """Small activities that a thread needs beside its turns."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
@@ -11,42 +13,78 @@ from temporalio.exceptions import ActivityError
 from threadgoal import protocol
 from threadgoal.rules import gate, order
 from threadgoal.rules.state import State
+from threadgoal.rules.subscribers import check_ups
 
+from .post import sleep
 from .publisher import Publisher
 
-# The server does the repeating, so it adds nothing to history and holds no worker meanwhile.
-AGAIN = RetryPolicy(backoff_coefficient=1.2, maximum_interval=timedelta(seconds=30))
+AGAIN = RetryPolicy(maximum_interval=timedelta(minutes=1))
 
 
 async def await_shared_budgets(state: State, publisher: Publisher) -> None:
-    """Lift a shared budget's limit once it has room. The activity fails until then."""
+    """Lift a shared budget's limit once it has room. Whoever raises one sends `look_again`."""
     while True:
         await workflow.wait_condition(lambda: state.shared_limit is not None)
-        limit = state.shared_limit
-        assert limit
-        summary = "Wait for room in a shared budget"
-        asking = _start(protocol.AWAIT_ROOM, protocol.compact(limit), summary)
+        await _await_room(state)
+        publisher.touch()
+
+
+async def _await_room(state: State) -> None:
+    limit = state.shared_limit
+    assert limit
+    for pause in check_ups():
+        looks = state.looks
+        asking = _start(protocol.AWAIT_ROOM, protocol.compact(limit), "Look at the shared budgets")
         await workflow.wait_condition(lambda: asking.done() or state.shared_limit is not limit)  # noqa: B023
-        if state.shared_limit is limit:
+        if state.shared_limit is not limit:
+            return await _drop(asking)
+        if not (no_room := protocol.decode_optional(protocol.NoRoom, asking.result())):
             state.meet_shared_limit(None)
-            gate.announce_stop(state, workflow.now())
-            publisher.touch()
-        await _drop(asking)
+            return gate.announce_stop(state, workflow.now())
+        await sleep(
+            min(pause, no_room.look_within or pause),
+            "Wait for room in a shared budget",
+            until=lambda: state.shared_limit is not limit or state.looks != looks,  # noqa: B023
+        )
+        if state.shared_limit is not limit:
+            break
+    return None
 
 
-async def await_other_goals(state: State, publisher: Publisher) -> None:
-    """Follow the threads that the goal comes after. The activity fails until there is news."""
+async def look_for_cycles(state: State, publisher: Publisher, upgrade: Callable[[], bool]) -> None:
+    """Have a worker look once at each order that the goal is given.
+
+    Before version 3, the same activity was repeated until there was news of the other goals.
+    """
     while True:
         # The row is published first, so that of two goals that wait for each other, one sees it.
         await workflow.wait_condition(lambda: publisher.is_current and bool(order.known(state)))
         known = order.known(state)
         assert known
-        asking = _start(protocol.AWAIT_OTHERS, protocol.compact(known), "Wait for other goals")
+        asking = _start(protocol.AWAIT_OTHERS, protocol.compact(known), "Look for a cycle")
         await workflow.wait_condition(lambda: asking.done() or order.known(state) != known)  # noqa: B023
-        if order.known(state) == known:
+        if is_heard := order.known(state) == known:
             order.hear(state, protocol.decode(order.Order, asking.result()), workflow.now())
+            upgrade()
+            gate.announce_stop(state, workflow.now())
             publisher.touch()
         await _drop(asking)
+        if is_heard and state.version > 2:
+            await workflow.wait_condition(partial(_has_another_order, state, known))
+
+
+def _has_another_order(state: State, before: order.Order) -> bool:
+    return not ((known := order.known(state)) and set(known.after) <= set(before.after))
+
+
+async def check_on_awaited(state: State) -> None:
+    """A thread that is terminated tells no one, so a goal that waits for it asks now and then."""
+    while True:
+        await workflow.wait_condition(lambda: bool(state.awaited and order.known(state)))
+        for pause in check_ups():
+            if await sleep(pause, "Wait for other goals", until=lambda: not order.known(state)):
+                break
+            order.ask(state, [*state.awaited])
 
 
 async def record_external_starts(state: State, publisher: Publisher) -> None:
@@ -74,13 +112,14 @@ def _external_goal(state: State) -> str | None:
 
 
 def _start(name: str, argument: RawValue, summary: str) -> workflow.ActivityHandle[RawValue]:
-    minutes = timedelta(minutes=10)
+    """Recording a large workspace is slow. The others must not wait long for a dead worker."""
+    timeout = timedelta(seconds=600 if name == protocol.RECORD_START else 20)
     return workflow.start_activity(
         name,
         argument,
         result_type=RawValue,
         summary=summary,
-        start_to_close_timeout=minutes,
+        start_to_close_timeout=timeout,
         retry_policy=AGAIN,
     )
 

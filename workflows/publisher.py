@@ -48,9 +48,9 @@ class Publisher:
             self._tasks = [asyncio.create_task(job) for job in (self._publish(), self._deliver())]
 
     async def close(self) -> dict[str, RawValue]:
-        """Finish publishing, and return the memo. Undelivered changes stay in the state."""
+        """Finish publishing and signalling, and return the memo. The state keeps the outbox."""
         self.touch()
-        await workflow.wait_condition(lambda: self.is_current)
+        await workflow.wait_condition(lambda: self.is_current and not self._state.letters)
         if self._phase and self._state.version > 1:  # or a filter would find this closed run too
             workflow.upsert_search_attributes([protocol.PHASE.value_unset()])
         return {protocol.MEMO: protocol.compact(listing(self._state))}

@@ -10,7 +10,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from threadgoal.rules.commands import COMMANDS, Report
+from threadgoal.rules.commands import COMMANDS
 from threadgoal.rules.refusal import Refused, validated
 
 NOTHING = RawValue(Payload())
@@ -28,7 +28,7 @@ def read_payload(name: str, args: Sequence[RawValue]) -> object:
 def with_named_signals[W: type](cls: W) -> W:
     """Add a handler for each command, since the web UI offers only named signals."""
     for name, command in COMMANDS.items():
-        if command is not Report:  # it is for workers, and reaches the handler for all other names
+        if not command.internal:  # those reach the handler for all other names
             described = f"{command.__doc__} Example: {command.example}"
             define = workflow.signal(name=name, description=described)
             setattr(cls, f"_signal_{name}", define(_handler(name)))

@@ -11,13 +11,13 @@ from temporalio.exceptions import ActivityError, ApplicationError, CancelledErro
 
 from threadgoal import protocol
 from threadgoal.display import page
-from threadgoal.rules import attempts, gate, views
-from threadgoal.rules.apply import apply, receipt, refuse, upgrade
+from threadgoal.rules import attempts, gate, subscribers, views
+from threadgoal.rules.apply import apply, bounce, receipt, refuse, upgrade
 from threadgoal.rules.brief import Failure, Outcome, brief
 from threadgoal.rules.refusal import Refused
-from threadgoal.rules.state import JournalRef, RunningTurn, State
+from threadgoal.rules.state import VERSION, JournalRef, Letter, RunningTurn, State
 
-from . import errands
+from . import errands, post
 from .publisher import Publisher
 from .signals import NOTHING, read_payload, with_named_signals
 
@@ -59,7 +59,9 @@ class ThreadGoal:
         self._errands = [
             asyncio.create_task(errands.await_shared_budgets(state, self._publisher)),
             asyncio.create_task(errands.record_external_starts(state, self._publisher)),
-            asyncio.create_task(errands.await_other_goals(state, self._publisher)),
+            asyncio.create_task(errands.look_for_cycles(state, self._publisher, self._upgrade)),
+            asyncio.create_task(errands.check_on_awaited(state)),
+            asyncio.create_task(post.deliver(state.letters, self._bounce)),
         ]
         try:
             while not _history_is_long():
@@ -69,6 +71,7 @@ class ThreadGoal:
         except asyncio.CancelledError:
             self._cancel()
             gate.begin(state, workflow.now())  # closes a turn that was between attempts
+            subscribers.tell(state, closed=True)
             await self._publisher.close()
             raise
         memo = await self._publisher.close()
@@ -76,15 +79,20 @@ class ThreadGoal:
         workflow.continue_as_new(protocol.encode(state), memo=memo)
 
     def _now(self) -> datetime:
-        """The time for the rules. An old history replays under its own, and then gets the current.
-
-        The SDK remembers its answer for a patch's name, so each workflow task asks with a new one.
-        """
-        if self.state.version < 2:
-            task = workflow.info().get_current_history_length()
-            if workflow.patched(f"rules-2-at-{task}"):
-                upgrade(self.state, workflow.now())
+        """The time for the rules. An old history replays under its own, then gets the current."""
+        if not self._upgrade() and self.state.version < 2 and _is_under(2):
+            upgrade(self.state, workflow.now(), to=2)
         return workflow.now()
+
+    def _upgrade(self) -> bool:
+        """Put the current rules in force, unless this task was recorded under earlier ones."""
+        if self.state.version < VERSION and _is_under(VERSION):
+            upgrade(self.state, workflow.now())
+        return self.state.version == VERSION
+
+    def _bounce(self, letter: Letter) -> None:
+        bounce(self.state, letter, workflow.now())
+        self._publisher.touch()
 
     async def _attempt(self) -> None:
         state, turn = self.state, self.state.turn
@@ -174,6 +182,11 @@ class ThreadGoal:
     @workflow.query(name="brief", description="For workers: what the running turn is told.")
     def _brief(self) -> RawValue:
         return protocol.encode(brief(self.state, workflow.info().get_current_history_length()))
+
+
+def _is_under(version: int) -> bool:
+    """The SDK remembers its answer for a patch's name, so each workflow task uses a new one."""
+    return workflow.patched(f"rules-{version}-at-{workflow.info().get_current_history_length()}")
 
 
 def _history_is_long(limit: tuple[int, int] = YIELD) -> bool:

@@ -9,7 +9,6 @@ from temporalio.worker import Worker
 from tests.support.agents import finisher
 from tests.support.harness import THREADGOAL, cli, finished, started, state_when, until
 from threadgoal import GoalPlugin
-from threadgoal.cli.start.dispatch import one_turn_at_a_time
 
 CLAIM = shlex.quote('{"evidence": "The file is there."}')
 
@@ -25,7 +24,7 @@ async def test_one_turn_runs_at_a_time_and_one_that_waits_can_be_paused(goals, t
         at_work.remove(turn.thread_id)
         return result
 
-    one_turn_at_a_time(plugin := GoalPlugin(agent, workspace=tmp_path))
+    plugin = GoalPlugin(agent, workspace=tmp_path)
     a, b, c = (goals.thread(f"{goals.task_queue}/{name}") for name in "abc")
     async with Worker(goals.client, task_queue=goals.task_queue, plugins=[plugin]):
         for thread in (a, b, c):

@@ -46,7 +46,11 @@ def anchors(page):
 
 
 def schemas():
-    signals = {name: (model, "validation") for name, model in COMMANDS.items() if name != "report"}
+    signals = {
+        name: (model, "validation")
+        for name, model in COMMANDS.items()
+        if not model.internal or name == "goal_news"
+    }
     queries = {name: (model, "serialization") for name, model in QUERIES.items()}
     refs, definitions = models_json_schema([*signals.values(), *queries.values()])
     groups = {"signals": signals, "queries": queries}

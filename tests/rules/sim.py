@@ -6,7 +6,7 @@ from itertools import count
 from threadgoal.rules import attempts, gate
 from threadgoal.rules.apply import apply, receipt
 from threadgoal.rules.brief import Checked, Failure, Outcome, brief
-from threadgoal.rules.state import JournalRef, State
+from threadgoal.rules.state import VERSION, JournalRef, State
 from threadgoal.rules.usage import Usage
 
 BOOKKEEPING = {"receipts", "refusals"}
@@ -14,7 +14,7 @@ BOOKKEEPING = {"receipts", "refusals"}
 
 class Sim:
     def __init__(self):
-        self.state = State(version=2, thread_id="t", journal=JournalRef(id="journal"))
+        self.state = State(version=VERSION, thread_id="t", journal=JournalRef(id="journal"))
         self.now, self._ids = datetime(2027, 1, 1, tzinfo=UTC), count()
 
     @property

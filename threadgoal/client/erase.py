@@ -22,7 +22,7 @@ async def erase(rpc: ThreadRpc, erase_journal: Callable[[], Awaitable[None]]) ->
 
     async def stop() -> None:
         with _unless_gone():
-            await rpc.handle.terminate(reason="The thread was deleted.")
+            await rpc.terminate("The thread was deleted.")
 
     kept = None
     if (folder := await rpc.folder()).exists():

@@ -74,7 +74,9 @@ class Goals:
         A budget with no limit left is removed, and the result is then None.
         """
         change = validated(protocol.BudgetChange, {"prefix": prefix, **terms}, "set_budget")
-        return await self._ledger().change(change, datetime.now(UTC))
+        budget = await self._ledger().change(change, datetime.now(UTC))
+        await listing.wake_held(self.client, prefix)
+        return budget
 
     async def budgets(self, prefix: str = "") -> list[SharedBudget]:
         """The shared budgets at or under `prefix`, with their spend. Needs no worker."""

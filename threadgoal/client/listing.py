@@ -4,6 +4,7 @@ import asyncio
 import re
 import uuid
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from .. import protocol
 from ..display.row import Row
 from ..errors import GoalError
+from ..rules.commands import LookAgain
 from ..rules.goal import PHASES, Phase
 from ..rules.refusal import Refused, suggest
 from .rpc import ThreadRpc, read_memo
@@ -60,6 +62,19 @@ async def threads(
             if phase in (None, row.phase) and thread_id not in seen:
                 seen.add(thread_id)
                 yield row
+
+
+async def wake_held(client: Client, prefix: str) -> None:
+    """Have the threads that a shared budget holds look at it again.
+
+    The list is only a hint. A thread that it misses has just been held, and looks soon by itself.
+    """
+    with suppress(RPCError):
+        async for row in threads(client, prefix=prefix):
+            if row.held:
+                with suppress(RPCError):
+                    handle = client.get_workflow_handle(protocol.PREFIX + row.thread_id)
+                    await handle.signal(LookAgain.name)
 
 
 class TickReport(BaseModel):

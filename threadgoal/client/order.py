@@ -1,4 +1,4 @@
-"""Looking at the threads that a goal comes after. It reads their rows, and so needs no worker."""
+"""Whether an order of goals is possible. It reads their rows, and so needs no worker."""
 
 import asyncio
 from collections.abc import Sequence
@@ -8,17 +8,11 @@ from temporalio.client import Client
 from .. import protocol
 from ..display.row import Row
 from ..errors import NoThread, Refused
-from ..rules.order import Order, standing
 from .rpc import ThreadRpc, is_open, read_memo
 
 
-async def look(client: Client, known: Order, *, for_cycles: bool) -> Order:
-    """Where the goal stands now. A cycle is looked for if asked to, or if anything has changed."""
-    rows = await _rows(client, known.after)
-    found = standing(known.thread_id, rows)
-    if for_cycles or found != known:
-        found.cycle = await _cycle(client, known.thread_id, rows)
-    return found
+async def find_cycle(client: Client, thread_id: str, after: Sequence[str]) -> str | None:
+    return await _cycle(client, thread_id, await _rows(client, after))
 
 
 async def require_possible(rpc: ThreadRpc, after: Sequence[str]) -> None:

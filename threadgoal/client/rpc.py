@@ -4,7 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,15 @@ class ThreadRpc:
         except NoThread, WorkflowAlreadyStartedError:
             _require_open(await self.describe(), self.thread_id)
             raise
+
+    async def terminate(self, reason: str) -> None:
+        """End the workflow. It cannot tell its subscribers then, so this does."""
+        row = await read_memo(await self.describe())
+        await self.handle.terminate(reason=reason)
+        news = protocol.encode({"thread_id": self.thread_id, "closed": True})
+        for workflow_id in row.subscribers:
+            with suppress(RPCError):  # it has ended, or will find out when it next asks
+                await self.client.get_workflow_handle(workflow_id).signal("goal_news", news)
 
     async def _refuse_to_pile_up(self) -> None:
         try:

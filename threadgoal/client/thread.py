@@ -48,6 +48,7 @@ class GoalFields(ForGoal, total=False):
     max_turns: int | None
     criteria: Sequence[str] | None
     after: Sequence[str] | None
+    kind: str | None
     drive: Drive | None
     replaceable: bool | None
     metadata: dict[str, JsonValue] | None
@@ -243,7 +244,7 @@ class Thread:
                 if not (goal := next((g for g in goals if g.goal_id == goal_id), None)):
                     break
                 busy = state.turn and state.turn.goal_id == goal_id  # its spend is not final yet
-                if not busy and (goal.ended or (goal.stopped and goal.status != "paused")):
+                if not busy and goal.ends_a_wait:
                     return goal
         raise Refused("no_goal", f"Thread {self.id} has no goal to wait for.")
 

@@ -1,6 +1,8 @@
 """A thread's row in a list."""
 
 from datetime import datetime
+from itertools import islice
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -39,20 +41,28 @@ class Row(BaseModel):
     turns_used: int = 0
     updated_at: datetime | None = None
     has_journal: bool = False
+    held: bool = False
+    """A shared budget holds the thread."""
+    subscribers: list[str] = []
+    """The ids of the first 100 workflows that are to hear of it, in case it is deleted."""
     task_queue: str = ""
     encoded: bool = False
     """It was written with a payload codec that the reader lacks. The reader sets these two."""
 
 
 def listing(state: State) -> Row:
-    has_journal = state.journal.position > 0
+    common: dict[str, Any] = {
+        "thread_id": state.thread_id,
+        "has_journal": state.journal.position > 0,
+        "held": state.version > 2 and bool(state.shared_limit),
+        "subscribers": [*islice(state.subscribers, 100)],
+    }
     if not (goal := state.goal):
         cut = bool(state.turn and state.turn.interrupted)
-        return Row(thread_id=state.thread_id, has_journal=has_journal, busy=cut)
+        return Row(**common, busy=cut)
     detail = headline(reason := why(goal), 120)
     return Row(
-        thread_id=state.thread_id,
-        has_journal=has_journal,
+        **common,
         goal_id=goal.goal_id,
         objective=headline(goal.objective, 120),
         phase=goal.phase,

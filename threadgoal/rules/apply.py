@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from . import attempts, commands, gate, host_commands, model_calls
+from . import attempts, commands, gate, host_commands, model_calls, order, subscribers
 from .refusal import Code, Refused
-from .state import Refusal, State
+from .state import PREFIX, VERSION, Letter, Refusal, State
 from .text import KB, clip, digest, headline
 
 RECEIPTS = 2000
@@ -18,6 +18,9 @@ REFUSALS = 40
 _EFFECTS: dict[str, Callable[[State, Any, datetime], bool]] = {
     "model_call": model_calls.model_call,
     "report": attempts.report,
+    "subscribe": subscribers.subscribe,
+    "place": subscribers.place,
+    "goal_news": order.goal_news,
     **{name: effect for name, effect in vars(host_commands).items() if name in commands.COMMANDS},
 }
 
@@ -45,18 +48,28 @@ def apply(state: State, name: str, payload: object, now: datetime) -> None:
     except Refused as refused:
         refuse(state, name, refused, now, command_id)
         return
-    if changed and state.goal:
+    if changed and state.goal and name not in ("subscribe", "look_again"):
         state.goal.updated_at = now
     gate.announce_stop(state, now)
     _keep_receipt(state, command_id, "changed" if changed else "unchanged")
 
 
-def upgrade(state: State, now: datetime) -> None:
-    """Put the current rules in force. Version 1 could leave a wish to block or wait unheeded."""
-    state.version = 2
-    if not (state.turn_goal() and state.turn and state.turn.stage == "agent"):
+def upgrade(state: State, now: datetime, to: Literal[2, 3] = VERSION) -> None:
+    """Put later rules in force. Version 1 could leave a wish to block or wait unheeded."""
+    before, state.version = state.version, to
+    if before == 1 and not (state.turn_goal() and state.turn and state.turn.stage == "agent"):
         model_calls.obey_at_once(state, now)
     gate.announce_stop(state, now)
+
+
+def bounce(state: State, letter: Letter, now: datetime) -> None:
+    """The workflow that a letter was for is closed, or does not exist."""
+    if letter.signal == commands.GoalNews.name:
+        state.subscribers.pop(letter.to, None)
+    else:
+        apply(
+            state, "goal_news", {"thread_id": letter.to.removeprefix(PREFIX), "closed": True}, now
+        )
 
 
 def refuse(

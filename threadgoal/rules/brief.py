@@ -21,6 +21,8 @@ class Brief(BaseModel):
     journal: JournalRef
     goal: Goal | None = None
     """Null in a chat turn."""
+    kind: str | None = None
+    """That of the thread's latest goal."""
     chat_payer: Goal | None = None
     finished: str | None = None
     """In a chat turn, the objective that is complete."""
@@ -157,6 +159,7 @@ def brief(state: State, history_length: int = 0) -> Brief | None:
         turn=turn,
         journal=state.journal,
         goal=state.turn_goal(),
+        kind=last.kind if (last := state.last_goal()) else None,
         chat_payer=None if turn.goal_id else state.chat_payer(),
         finished=goal.objective[:200] if goal and goal.status == "complete" else None,
         claim=verdict.text if verdict and not agent else None,

@@ -1,10 +1,11 @@
 """The signals: one model each, shared by the workflow, the client and the schemas."""
 
 import json
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
     AfterValidator,
+    AwareDatetime,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -13,7 +14,7 @@ from pydantic import (
     StringConstraints,
 )
 
-from .goal import Drive
+from .goal import Drive, Goal
 from .refusal import Refused, at_most, suggest, validated
 from .text import headline
 from .todos import Checklist
@@ -55,6 +56,7 @@ Whole = Annotated[int, Field(gt=0, le=10**15), Number]
 Positive = Annotated[float, Field(gt=0, le=10**9), Number]
 Spent = Annotated[float, Field(ge=0, le=10**9), Number]
 ThreadId = Annotated[Filled, StringConstraints(max_length=200), AfterValidator(_printable)]
+WorkflowId = Annotated[Filled, StringConstraints(max_length=255)]
 After = Annotated[list[ThreadId], Field(max_length=20), BeforeValidator(_listed)]
 Criteria = Annotated[list[Filled], Field(max_length=20), BeforeValidator(_listed), at_most(8)]
 
@@ -69,6 +71,8 @@ class Command(BaseModel):
     """The field that a bare string stands for."""
     example: ClassVar[str] = "{}"
     """A payload, for the web UI to show."""
+    internal: ClassVar[bool] = False
+    """Only workers and workflows send it, so the web UI does not offer it."""
 
     id: Id | None = Field(None, description="A repeat of this id has no second effect.")
 
@@ -90,6 +94,7 @@ class Terms(GoalCommand):
     max_turns: Whole | None = None
     criteria: Criteria | None = None
     after: After | None = Field(None, description="Wait until these threads' goals are complete.")
+    kind: Id | None = Field(None, description="Which of the worker's kinds runs the goal.")
     drive: Drive | None = None
     replaceable: bool | None = None
     metadata: Annotated[dict[str, JsonValue], at_most(8)] | None = None
@@ -218,16 +223,56 @@ class ModelCall(GoalCommand):
     args: dict[str, JsonValue] = {}
     turn: Id | None = None
     attempt: int | None = None
+    heard: int | None = Field(None, description="The last message or note that the model read.")
 
 
 class Report(Command):
     """Sent by workers: the running turn's total usage so far."""
 
-    name = "report"
+    name, internal = "report", True
     turn: Id
     usage: Usage
     step: Annotated[str, at_most(1)] = ""
     position: int = Field(0, ge=0, le=10**15)
+
+
+class Subscribe(Command):
+    """Have the thread tell a workflow about a goal, with the signal goal_news."""
+
+    name, first = "subscribe", "workflow_id"
+    example = '{"workflow_id": "order-1234"}'
+    workflow_id: WorkflowId
+    goal_id: Id | None = Field(None, description="The goal to tell of. Default: the current.")
+    since: AwareDatetime | None = Field(None, description="Or the goal that was current then.")
+    until: Literal["stop", "complete"] = Field(
+        "stop", description="Tell of one stop, or of each change of phase up to a completion."
+    )
+    gives_places: bool = Field(False, description="For GoalList: start no turn without a place.")
+
+
+class GoalNews(Command):
+    """What a thread tells its subscribers."""
+
+    name, internal = "goal_news", True
+    thread_id: ThreadId
+    goal: Goal | None = None
+    closed: bool = Field(False, description="The thread is gone, and will tell no more.")
+    has_place: bool = False
+    places: int = Field(0, description="How many places the thread has had from this subscriber.")
+
+
+class Place(Command):
+    """Sent by a list: the goal may work until it next stops or sleeps."""
+
+    name, internal = "place", True
+    workflow_id: WorkflowId
+    number: int
+
+
+class LookAgain(Command):
+    """A shared budget that holds the thread may have room now."""
+
+    name, internal = "look_again", True
 
 
 COMMANDS: dict[str, type[Command]] = {
@@ -235,6 +280,7 @@ COMMANDS: dict[str, type[Command]] = {
     for command in (
         *(SetGoal, Amend, Pause, Resume, Complete, Clear, UserTurn, Approve, AccountUsage, Tick),
         *(Notice, SetTodos, ClearTodos, DeleteTodos, ModelCall, Report),
+        *(Subscribe, GoalNews, Place, LookAgain),
     )
 }
 
@@ -252,7 +298,8 @@ def parse(name: str, payload: object) -> Command:
         payload = {"todos": payload}
     if not isinstance(payload, dict):
         raise Refused("invalid", f"{name} takes one JSON object, not {type(payload).__name__}.")
-    _require_storable(name, payload)
+    if model is not GoalNews:  # its goal was stored already, at the full depth
+        _require_storable(name, payload)
     return validated(model, payload, name)
 
 

@@ -9,6 +9,7 @@ Nothing here lifts a halt.
 from datetime import datetime
 from typing import Literal
 
+from . import order, subscribers
 from .goal import Goal, Halt
 from .state import RECENT_TURNS, Ending, RunningTurn, State, TurnRecord
 from .text import headline
@@ -28,7 +29,9 @@ def next_action(state: State) -> Action:
         return "settle"
     if turn:
         return "sleep" if turn.retry_at else turn.stage
-    if len(state.outbox) < OUTBOX:
+    if len(state.outbox) < OUTBOX and not (
+        goal and goal.phase == "working" and state.lacks_place()
+    ):
         if goal and state.verdict and goal.status != "paused" and not goal.halt:
             return "check"
         if _agent_is_due(state, goal):
@@ -64,6 +67,7 @@ def begin(state: State, now: datetime) -> bool:
     _end_sleep(state, now)
     if next_action(state) == "settle" and state.turn and not state.turn.unsettled:
         close(state, state.turn, "interrupted", now)  # all that it spent is known already
+    correspond(state, now)
     if not is_ready(state):
         return False
     turn = state.turn or _open(state, now)
@@ -218,3 +222,11 @@ def announce_stop(state: State, now: datetime) -> None:
         state.announced = key
         detail = goal.halt and headline(goal.halt.detail, 200)
         state.announce("stop", now, goal.goal_id, goal.usage, reason=goal.phase, detail=detail)
+    correspond(state, now)
+
+
+def correspond(state: State, now: datetime) -> None:
+    """Write what other workflows are to hear."""
+    if state.version > 2:
+        order.follow(state, now)
+        subscribers.tell(state)

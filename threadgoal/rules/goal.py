@@ -77,6 +77,8 @@ class Goal(BaseModel):
     time_budget_seconds: float | None = None
     max_turns: int = MAX_TURNS
     criteria: list[str] = []
+    kind: str | None = None
+    """Which of the worker's kinds runs it. Null means the worker's own agent."""
     drive: Drive = "auto"
     replaceable: bool = False
     metadata: dict[str, JsonValue] = {}
@@ -156,6 +158,11 @@ class Goal(BaseModel):
     def stopped(self) -> bool:
         """Nothing more happens until the host acts."""
         return self.phase not in ("working", "waiting")
+
+    @property
+    def ends_a_wait(self) -> bool:
+        """It is complete, limited, halted, replaced or cleared. A pause ends no wait."""
+        return bool(self.ended or (self.stopped and self.status != "paused"))
 
     @property
     def has_spend_budget(self) -> bool:

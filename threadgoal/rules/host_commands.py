@@ -5,7 +5,7 @@ Each returns whether it changed anything.
 
 from datetime import datetime
 
-from . import claims, gate, prompt
+from . import claims, gate, order, prompt
 from . import commands as c
 from .goal import Goal
 from .refusal import Refused
@@ -93,6 +93,7 @@ def resume(state: State, command: c.Resume, now: datetime) -> bool:
     if command.fresh:
         _begin_afresh(state)
     state.meet_shared_limit(None)  # it is met again at once, if there is still no room
+    order.ask(state, [*state.awaited])  # one that was gone may be there again
     if goal and goal.outdated and not state.turn:
         evidence = goal.evidence or ""
         _restart(state, activate=True)
@@ -103,7 +104,7 @@ def resume(state: State, command: c.Resume, now: datetime) -> bool:
         state.messages_held = False
         return changed
     if command.note or not goal.queued:
-        state.note(f"The host resumed the goal. {command.note or ''}".strip())
+        state.resumed = state.note(f"The host resumed the goal. {command.note or ''}".strip())
     goal.queued = goal.queued and goal.status == "paused"  # that one returns to its place in line
     _restart(state, activate=True)
     return True
@@ -201,6 +202,11 @@ def tick(state: State, command: c.Tick, now: datetime) -> bool:
         raise Refused("not_active", f"The goal's phase is {goal.phase}. Resume it to tick it.")
     changed, state.ticked = not state.ticked, True
     return changed
+
+
+def look_again(state: State, command: c.LookAgain, now: datetime) -> bool:
+    state.looks += 1
+    return bool(state.shared_limit)
 
 
 def set_todos(state: State, command: c.SetTodos, now: datetime) -> bool:

@@ -78,7 +78,7 @@ def _set(state: State, objective: str, call: ModelCall, now: datetime) -> bool:
         goal = state.start_goal(objective, now)
         goal.set_by, goal.drive = "model", "auto" if call.turn else "external"
         if last:
-            goal.max_turns, goal.drive = last.max_turns, last.drive
+            goal.max_turns, goal.drive, goal.kind = last.max_turns, last.drive, last.kind
             goal.after, goal.queued = last.after, last.queued
             goal.inherits = last.first_id if state.version > 1 else None
             for budget, left in last.left().items():
@@ -111,10 +111,22 @@ def _decide(state: State, verdict: Verdict, call: ModelCall, now: datetime) -> b
         raise Refused("open_todos", unfinished)
     if state.turn and state.turn.stage == "check":
         raise Refused("not_allowed", "Your claim is being checked. Call goal_get for the result.")
+    if not claim and _has_unread_word(state, call):
+        raise Refused(
+            "stale_turn",
+            "The host has just sent a message or resumed the goal, which may be what you need. "
+            "Read that first, and decide again. If it does not follow, end the turn to get it.",
+        )
     state.verdict = verdict
     if not (state.turn_goal() if state.version > 1 else state.turn):
         obey_at_once(state, now)
     return True
+
+
+def _has_unread_word(state: State, call: ModelCall) -> bool:
+    """Whether the host acted while the model was writing this call."""
+    said = [m.seq for m in state.messages] + [n.seq for n in state.notes if n.seq == state.resumed]
+    return call.heard is not None and max(said, default=0) > call.heard
 
 
 def obey_at_once(state: State, now: datetime) -> None:

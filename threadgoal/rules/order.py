@@ -1,16 +1,12 @@
-"""A goal that comes after other threads' goals. It waits until those are complete."""
+"""A goal that comes after other threads' goals. It subscribes to each, and waits for their news."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from . import gate
-from .state import State
+from .commands import GoalNews, Subscribe
+from .state import PREFIX, Awaited, Letter, State
 from .text import headline
-
-if TYPE_CHECKING:
-    from ..display.row import Row
 
 
 class Order(BaseModel):
@@ -19,40 +15,62 @@ class Order(BaseModel):
     thread_id: str
     after: list[str]
     held_up_by: str | None = None
-    """In words, one of those threads that will not finish by itself."""
     cycle: str | None = None
+    """In words, a chain of waiting goals that leads back to this one."""
 
 
 def known(state: State) -> Order | None:
-    """What the thread last heard, while its goal waits for others. A queued one does not look."""
+    """The order, while nothing else keeps the goal from starting."""
     goal = state.goal
     if not (goal and goal.after and goal.phase == "waiting") or goal.queued:
         return None
     return Order(thread_id=state.thread_id, after=goal.after, held_up_by=goal.held_up_by)
 
 
-def standing(thread_id: str, rows: dict[str, Row | None]) -> Order:
-    """The order, given the row of each thread that is waited for, or None if it has none."""
-    left = {name: row for name, row in rows.items() if not (row and row.phase == "complete")}
-    troubles = (_trouble(name, row) for name, row in left.items())
-    return Order(thread_id=thread_id, after=[*left], held_up_by=next(filter(None, troubles), None))
+def follow(state: State, now: datetime) -> None:
+    """Subscribe to the threads that the goal has come to wait for, and forget the others."""
+    names, before = state.goal.after if state.goal else [], state.awaited
+    state.awaited = {name: before.get(name) or Awaited(since=now) for name in names}
+    ask(state, [name for name in state.awaited if name not in before])
+    if state.goal:
+        troubles = (awaited.trouble for awaited in state.awaited.values())
+        state.goal.held_up_by = next(filter(None, troubles), None)
 
 
-def _trouble(name: str, row: Row | None) -> str | None:
-    if row is None:
+def ask(state: State, names: list[str]) -> None:
+    """Asking again changes nothing, but the signal fails if the thread is gone."""
+    for name in names:
+        own, since = PREFIX + state.thread_id, state.awaited[name].since
+        command = Subscribe(workflow_id=own, until="complete", since=since)
+        state.letters.append(Letter.of(PREFIX + name, command))
+
+
+def goal_news(state: State, news: GoalNews, now: datetime) -> bool:
+    if not (state.goal and (awaited := state.awaited.get(news.thread_id))):
+        return False
+    if news.goal and news.goal.status == "complete":
+        state.goal.after = [name for name in state.goal.after if name != news.thread_id]
+        return True
+    before, awaited.trouble = awaited.trouble, _trouble(news)
+    return before != awaited.trouble
+
+
+def _trouble(news: GoalNews) -> str | None:
+    name, goal = news.thread_id, news.goal
+    if news.closed:
         return f"Thread {name} does not exist, or was closed."
-    if row.phase is None:
+    if not goal:
         return f"Thread {name} has no goal."
-    if row.phase in ("working", "waiting"):
+    if not goal.stopped:
         return None
-    return f"Thread {name} has stopped ({row.phase}). {headline(row.detail, 120)}".strip()
+    cause = goal.pause_reason or (goal.halt.detail if goal.halt else "")
+    return f"Thread {name} has stopped ({goal.phase}). {headline(cause, 120)}".strip()
 
 
 def hear(state: State, found: Order, now: datetime) -> None:
-    """Take in what a worker found out."""
+    """Take in what a worker found. Before version 3, that was also how others' goals stood."""
     assert state.goal
     state.goal.after, state.goal.held_up_by = found.after, found.held_up_by
     state.goal.updated_at = now
     if found.cycle:
         state.halt("error", f"{found.cycle} Amend after, then resume.")
-    gate.announce_stop(state, now)

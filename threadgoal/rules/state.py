@@ -1,16 +1,20 @@
 """Everything that a thread knows. Each ledger is bounded, so the whole stays under 1 MB."""
 
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Final, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from .commands import Command
 from .goal import SPEND_LIMIT, Goal, Halt, HaltReason, Phase, SharedLimit
 from .refusal import Code
 from .text import KB, clip, headline
 from .todos import Todo
 from .usage import Usage
 
+PREFIX = "thread:"
+"""A thread's workflow has this before the thread's id."""
+VERSION: Final = 3
 RECENT_TURNS = 20
 PAST_GOALS = 10
 NOTES = 6
@@ -160,13 +164,48 @@ class Change(BaseModel):
     """The goal as it stands on delivery."""
 
 
+class Letter(BaseModel):
+    """A signal for another workflow."""
+
+    to: str
+    signal: str
+    fields: dict[str, JsonValue]
+
+    @staticmethod
+    def of(to: str, command: Command) -> Letter:
+        fields = command.model_dump(mode="json", exclude_unset=True)
+        if goal := getattr(command, "goal", None):
+            fields["goal"] = goal.model_dump(mode="json")
+        return Letter(to=to, signal=command.name, fields=fields)
+
+
+class Subscriber(BaseModel):
+    """A workflow that is to hear of a goal."""
+
+    goal_id: str | None
+    until: Literal["stop", "complete"]
+    since: datetime | None = None
+    told: str = ""
+    """How the goal stood at the last letter."""
+    gives_places: bool = False
+    places: int = 0
+
+
+class Awaited(BaseModel):
+    """A thread that the goal comes after."""
+
+    since: datetime
+    trouble: str | None = None
+    """In words, why it will not finish by itself."""
+
+
 class State(BaseModel):
     """One thread. It is carried whole from each run of the workflow to the next."""
 
     model_config = _STORED_NAMES
 
-    version: Literal[1, 2] = 1
-    """The rules in force. Those of version 1 differ in a few places, to replay old histories."""
+    version: Literal[1, 2, 3] = 1
+    """The rules in force. Earlier ones differ in a few places, to replay old histories."""
     thread_id: str
     journal: JournalRef
     worker: WorkerFacts = WorkerFacts()
@@ -177,6 +216,8 @@ class State(BaseModel):
     verdict: Verdict | None = None
     reworded: int = 0
     """The note that last changed what done means. A claim made without it is void."""
+    resumed: int = 0
+    """The note of the last resume. A wish to stop that was made without it is refused."""
     ticked: bool = False
     excused: bool = Field(False, alias="prompted")
     """The host spoke or resumed since an external goal's last reported turn."""
@@ -190,6 +231,8 @@ class State(BaseModel):
     idle_waits: int = 0
     """Both say what the model has done since it last made progress, or the host acted."""
     shared_limit: SharedLimit | None = None
+    looks: int = 0
+    """Rises whenever someone says that the shared budget may have room."""
 
     todos: list[Todo] | None = None
     todos_goal_id: str | None = None
@@ -213,6 +256,12 @@ class State(BaseModel):
     outbox: list[Change] = []
     announced: str | None = None
 
+    subscribers: dict[str, Subscriber] = {}
+    """By workflow id."""
+    awaited: dict[str, Awaited] = {}
+    letters: list[Letter] = []
+    has_place: bool = False
+
     def next_seq(self) -> int:
         self.seq += 1
         return self.seq
@@ -226,6 +275,10 @@ class State(BaseModel):
 
     def unfinished_goal(self) -> Goal | None:
         return self.goal if self.goal and self.goal.status != "complete" else None
+
+    def lacks_place(self) -> bool:
+        """The goal is on a list, and has to wait until that lets it work."""
+        return not self.has_place and any(s.gives_places for s in self.subscribers.values())
 
     def payer(self, goal_id: str | None) -> str | None:
         """The goal to charge. Late usage follows a budget to the goal that inherited it."""

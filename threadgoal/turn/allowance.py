@@ -169,7 +169,7 @@ class SharedAllowance:
     def __init__(self, stopper: Stopper, journal: TurnJournal, settings: Settings) -> None:
         self._stopper, self._journal = stopper, journal
         self._hold_for = timedelta(seconds=min(settings.request_timeout + GRACE, 10**9))
-        self._is_marked = False
+        self.is_marked = False
 
     def unmeasured(self, kind: Literal["token", "cost"], why: str) -> None:
         for budget in self._journal.budgets:
@@ -187,9 +187,9 @@ class SharedAllowance:
     async def require_counted(self) -> None:
         """A thread whose own run went uncounted is let through, as its host has resumed it."""
         marks = await self._journal.read_uncounted()
-        self._is_marked = self._journal.id in (journal for _, journal in marks)
+        self.is_marked = self._journal.id in (journal for _, journal in marks)
         for budget in self._journal.budgets:
-            if not self._is_marked and budget.prefix in (prefix for prefix, _ in marks):
+            if not self.is_marked and budget.prefix in (prefix for prefix, _ in marks):
                 await self._meet(budget, Usage(), budget.why_uncounted())
 
     async def note_uncounted(self, kinds: Sequence[str]) -> None:
@@ -198,7 +198,7 @@ class SharedAllowance:
             for budget in self._journal.budgets
             if any(getattr(budget, f"{kind}_budget") for kind in kinds)
         ]
-        if prefixes or self._is_marked:
+        if prefixes or self.is_marked:
             await self._journal.mark_uncounted(prefixes)
 
     async def announce(self, request: Request, safe_cap: int) -> Entry:

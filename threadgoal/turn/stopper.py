@@ -27,7 +27,9 @@ class Feed(Protocol):
     async def catch_up(self) -> None:
         """Renew `brief`, if the host has acted."""
 
-    async def model_call(self, tool: str, args: dict[str, Any], usage: Usage) -> Result: ...
+    async def model_call(
+        self, tool: str, args: dict[str, Any], usage: Usage, heard: int
+    ) -> Result: ...
 
 
 class Stopper:

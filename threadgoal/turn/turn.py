@@ -245,7 +245,7 @@ class Turn:
         """Call a goal tool. Calls apply in the order made."""
 
         async def send(tool: str, fields: dict[str, Any]) -> Result:
-            return await self._feed.model_call(tool, fields, self._allowance.spent())
+            return await self._feed.model_call(tool, fields, self._allowance.spent(), self.heard)
 
         async def run() -> ToolResult:
             if self._check and name == tools.RunCheck.name:

@@ -39,12 +39,23 @@ class PydanticAgent:
         agent: AbstractAgent[Any, Any],
         *,
         prepare: Prepare | None = None,
-        stream: bool = False,
+        stream: bool | None = None,
         compact_at: int = compaction.COMPACT_AT,
     ) -> None:
         self._agent, self._prepare = agent, prepare
         self._stream, self._compact_at = stream, compact_at
         self._conversations = Conversations()
+
+    def with_defaults(self, prepare: Prepare | None, *, stream: bool) -> PydanticAgent:
+        """A copy that has the worker's `prepare` and streaming, unless it was given its own."""
+        if prepare and self._prepare:
+            raise TypeError("Give prepare= to the PydanticAgent or to the plugin, but not to both.")
+        return PydanticAgent(
+            self._agent,
+            prepare=self._prepare or prepare,
+            stream=stream if self._stream is None else self._stream,
+            compact_at=self._compact_at,
+        )
 
     async def _setup(self, turn: Turn) -> Setup:
         setup: Setup = await call_hook(self._prepare, turn) if self._prepare else Setup()
@@ -63,7 +74,7 @@ class PydanticAgent:
                 await turn.remember(earlier, numbers=Stamp().numbers)
                 await conversation.catch_up(turn)
             while True:
-                steps = TurnCapability(turn, conversation, self._compact_at, self._stream)
+                steps = TurnCapability(turn, conversation, self._compact_at, bool(self._stream))
                 try:
                     reply = await steps.run(self._agent, setup.deps, setup.model)
                     return TurnResult(reply=reply, remind=True)

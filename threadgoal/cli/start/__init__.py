@@ -57,13 +57,11 @@ async def _worker(
     """Run the turns of every goal on a task queue."""
     from ...protocol import TASK_QUEUE
     from .agent_setup import AgentSetup
-    from .dispatch import one_turn_at_a_time
+    from .saved_kinds import one_kind
     from .worker import hosting, print_stops, stop_signal
 
     await (setup := AgentSetup().overlaid(options)).require_sandbox()
-    plugin, queue = setup.plugin(outlives_stops=True), task_queue or TASK_QUEUE
-    if setup.workspace:
-        one_turn_at_a_time(plugin)
+    plugin, queue = one_kind(setup), task_queue or TASK_QUEUE
     async with connect(prometheus) as session:
         asked = stop_signal()
         print_stops()

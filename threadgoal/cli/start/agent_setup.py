@@ -10,8 +10,7 @@ from typing import Any, Self
 import typer
 
 from ...errors import GoalError, Refused
-from ...hooks import OnEvent
-from ...plugin import GoalPlugin
+from ...kinds import Kind
 from ...settings import Settings
 from ...workspace.check import CommandCheck, command_check
 from ...workspace.sandbox import NoSandbox, Sandbox
@@ -85,14 +84,8 @@ class AgentSetup(AgentOptions):
     def notices(self, *, outlives_stops: bool) -> Notices:
         return Notices(self.notify, self.on_stop, self.folder, outlives_stops)
 
-    def plugin(
-        self,
-        on_event: OnEvent | None = None,
-        *,
-        outlives_stops: bool = False,
-        workspace: Workspace | None = None,
-    ) -> GoalPlugin:
-        """`outlives_stops` is said of its worker. `workspace` is a goal's worktree."""
+    def kind(self, workspace: Workspace | None = None) -> Kind:
+        """`workspace` is a goal's worktree."""
         if not self.workspace and (self.allow_shell or self.acp or self.exec):
             raise Refused("invalid", "Commands need a folder to run in. Add --workspace.")
         if self.workspace and not (workspace or self.workspace.is_dir()):
@@ -100,15 +93,11 @@ class AgentSetup(AgentOptions):
         if self.workspace and not workspace:
             workspace = Workspace.of(self.workspace)
         limits = ((name, getattr(self, name, None)) for name in Settings.model_fields)
-        return GoalPlugin(
+        return Kind(
             self._agent(workspace),
             check=self._check(workspace),
             workspace=workspace,
             judge=_model(self.judge) if self.judge else None,
-            on_change=self.notices(outlives_stops=outlives_stops).on_change
-            if self.notify or self.on_stop
-            else None,
-            on_event=on_event,
             settings=Settings(**{name: value for name, value in limits if value is not None}),
         )
 

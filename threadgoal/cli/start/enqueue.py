@@ -163,5 +163,5 @@ async def _options(
     own_checks = (item.check for item in items.values() if item.check)
     checked = replace(setup, check=next(own_checks, setup.check))
     await checked.require_sandbox()
-    checked.plugin()  # so that a missing key or program is an error here, and not in each goal
+    checked.kind()  # so that a missing key or program is an error here, and not in each goal
     return replace(setup, sandbox=checked.sandbox)

@@ -1,7 +1,6 @@
 """`run`: one goal, in one folder, with a worker of its own."""
 
 import asyncio
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +23,8 @@ from ..session import Session, refuse_to_replace
 from ..terminal import tell, warn
 from . import background
 from .attend import attend
-from .dispatch import one_turn_at_a_time
 from .saved import Saved
+from .saved_kinds import SavedKinds
 from .takeover import take_over
 
 
@@ -50,8 +49,8 @@ async def run(
                 tell_kept(await make_way_for_next_goal(earlier))
             await setup.plan_worktree(folder, name)
             screen = Screen(Serving(RUN_QUEUE + name))
-            worktree = await asyncio.to_thread(setup.ready_workspace, folder, name)
-            plugin = setup.own_check().plugin(screen.on_event, workspace=worktree)
+            kinds = SavedKinds(outlives_stops=False)
+            await asyncio.to_thread(kinds.make, setup, folder, name)  # so that a mistake shows now
             if fresh and state:
                 await _make_way(thread, state)
             if fresh and not (setup.check or fields.get("criteria")):
@@ -70,9 +69,7 @@ async def run(
                 await listed(session, name, [name])
                 background.start(folder, name)
             else:
-                plugin.activities_on = partial(plugin.activities_on, only_goal=setup.goal_id)
-                one_turn_at_a_time(plugin)
-                code = await attend(session, thread, plugin, screen)
+                code = await attend(session, thread, kinds.plugin(screen.on_event), screen)
         if how.detach:
             return 0
         if detached:

@@ -9,9 +9,9 @@ from ...rules.text import digest
 from ..names import RUN_QUEUE
 from ..see.watch import Rows, goes_on, is_out_of_budget, look, looks
 from ..session import Session
-from .dispatch import Places, saved_setups
 from .notices import sent
 from .saved import Saved
+from .saved_kinds import SavedKinds
 from .takeover import take_over
 from .worker import hosting
 
@@ -21,7 +21,6 @@ class Runner:
 
     def __init__(self, session: Session, name: str) -> None:
         self._session, self._name, self._queue = session, name, RUN_QUEUE + name
-        self._places = Places()
 
     async def look(self) -> Rows:
         return await look(self._session, self._name, self._queue)
@@ -29,7 +28,7 @@ class Runner:
     @asynccontextmanager
     async def serving(self, *, outlives_stops: bool) -> AsyncIterator[None]:
         await take_over(self._session.client, await self.look(), self._queue)
-        plugin = saved_setups(self._places, outlives_stops=outlives_stops)
+        plugin = SavedKinds(outlives_stops=outlives_stops).plugin()
         async with hosting(self._session, self._queue, plugin):
             yield
 
@@ -41,7 +40,6 @@ class Runner:
             was_awake = False
             async for rows in looks(self._session, self._name, self._queue):
                 at_work = {name for name, row in rows.items() if is_at_work(row)}
-                self._places.keep_only(at_work)
                 await self._start_queued(rows, len(at_work))
                 has_work = any(goes_on(r, rows) and r.phase != "paused" for r in rows.values())
                 if not has_work:
@@ -55,12 +53,12 @@ class Runner:
         unfinished = (name for name, row in rows.items() if row.phase != "complete")
         setups = {name: Saved.load(await self._session.folder(name)) for name in unfinished}
         items = {name: setup.item for name, setup in setups.items() if setup and setup.item}
-        self._places.size = max((item.parallel for item in items.values()), default=1)
+        places = max((item.parallel for item in items.values()), default=1)
         if is_out_of_budget(rows.values()):
             return
         ready = [rows[name] for name in items if _is_next_in_line(rows[name], rows)]
         ready.sort(key=lambda row: items[row.thread_id].position)
-        for row in ready[: max(self._places.size - at_work, 0)]:
+        for row in ready[: max(places - at_work, 0)]:
             # The list may lag and show this row again. With the same id, that changes nothing.
             once = digest(f"start {row.goal_id} {row.updated_at}")
             with suppress(GoalError):
