@@ -91,3 +91,7 @@ def parents(name: str) -> list[str]:
     """The folders that a path is in, from the outermost."""
     parts = name.split("/")
     return ["/".join(parts[:end]) for end in range(1, len(parts))]
+
+
+def is_behind_a_link(root: Path, name: str) -> bool:
+    return any((root / parent).is_symlink() for parent in parents(name))

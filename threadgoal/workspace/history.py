@@ -14,7 +14,7 @@ from ..rules.goal import Goal
 from ..rules.text import digest
 from . import edits, files, git, patches, protected_files, snapshots, upgrades
 from .changes import Changes
-from .folders import is_gits, is_secret
+from .folders import is_gits, is_secret, parents
 from .patches import Difference
 from .protected_files import ProtectedFiles
 from .snapshots import Snapshot
@@ -181,6 +181,7 @@ class History:
         record.ignored = git.ignored(self.workspace.folder)
         is_ignored = git.Names(record.ignored)
         undone = store.undone(record.undoing)[1] if record.undoing else {}
+        emptied = {f"{parent}/." for name in undone for parent in parents(name)}
         undo = next((s.id for s in store.steps() if s[1:] == ("undo", record.undoing)), 0)
         step = record.open or store.add_step("turn" if record.external else "other")
         found = []
@@ -190,7 +191,7 @@ class History:
             ignored = (not old or name in was_ignored) and (not new or name in is_ignored)
             ignored = ignored or is_gits(name) or name.endswith("/")
             # An undo made only the changes that it planned. The rest came after it was killed.
-            planned = name in undone and undone[name][1] == new
+            planned = name in emptied or (name in undone and undone[name][1] == new)
             found.append(Edit(undo if planned else step, name, old, new, ignored))
         return found
 

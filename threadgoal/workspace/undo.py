@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import Refused
 from . import edits, snapshots
-from .folders import is_gits, parents
+from .folders import is_behind_a_link, is_gits
 from .history import History
 from .snapshots import FOLDER, Version
 from .store import Keys, Record, Store
@@ -96,7 +96,7 @@ def _wanted(
 
 def _key(folder: Path, name: str) -> str | None:
     """A folder that is not empty is no entry of a snapshot, and neither is what a link leads to."""
-    if any((folder / parent).is_symlink() for parent in parents(name)):
+    if is_behind_a_link(folder, name):
         return None
     key = snapshots.read(folder / name)[0]
     return None if key == FOLDER and (name[-2:] != "/." or os.listdir(folder / name)) else key

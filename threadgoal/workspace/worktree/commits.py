@@ -4,7 +4,7 @@ import os
 
 from ...errors import Permanent
 from ...rules.text import inert
-from ..folders import TEST_KEY, is_gits, is_secret, walk
+from ..folders import TEST_KEY, is_behind_a_link, is_gits, is_secret, walk
 from ..git import Names, git, joined, split
 from . import aside, copies
 from .linked import GITLINK, Linked
@@ -48,7 +48,10 @@ def _write_tree(worktree: Worktree, repo: Linked, head: str) -> str:
     # An agent that was cut off in the middle of a Git command leaves its lock behind.
     (repo.git_dir / "index.lock").unlink(missing_ok=True)
     repo.git("reset", "--quiet", head, "--")  # it may have staged what must stay out
-    names = joined([*split(repo.git("ls-files", "-z", "--modified")), *_new_files(worktree, repo)])
+    modified = split(repo.git("ls-files", "-z", "--modified"))
+    if gone := {name for name in modified if is_behind_a_link(repo.root, name)}:
+        repo.git("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
+    names = joined([*(name for name in modified if name not in gone), *_new_files(worktree, repo)])
     repo.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=names)
     for name in worktree.submodules:
         _keep_submodule_fetchable(worktree, repo, name)
