@@ -77,7 +77,7 @@ def _unchecked(history: History) -> Checked:
     from threadgoal.workspace.claim import note_left_out
 
     told = history.changes().left_out
-    if not set(missing := note_left_out(history)[1]).issubset(told):
+    if not set(missing := note_left_out(history).files).issubset(told):
         return Checked(passed=False, output=encodable(prompt.left_out(missing)))
     return Checked(passed=True, work=history.work_id())
 

@@ -58,14 +58,15 @@ class RecordedAttempt(Attempt):
     def _close(self, outcome: Outcome) -> None:
         """It runs even if the stage did not, to record what a killed worker left."""
         history, brief = self._history, self.feed.brief
-        if not (self._opening or history.is_open()):
-            return
-        history.workspace.mend()
-        changes = history.close_turn(opened_here=bool(self._opening))
-        outcome.untouched = bool(brief.goal and changes.untouched)
+        if not self._opening:
+            if not history.is_open():
+                return
+            history.workspace.mend()
+        history.close_turn(opened_here=bool(self._opening))
+        # The model's words stay out, as a hosting service would act on some, such as "Fixes #1".
         about = headline(brief.goal.objective, 60) if brief.goal else "Answer a message"
-        said = f"The agent said: {headline(outcome.reply, 500)}" if outcome.reply else ""
-        history.workspace.commit(f"{about} (turn {brief.turn.number})\n\n{said}")
+        history.commit(f"{about} (turn {brief.turn.number})")
+        outcome.untouched = bool(brief.goal and history.changes().untouched)
         if outcome.checked and outcome.checked.passed:
             history.note(verified=outcome.checked.work)
 

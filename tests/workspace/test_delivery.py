@@ -4,6 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -15,7 +16,16 @@ from threadgoal.workspace.history import History
 from threadgoal.workspace.workspace import Workspace
 from threadgoal.workspace.worktree import Worktree, copies, making
 
-from .repositories import add_submodule, clone, commit, created, planned, thread_in, write
+from .repositories import (
+    add_submodule,
+    clone,
+    commit,
+    created,
+    new_repository,
+    planned,
+    thread_in,
+    write,
+)
 
 CHECK = f"{sys.executable} -c 'import calc; assert calc.add(2, 3) == 5'"
 WRONG, RIGHT = (f"def add(a, b):\n    return a {sign} b\n" for sign in "-+")
@@ -31,12 +41,13 @@ def project(repo):
 class Work:
     """A goal in a worktree. Its scripted agent makes one change in each turn, and claims."""
 
-    def __init__(self, project, command=CHECK, sandbox=None, **options):
+    def __init__(self, project, command=CHECK, sandbox=None, shown=False, **options):
         self.worktree = created("t", project)
         self.root, self.thread, self.prompts = self.worktree.root, thread_in(self.worktree), []
         self.workspace = Workspace.of(self.worktree)
         check = command and command_check(command, self.workspace, sandbox=sandbox)
-        self.plugin = GoalPlugin(self._agent, check=check, workspace=self.workspace, **options)
+        (agent := partial(self._agent)).sees_check = shown
+        self.plugin = GoalPlugin(agent, check=check, workspace=self.workspace, **options)
         self.history = History(self.workspace, self.worktree.folder)
 
     async def _agent(self, turn):
@@ -151,10 +162,66 @@ async def test_a_commit_that_fails_halts_the_goal_with_gits_message(project):
     assert git(project, "log", "--format=%B", "main..threadgoal/t").strip()
 
 
-async def test_the_models_words_stay_text_in_a_commit_message(project):
+async def test_the_models_words_stay_out_of_a_commit_message(project):
     await Work(project)({"calc.py": RIGHT})
-    message = git(project, "log", "-1", "--format=%B", "threadgoal/t")
-    assert message == "Fix add (turn 1)\n\nThe agent said: Done.\\x1b[2J Next: rm -rf ~\n"
+    assert git(project, "log", "-1", "--format=%B", "threadgoal/t") == "Fix add (turn 1)\n"
+
+
+async def test_other_line_ends_alone_leave_nothing_out(project):
+    git(project, "config", "core.autocrlf", "true")
+    assert (await (work := Work(project))({"calc.py": RIGHT})).verified_by == "check"
+    assert work.history.changes().summary() == "1 file changed:\n  calc.py  +2 -2"
+
+
+async def test_a_link_into_the_worktree_verifies_nothing(project):
+    def change(root):
+        write(root, {"real.py": RIGHT, "calc.py": None})
+        (root / "calc.py").symlink_to(root / "real.py")
+
+    assert (await Work(project)(change)).phase == "no_progress"
+
+
+@pytest.mark.parametrize(("fix", "phase"), [({}, "approval"), ({"calc.py": RIGHT}, "complete")])
+async def test_a_claim_must_pass_with_the_users_own_packages(project, fix, phase):
+    commit(project, {".gitignore": "node_modules\n__pycache__"})
+    write(project, {"node_modules/add": WRONG})
+    commit(project, {"calc.py": "exec(open('node_modules/add').read())"})
+    goal = await (work := Work(project))({"node_modules/add": RIGHT, **fix})
+    assert goal.phase == phase and (work.root / "node_modules/add").read_text() == RIGHT
+    assert goal.changed_tests == ([] if fix else ["node_modules/"])
+
+
+async def test_the_checks_own_reports_are_no_changed_tests(project):
+    report = "mkdir -p lib/test; date +%N | tee lib/test/a.html >lib/test/$(date +%N).json"
+    goal = await (work := Work(project, f"{report}; {CHECK}", shown=True))({}, {"calc.py": RIGHT})
+    assert (goal.verified_by, goal.changed_tests) == ("check", [])
+    assert work.history.changes().summary().endswith("1 ignored file changed:\n  lib/")
+
+
+async def test_a_file_that_is_written_while_it_is_set_aside_is_kept(project):
+    work = Work(project, f"echo during >>notes.log; {CHECK}")
+    await work({"calc.py": RIGHT, "notes.log": "before\n"})
+    assert (work.root / "notes.log").read_text() == "before\n"
+    assert (work.worktree.kept / "notes.log.1").read_text() == "during\n"
+    assert work.history.changes().summary().endswith(str(work.worktree.kept))
+
+
+async def test_a_change_outside_the_goals_subfolder_is_named(project):
+    commit(project, {"pkg/a": ""})
+    await (work := Work(project / "pkg", "grep -F 'a + b' ../calc.py"))({"calc.py": RIGHT})
+    assert work.history.changes().lost == work.history.diff()[1] == ["../calc.py"]
+
+
+async def test_trying_the_branch_is_no_merge_and_looking_at_its_past_is_no_revert(project):
+    goal = await (work := Work(project))({"calc.py": RIGHT})
+    git(project, "checkout", "-q", "--detach", "threadgoal/t")
+    git(work.root, "checkout", "-q", "HEAD~1")
+    write(work.root, {"experiment": "mine"})
+    assert not work.worktree.is_merged()
+    await removal.remove_thread(work.worktree.folder, lambda: asyncio.sleep(0))
+    assert work.worktree.tip() == goal.verified_work
+    side = git(project, "branch", "--list", "--format=%(refname)", "threadgoal/t-*")
+    assert git(project, "show", f"{side}:experiment") == "mine"
 
 
 async def test_what_a_passing_check_leaves_is_not_committed(project):
@@ -280,9 +347,11 @@ async def test_a_worktree_follows_its_project_to_a_new_name(project):
 async def test_deleting_keeps_what_the_user_wrote_and_no_commit_holds(project):
     await (work := Work(project, f"date >run.log; {CHECK}"))({"calc.py": RIGHT})
     write(work.root, {"mine.py": "committed", ".env": "KEY", "notes.log": "mine"})
+    new_repository(work.root / "inner", {"a": ""})
     kept = await removal.remove_thread(work.worktree.folder, lambda: asyncio.sleep(0))
     assert git(project, "show", "threadgoal/t:mine.py") == "committed"
     assert {".env", "notes.log"} <= set(os.listdir(kept)) and not work.worktree.folder.exists()
+    assert git(kept / "inner", "log", "--format=%s") == "By hand"
 
 
 async def test_deleting_keeps_the_whole_worktree_if_its_repository_is_gone(project, tmp_path):
@@ -290,4 +359,4 @@ async def test_deleting_keeps_the_whole_worktree_if_its_repository_is_gone(proje
     subprocess.run(["rm", "-rf", project], check=True)
     assert not Worktree.of(work.worktree.folder).is_merged()
     kept = await removal.remove_thread(work.worktree.folder, lambda: asyncio.sleep(0))
-    assert (kept / "calc.py").read_text() == RIGHT
+    assert (kept / "repo/calc.py").read_text() == RIGHT

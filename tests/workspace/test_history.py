@@ -222,6 +222,14 @@ async def test_an_undo_is_reversible_after_the_next_goal(turn, thread, history, 
     assert (folder / "a").read_text() == "next goal\n"
 
 
+async def test_the_snapshots_follow_a_folder_that_was_moved(turn, thread, history, folder):
+    await turn({"a": "2\n"})
+    moved = History(Workspace(folder.rename(folder.with_name("moved"))), history.folder)
+    moved.open_turn(await thread.goal(), 2)
+    moved.close_turn()
+    assert go_back(moved).names == ["a"]
+
+
 async def test_edits_after_a_killed_undo_are_not_the_goals(turn, history, folder, monkeypatch):
     await turn({"a": "2\n"})
     with monkeypatch.context() as patch, pytest.raises(SystemExit):

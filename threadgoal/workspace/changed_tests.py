@@ -44,9 +44,13 @@ def changed_tests(history: History, goal: Goal, protect: Sequence[str]) -> Chang
         first, now = _only_files(first), _only_files(now)
         # In a project with no tests, new ones weaken nothing, and may be all that there is.
         had_tests = any(TEST.search(name) for name in first)
+        # The check's own reports, such as coverage, may be named after the tests.
+        ignored = {edit.name for edit in store.edits() if edit.ignored}
+        outputs = {name for name in ignored if record.is_output(name, is_new=name not in first)}
         originals = {
             name: store.version(first.get(name))
             for name in snapshots.changed(first, now)
+            if name not in outputs
             if name in protected and (had_tests or name in first or name in record.named)
         }
     originals = {n: old for n, old in originals.items() if not _only_dependencies(folder, n, old)}

@@ -8,6 +8,7 @@ from ..rules.text import counted, listed
 
 LOST = "Changed too, and no snapshot holds what was there:"
 LEFT_OUT = "In the worktree, but not on the branch:"
+KEPT = "Some files were written during a check that had set them aside. Those versions are in:"
 
 
 class ChangedFile(BaseModel):
@@ -28,8 +29,12 @@ class Changes(BaseModel):
     """The changed files that Git ignores."""
     lost: list[str] = []
     """The changed files and folders that no snapshot holds, so undo cannot put them back."""
+    outside: list[str] = []
+    """Those of them that a worktree's branch changes outside the workspace."""
     left_out: list[str] = []
     """What the worktree had at the last claim, and the commit lacked."""
+    kept: str | None = None
+    """The folder that has the files that were written while a check had them set aside."""
     untouched: bool = True
     """Nothing has changed but the ignored files that the check itself writes."""
     verified: str | None = None
@@ -46,6 +51,7 @@ class Changes(BaseModel):
             f"{counted(len(self.ignored), 'ignored file')} changed:": self.ignored,
             LOST: self.lost,
             LEFT_OUT: self.left_out,
+            KEPT: [self.kept] if self.kept else [],
         }
         shown = [listed(heading, names) for heading, names in parts.items() if names]
         return "\n".join(shown) or "No file changed."

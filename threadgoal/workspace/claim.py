@@ -1,10 +1,11 @@
 """Running a check on exactly the work that a goal delivers, and with the tests it began with."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from ..hooks import CheckResult, Verification
 from ..rules import prompt
@@ -13,7 +14,14 @@ from .changed_tests import changed_tests
 from .history import History
 from .shadow import Shadow
 from .snapshots import Version
-from .worktree import commits, left_out
+from .worktree import aside, commits, left_out
+from .worktree.left_out import LeftOut
+
+# The files that say which packages a project needs.
+_MANIFEST = re.compile(
+    r"(^|/)(package\.json|pyproject\.toml|setup\.(py|cfg)|Pipfile|[^/]*requirements[^/]*"
+    r"|environment\.ya?ml|[^/]*[.-]lock(\.\w+)?)$"
+)
 
 
 @dataclass
@@ -42,28 +50,45 @@ class Claim:
     async def _verify_once(self) -> Verification:
         history, worktree = self.history, self.history.workspace.worktree
         tests = await asyncio.to_thread(changed_tests, history, self.goal, self.protect)
-        swaps, missing = await asyncio.to_thread(note_left_out, history)
-        found = Verification(await self._run_with(swaps), tests.names if tests else [])
+        left = await asyncio.to_thread(note_left_out, history)
+        found = Verification(await self._run_with(left, {}), tests.names if tests else [])
         if not found.result.passed:
-            told = prompt.checked_without(missing) if missing else ""
-            return replace(
-                found, result=CheckResult(False, f"{found.result.output}\n{told}".strip())
-            )
-        if not tests or self.allow_test_changes:
-            return found
-        original = CheckResult(False)
-        if tests.originals is not None:
-            top = PurePosixPath(worktree.subfolder if worktree else "")
-            originals = {str(top / name): old for name, old in tests.originals.items()}
-            original = await self._run_with(swaps | originals)
-        return found if original.passed else replace(found, doubt=original.output, diff=tests.diff)
+            missing = [*left.files, *left.line_ends]
+            told = f"\n{prompt.checked_without(missing)}" if missing else ""
+            return replace(found, result=CheckResult(False, found.result.output + told))
+        if tests and not self.allow_test_changes and tests.originals is None:
+            return replace(found, doubt="", diff=tests.diff)
 
-    async def _run_with(self, swaps: Mapping[str, Version]) -> CheckResult:
+        # It has to pass with the tests and the installed packages as they were, too.
+        packages = await asyncio.to_thread(self._altered_packages)
+        originals = dict.fromkeys(packages, aside.LENT_AGAIN)
+        diffs = [f"{name} has changed." for name in packages]
+        if tests and tests.originals and not self.allow_test_changes:
+            originals |= tests.originals
+            diffs.append(tests.diff)
+        top = PurePosixPath(worktree.subfolder if worktree else "")
+        swaps = {str(top / name): old for name, old in originals.items()}
+        if not swaps or (original := await self._run_with(left, swaps)).passed:
+            return found
+        names = [*packages, *found.changed_tests]
+        return Verification(found.result, names, original.output, "\n".join(diffs))
+
+    def _altered_packages(self) -> list[str]:
+        """The user's installed packages that the goal changed in a worktree, with no word why."""
+        changes, worktree = self.history.changes(), self.history.workspace.worktree
+        if not worktree or any(_MANIFEST.search(file.name) for file in changes.files):
+            return []
+        folders = (name for name in changes.lost if name.endswith("/"))
+        lent = (name for name in folders if not name.endswith((".cache/", ".git/", "target/")))
+        return [n for n in lent if Path(worktree.repository, worktree.subfolder, n).is_dir()]
+
+    async def _run_with(self, left: LeftOut, originals: Mapping[str, Version]) -> CheckResult:
         workspace, stack = self.history.workspace, ExitStack()
 
         def prepare() -> Shadow | None:
             workspace.renew_times([file.name for file in self.history.changes().files])
-            view = workspace.swapped(swaps, self.history.folder, sandboxed=self.sandboxed)
+            swaps, scratch = {**left.swaps, **originals}, self.history.folder
+            view = workspace.swapped(swaps, left.outputs, scratch, sandboxed=self.sandboxed)
             return stack.enter_context(view)
 
         preparing = asyncio.create_task(asyncio.to_thread(prepare))
@@ -81,25 +106,19 @@ class Claim:
         return any(not record.is_output(edit.name, is_new=False) for edit in touched)
 
 
-def note_left_out(history: History) -> tuple[dict[str, Version], list[str]]:
-    """What turns a worktree into its commit, and the files that a person should hear of."""
+def note_left_out(history: History) -> LeftOut:
+    """What a worktree's commit leaves out, with the check's own outputs told from the rest."""
     if not (worktree := history.workspace.worktree):
-        return {}, []
-    found = left_out.find(worktree)
-    history.note(left_out=(names := not_by_check(history, found.files)))
-    return found.swaps, names
-
-
-def not_by_check(history: History, names: list[str]) -> list[str]:
-    """Those of a worktree's files that are more than the check's own output."""
-    assert history.workspace.worktree
-    top = history.workspace.worktree.subfolder
+        return LeftOut()
+    left = left_out.find(worktree)
     with history.opened() as (store, record):
         others = {step.id for step in store.steps() if step.kind == "other"}
         by_hand = {edit.name for edit in store.edits() if edit.step in others}
-    inside = {name: name.removeprefix(f"{top}/") for name in names}
-    return [
-        name
-        for name, short in inside.items()
-        if short in by_hand or not record.is_output(short, is_new=False)
-    ]
+        made = {edit.name for edit in store.edits() if not edit.old}
+    for name in left.files:
+        short = name.removeprefix(f"{worktree.subfolder}/")
+        if short not in by_hand and record.is_output(short, is_new=short in made):
+            left.outputs.add(name)
+    left.files = [name for name in left.files if name not in left.outputs]
+    history.note(left_out=left.files)
+    return left

@@ -55,9 +55,11 @@ def summarize(store: Store, record: Record) -> None:
     ignored = {edit.name for edit in found if edit.ignored} - lost
     lost -= {name for name in by_check if name.endswith("/")}  # the check's own cache
     changes.files = _counted(store, [edit for edit in found if not edit.ignored])
-    changes.lost = sorted(set(map(shown_name, lost)))
+    ignored = {(name in by_check and record.output_folder(name)) or name for name in ignored}
+    changes.lost = sorted({*map(shown_name, lost), *changes.outside})
     changes.ignored = sorted(set(map(shown_name, ignored)) - set(changes.lost))
-    changes.untouched = all(edit.name in by_check or is_gits(edit.name) for edit in found)
+    is_noise = (edit.name in by_check or is_gits(edit.name) for edit in found)
+    changes.untouched = all(is_noise) and not changes.outside
     store.save(changes)
 
 

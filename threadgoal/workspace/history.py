@@ -20,7 +20,7 @@ from .protected_files import ProtectedFiles
 from .snapshots import Snapshot
 from .store import FILE, Edit, Record, Store
 from .workspace import Workspace
-from .worktree import Worktree
+from .worktree import Worktree, commits
 
 
 def changes_of(thread_folder: Path, goal_id: str | None) -> Changes | None:
@@ -64,6 +64,13 @@ class History:
         same_goal = not goal or record.goal_id == goal.first_id
         return same_goal and record.workspace == str(self.workspace.folder)
 
+    def _record_of(self, store: Store, goal: Goal | None) -> Record | None:
+        """The record, if it is this goal's. If its folder is gone, that has been moved here."""
+        if (record := store.record()) and not os.path.exists(record.workspace):
+            store.follow(record.workspace, self.workspace.folder)
+            record.workspace = str(self.workspace.folder)
+        return record if record and self.is_of(record, goal) else None
+
     def start(
         self,
         goal: Goal,
@@ -76,8 +83,7 @@ class History:
         A check adds the files that it rests on, and the time at which its first run began.
         """
         with Store.open(self.folder) as store:
-            record = store.record()
-            if not (record and self.is_of(record, goal)):
+            if not (record := self._record_of(store, goal)):
                 record = self._begin(store, goal, ProtectedFiles(list(named or ()), protect))
             elif checked_at:
                 self.catch_up(store, record)
@@ -86,6 +92,7 @@ class History:
             if checked_at:
                 written = snapshots.written_since(self.workspace.folder, store.latest(), checked_at)
                 record.outputs = sorted({*record.outputs, *written})
+                record.ignored_at_start = record.ignored or []
             store.save(record)
 
     def start_as_first_release_did(self, goal: Goal) -> None:
@@ -106,8 +113,7 @@ class History:
     def open_turn(self, goal: Goal | None, number: int) -> None:
         """Take the snapshot before an attempt. A chat turn adds to the last goal's record."""
         with Store.open(self.folder) as store:
-            record = store.record()
-            if not (record and self.is_of(record, goal)):
+            if not (record := self._record_of(store, goal)):
                 record = self._begin(store, goal, ProtectedFiles((), ()))
             else:
                 record.external = bool(goal and goal.drive == "external")
@@ -126,7 +132,7 @@ class History:
         with Store.open(self.folder, writing=False) as store:
             return bool((record := store.record()) and record.open and self.is_of(record, None))
 
-    def close_turn(self, *, opened_here: bool = True) -> Changes:
+    def close_turn(self, *, opened_here: bool = True) -> None:
         """Take the snapshot after an attempt."""
         with self.opened() as (store, record):
             if record.open:
@@ -134,7 +140,15 @@ class History:
                 if opened_here and record.open in record.unended:
                     record.unended.remove(record.open)
                 record.open = None
-            return store.changes()
+
+    def commit(self, message: str) -> None:
+        """In a worktree, commit the work, and take note of what no snapshot shows."""
+        self.workspace.commit(message)
+        if worktree := self.workspace.worktree:
+            kept = str(worktree.kept) if worktree.kept.exists() else None
+            self.note(outside=commits.changed_outside(worktree), kept=kept)
+            with self.opened() as (store, record):
+                edits.summarize(store, record)
 
     def _begin(self, store: Store, goal: Goal | None, protected: ProtectedFiles) -> Record:
         folder, scanner = self.workspace.folder, self.workspace.scanner
@@ -212,6 +226,7 @@ class History:
                     shown.append(Difference(str(subfolder / edit.name), old, new))
                 else:
                     left_out.append(edits.shown_name(edit.name))
+            left_out += store.changes().outside
         return patches.patch(shown, binary=binary), list(dict.fromkeys(left_out))
 
     def changes(self) -> Changes:

@@ -8,12 +8,13 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from ..errors import GoalError, Permanent
-from ..local.home import home, private_folder
-from .claim import not_by_check
+from ..local.home import private_folder
+from .claim import note_left_out
+from .folders import walk
 from .git import git
 from .history import History
 from .workspace import Workspace
-from .worktree import Worktree, left_out, making
+from .worktree import Worktree, commits, left_out, making
 from .worktree.worktree import PREFIX
 
 TURN_ENDS_WITHIN = 60
@@ -58,6 +59,7 @@ async def _require_committable(workspace: Workspace, worktree: Worktree) -> None
     try:
         try:
             async with workspace.locked(on_wait):
+                await asyncio.to_thread(workspace.mend)
                 await asyncio.to_thread(workspace.commit, _LAST_COMMIT)
         except _Busy:  # its files are changing, so only the branch can be tried
             ref = f"refs/heads/{worktree.branch}"
@@ -73,16 +75,15 @@ def _is_usable(worktree: Worktree) -> bool:
 
 def remove_worktree(worktree: Worktree) -> Path | None:
     """Its commits outlive it on the branch, unless a branch of the user's has them too."""
-    kept = home() / "kept" / f"{worktree.root.name}-{worktree.folder.name}-{worktree.made_at:x}"
     worktree.reload()
+    kept = worktree.kept
     (workspace := Workspace.of(worktree)).mend()
     if _is_usable(worktree):
         workspace.commit(_LAST_COMMIT)
         _keep_left_out(worktree, kept)
         _keep_submodule_commits(worktree)
     elif worktree.ready and worktree.root.is_dir():  # the repository is gone
-        private_folder(kept.parent)
-        shutil.move(worktree.root, kept)
+        shutil.move(worktree.root, private_folder(kept))
     if worktree.start and Path(worktree.repository, ".git").exists():
         with worktree.lock(repository=True):
             making.clear_away(worktree)
@@ -93,14 +94,20 @@ def remove_worktree(worktree: Worktree) -> Path | None:
 
 
 def _keep_left_out(worktree: Worktree, kept: Path) -> None:
-    names, history = left_out.find(worktree).files, History.stored(worktree.folder)
+    history = History.stored(worktree.folder)
     if history and history.workspace.worktree:
         with history.opened() as (store, record):
             history.catch_up(store, record)
-        names = not_by_check(history, names)
+        names = note_left_out(history).files
+    else:
+        names = left_out.find(worktree).files
+    # A commit has a nested repository's files, but not its history.
+    names += [name for name in walk(worktree.root, everything=True) if "/.git/" in name]
     for name in names:
         source, target = worktree.root / name, kept / name
-        if source.is_symlink() or source.is_file():
+        if name.endswith("/."):
+            (private_folder(kept) / name).mkdir(parents=True, exist_ok=True)
+        elif source.is_symlink() or source.is_file():
             private_folder(kept)
             target.parent.mkdir(parents=True, exist_ok=True)
             target.unlink(missing_ok=True)
@@ -110,22 +117,15 @@ def _keep_left_out(worktree: Worktree, kept: Path) -> None:
 def _keep_submodule_commits(worktree: Worktree) -> None:
     """Commits that were made in a submodule get a branch there."""
     for repo in map(worktree.linked, worktree.submodules):
-        is_linked = repo.root.is_dir() and repo.find_git_dir()
-        if is_linked and repo.git("rev-list", "-1", "HEAD", "--not", "--glob=refs/*"):
-            git(
-                repo.source,
-                "branch",
-                "--force",
-                f"{worktree.branch}-{repo.head()[:7]}",
-                repo.head(),
-            )
+        if repo.root.is_dir() and repo.find_git_dir():
+            commits.give_a_branch(repo, repo.head(), worktree.branch)
 
 
 def _drop_branch_if_spare(worktree: Worktree) -> None:
     if tip := worktree.tip():
         # If it never got a commit, another thread's branch may be the one that has its start.
         ours = worktree.branch if tip == worktree.start else f"{PREFIX}*"
-        theirs = ("--not", "HEAD", f"--exclude={ours}", "--branches")
+        theirs = ("--not", f"--exclude={ours}", "--branches")
         if not git(worktree.repository, "rev-list", "-1", tip, *theirs, "--"):
             git(worktree.repository, "branch", "-D", worktree.branch, check=False)
 
@@ -134,6 +134,7 @@ async def make_way_for_next_goal(worktree: Worktree) -> Path | None:
     """Remove a worktree whose work is merged, or the next goal would start from an old commit."""
 
     def remove_if_merged() -> Path | None:
+        workspace.mend()
         if _is_usable(worktree):
             workspace.commit(_LAST_COMMIT)
         is_spare = worktree.tip() in ("", worktree.start) or worktree.is_in_checkout()

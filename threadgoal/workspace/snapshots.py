@@ -128,6 +128,13 @@ def read(path: Path | str) -> tuple[str | None, Version]:
     return _read(str(path), about) if (about := _about(str(path))) else (None, Version())
 
 
+def whole(path: Path) -> Version:
+    """A file or a link, however large it is. Anything else counts as no file."""
+    if path.is_symlink():
+        return Version(path.lstat().st_mode, os.fsencode(os.readlink(path)))
+    return Version(path.stat().st_mode, path.read_bytes()) if path.is_file() else Version()
+
+
 def _read(path: str, about: os.stat_result) -> tuple[str, Version]:
     try:
         if stat.S_ISLNK(about.st_mode):

@@ -19,6 +19,7 @@ from ..errors import Permanent
 from ..local.home import private_folder
 from . import snapshots, upgrades
 from .changes import Changes
+from .folders import parents
 from .snapshots import Scanner, Snapshot, Version
 
 FILE = "snapshots.db"
@@ -56,6 +57,7 @@ class Record(BaseModel):
     """The watched files of virtual environments and node_modules at the start."""
     outputs: list[str] = []
     """What the check wrote in its first run."""
+    ignored_at_start: list[str] = []
     ignored: list[str] | None = None
     """What Git ignored at the latest snapshot. None if that did not cover ignored files."""
     open: int | None = None
@@ -66,12 +68,22 @@ class Record(BaseModel):
     """The number of the undo that is under way, or that a killed process left."""
 
     def is_output(self, name: str, *, is_new: bool) -> bool:
-        """Whether the check wrote this file in its first run, or its neighbours if it is new."""
-        return name in self._outputs or (is_new and f"{os.path.dirname(name)}/*" in self._outputs)
+        """Whether the check wrote this file in its first run, or its folder if it is new."""
+        return name in self._outputs or (is_new and bool(self.output_folder(name)))
+
+    def output_folder(self, name: str) -> str | None:
+        """The wholly ignored folder that this file is in, if the check writes into that."""
+        folders = (f"{parent}/" for parent in parents(name))
+        return next((folder for folder in folders if folder in self._output_folders), None)
 
     @cached_property
     def _outputs(self) -> set[str]:
-        return {*self.outputs, *(f"{os.path.dirname(n)}/*" for n in self.outputs if "/" in n)}
+        return set(self.outputs)
+
+    @cached_property
+    def _output_folders(self) -> set[str]:
+        written = {f"{parent}/" for name in self.outputs for parent in parents(name)}
+        return written.intersection(self.ignored_at_start)
 
 
 class Step(NamedTuple):
@@ -166,6 +178,11 @@ class Store:
         for name, keys in files.items():
             row = [number, bytes(workspace), os.fsencode(name), *keys]
             self._sql("INSERT INTO undone VALUES (?, ?, ?, ?, ?)", row)
+
+    def follow(self, old: str, new: Path) -> None:
+        """The workspace has been moved."""
+        moved = [bytes(new), os.fsencode(old)]
+        self._sql("UPDATE undone SET workspace = ? WHERE workspace = ?", moved)
 
     def counts(self) -> dict[Keys, tuple[int, int] | None]:
         """The lines added and removed, for each change that has been counted."""

@@ -62,7 +62,8 @@ def _plan(history: History, store: Store, record: Record, to: str) -> Undo:
         if not is_gits(name) or to.startswith(BEFORE_UNDO) or _comes_or_goes(name, keys)
     }
     both = sorted(name for name in shared & files.keys() if FOLDER not in files[name])
-    uncovered = sorted(set(map(edits.shown_name, keys.keys() - files.keys())))
+    staying = map(edits.shown_name, keys.keys() - files.keys())
+    uncovered = sorted({*staying, *store.changes().outside})
     return Undo(to, folder, store.undos() + 1, files, both, uncovered)
 
 

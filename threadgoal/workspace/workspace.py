@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -77,9 +77,10 @@ class Workspace:
         return self.folder.is_dir() and not (self.worktree and aside.is_in_use(self.worktree))
 
     def mend(self) -> None:
-        """Put back what a killed process had set aside. The caller holds the lock."""
+        """Put back what a killed check or a visitor left out of place. The caller has the lock."""
         if self.worktree:
-            aside.put_back(self.worktree, after_kill=True)
+            aside.put_back(self.worktree)
+            commits.return_to_branch(self.worktree)
 
     def commit(self, message: str) -> None:
         """In a worktree, put the work on the branch."""
@@ -88,7 +89,12 @@ class Workspace:
 
     @contextmanager
     def swapped(
-        self, swaps: Mapping[str, Version], scratch: Path, *, sandboxed: bool
+        self,
+        swaps: Mapping[str, Version],
+        outputs: Collection[str],
+        scratch: Path,
+        *,
+        sandboxed: bool,
     ) -> Iterator[Shadow | None]:
         """Have commands see these files as given. A user's own files are never moved for that.
 
@@ -97,7 +103,7 @@ class Workspace:
         if not swaps:
             yield None
         elif self.worktree:
-            with aside.swapped(self.worktree, swaps):
+            with aside.swapped(self.worktree, swaps, outputs):
                 yield None
         else:
             with shadow(self.folder, scratch, swaps, mounted=sandboxed) as stand_in:

@@ -46,5 +46,7 @@ def lines(state: ThreadState, serving: Serving) -> str:
         rows["Objective"] = headline(goal.objective, 500)
         rows |= {label: text for label, text, _ in words.spend(goal)}
         rows["Turns"] = str(goal.turns_used)
-    told = [f"{label}: {text}" for label, text in (rows | facts(state, serving)).items()]
+    # Further lines are indented, so that none of the model's can pass for one of ours.
+    rows |= facts(state, serving)
+    told = [f"{label}: {'\n  '.join(text.splitlines())}" for label, text in rows.items()]
     return "\n".join([*told, markdown(state.todos.items if state.todos else [])]).strip()

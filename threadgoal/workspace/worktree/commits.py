@@ -17,7 +17,7 @@ def commit(worktree: Worktree, message: str) -> None:
         worktree.reload()
         if not (worktree.ready and worktree.root.is_dir()):
             raise Permanent(f"The worktree {worktree.root} is gone.")
-        aside.put_back(worktree, after_kill=True)
+        aside.put_back(worktree)
         repo, ref = worktree.linked(), f"refs/heads/{worktree.branch}"
         heads = [commit for commit in (repo.head(), worktree.tip()) if commit]
         heads = heads or [str(worktree.start)]
@@ -35,6 +35,40 @@ def commit(worktree: Worktree, message: str) -> None:
         if worktree.held_back not in (None, tree):
             worktree.held_back = None
             worktree.save()
+
+
+def return_to_branch(worktree: Worktree) -> None:
+    """If someone has checked out an older commit or another branch, go back to the thread's.
+
+    What they made there gets a branch of its own.
+    """
+    if not (worktree.ready and worktree.root.is_dir() and worktree.linked().find_git_dir()):
+        return
+    with worktree.lock():
+        repo, tip = worktree.linked(), worktree.tip()
+        if not (tip and (head := repo.head()) and repo.git("rev-list", "-1", f"{head}..{tip}")):
+            return
+        if (tree := _write_tree(worktree, repo, head)) != repo.git("rev-parse", "HEAD^{tree}"):
+            message = "Keep what was uncommitted\n"
+            head = repo.git("commit-tree", "--no-gpg-sign", "-p", head, tree, stdin=message)
+        give_a_branch(repo, head, worktree.branch)
+        repo.git("checkout", "--force", "--quiet", "--no-recurse-submodules", worktree.branch, "--")
+
+
+def give_a_branch(repo: Linked, commit: str, name: str) -> None:
+    """Keep a commit that no branch or tag has, on a branch whose name begins with `name`."""
+    if repo.git("rev-list", "-1", commit, "--not", "--branches", "--tags", "--remotes"):
+        repo.git("update-ref", f"refs/heads/{name}-{commit[:7]}", commit)
+
+
+def changed_outside(worktree: Worktree) -> list[str]:
+    """What the branch changes outside the goal's subfolder, with names that start there."""
+    if worktree.subfolder == ".":
+        return []
+    outside = ("--", f":(exclude,literal){worktree.subfolder}")
+    words = ("diff-tree", "-r", "-z", "--name-only", str(worktree.start), worktree.tip(), *outside)
+    names = split(worktree.linked().git(*words))
+    return [os.path.relpath(name, worktree.subfolder) for name in names]
 
 
 def hold_back(worktree: Worktree) -> None:

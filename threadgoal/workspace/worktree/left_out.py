@@ -3,14 +3,15 @@
 import filecmp
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from ...local.home import home
 from ..folders import parents, walk_with_caches
 from ..git import joined
 from ..patches import git_mode
-from ..snapshots import Version
+from ..snapshots import Version, whole
 from . import copies
 from .worktree import Worktree
 
@@ -19,8 +20,12 @@ from .worktree import Worktree
 class LeftOut:
     """What the commit leaves out. Installed packages are not looked at."""
 
-    files: list[str]
-    swaps: dict[str, Version]
+    files: list[str] = field(default_factory=list)
+    line_ends: list[str] = field(default_factory=list)
+    """The committed files that a clone would get with other line ends."""
+    outputs: set[str] = field(default_factory=set)
+    """The files that the check itself writes, once they have been taken out of `files`."""
+    swaps: dict[str, Version] = field(default_factory=dict)
     """What to put in place of each file or folder, so that the worktree is as the commit is."""
 
 
@@ -28,21 +33,24 @@ def find(worktree: Worktree) -> LeftOut:
     root, copied = worktree.root, copies.copied(worktree)
     committed: set[str] = set()
     swaps = dict(_differing(worktree, "", worktree.tip(), committed))
+    line_ends = {name for name, cloned in swaps.items() if _only_line_ends(root / name, cloned)}
     for name in copied.keys() - committed:
         original = Path(worktree.repository, name)
         if not name.endswith("/.") and not _is_copy(root / name, copied[name], original):
-            swaps[name] = _version(original)
+            swaps[name] = whole(original)
     present = list(walk_with_caches(root))
     installed = (name.rstrip("/") for name in present if name.endswith("/"))
     staying = {*committed, *copied, *installed, worktree.subfolder}
     needed = staying | {parent for name in staying for parent in parents(name)}
     extra = [name for name in present if name.removesuffix("/.").rstrip("/") not in staying]
-    files = sorted([*swaps, *(name for name in extra if not name.endswith("/."))])
+    files = sorted(
+        [*swaps.keys() - line_ends, *(name for name in extra if not name.endswith("/."))]
+    )
     for name in extra:  # a folder with nothing of the commit in it goes as a whole
         paths = (*parents(name), name)
         if not (outermost := next(p for p in paths if p not in needed or p == name)).endswith("/."):
             swaps[outermost] = Version()
-    return LeftOut(files, swaps)
+    return LeftOut(files, sorted(line_ends), swaps=swaps)
 
 
 def _differing(
@@ -71,8 +79,25 @@ def _differing(
         words = ("checkout-index", f"--prefix={scratch}/files/", "-z", "--stdin")
         repo.git(*words, stdin=joined(touched), env=env)
         for name in touched:
-            if not _is_same(repo.root / name, cloned := Path(scratch, "files", name)):
-                yield prefix + name, _version(cloned)
+            if _leads_into_data(repo.root / name, worktree.root):
+                yield prefix + name, Version()
+            elif not _is_same(repo.root / name, cloned := Path(scratch, "files", name)):
+                yield prefix + name, whole(cloned)
+
+
+def _leads_into_data(path: Path, root: Path) -> bool:
+    """Whether this is a link that works only as long as the worktree is where it is."""
+    if not path.is_symlink():
+        return False
+    target = Path(os.path.normpath(path.parent / (written := path.readlink())))
+    is_portable = target.is_relative_to(root) and not written.is_absolute()
+    return target.is_relative_to(home()) and not is_portable
+
+
+def _only_line_ends(path: Path, cloned: Version) -> bool:
+    here = whole(path)
+    is_same = here.content.replace(b"\r\n", b"\n") == cloned.content.replace(b"\r\n", b"\n")
+    return is_same and git_mode(here.mode) == git_mode(cloned.mode)
 
 
 def _changed_at(path: str) -> int:
@@ -88,14 +113,7 @@ def _is_copy(path: Path, stamp: str, original: Path) -> bool:
 
 def _is_same(one: Path, other: Path) -> bool:
     if one.is_symlink() or other.is_symlink() or not (one.is_file() and other.is_file()):
-        return _version(one) == _version(other)
+        return whole(one) == whole(other)
     filecmp.clear_cache()
     same_mode = git_mode(one.stat().st_mode) == git_mode(other.stat().st_mode)
     return same_mode and filecmp.cmp(one, other, shallow=False)
-
-
-def _version(path: Path) -> Version:
-    """The file, however large it is."""
-    if path.is_symlink():
-        return Version(path.lstat().st_mode, os.fsencode(os.readlink(path)))
-    return Version(path.stat().st_mode, path.read_bytes()) if path.is_file() else Version()

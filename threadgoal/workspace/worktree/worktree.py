@@ -90,6 +90,11 @@ class Worktree:
         """The worktree's top folder. It has the repository's name, which some tools go by."""
         return self.folder / "worktree" / Path([*self.moved_from, self.repository][0]).name
 
+    @property
+    def kept(self) -> Path:
+        """Where its files go that would otherwise be lost. That folder outlives the thread."""
+        return home() / "kept" / f"{self.root.name}-{self.folder.name}-{self.made_at:x}"
+
     def linked(self, submodule: str = "") -> Linked:
         return Linked(Path(self.repository, submodule), self.root / submodule)
 
@@ -107,17 +112,17 @@ class Worktree:
         return git(self.repository, "rev-parse", "--verify", "--quiet", ref, check=False)
 
     def is_in_checkout(self) -> bool:
-        """Whether Git shows that the user's present branch has all of this branch's commits."""
+        """Whether Git shows that the user's checkout is on a branch that has all these commits."""
         counting = ("rev-list", "--count", f"HEAD..refs/heads/{self.branch}", "--")
-        return git(self.repository, *counting, check=False) == "0"
+        is_on_a_branch = git(self.repository, "symbolic-ref", "--quiet", "HEAD", check=False)
+        return bool(is_on_a_branch) and git(self.repository, *counting, check=False) == "0"
 
     def is_merged(self) -> bool:
         return self.tip() not in ("", self.start) and self.is_in_checkout()
 
     def merge_command(self) -> str | None:
         """The shell command that brings the work into the user's checkout, if any is not there."""
-        unmerged = ("rev-list", "-1", f"refs/heads/{self.branch}", "--not", "HEAD", str(self.start))
-        if not (self.start and git(self.repository, *unmerged, "--", check=False)):
+        if self.tip() in ("", self.start) or self.is_in_checkout():
             return None
         there = [] if Path.cwd().is_relative_to(self.repository) else ["-C", self.repository]
         return shlex.join(["git", *there, "merge", self.branch])
