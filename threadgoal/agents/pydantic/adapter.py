@@ -1,8 +1,9 @@
 """Runs a Pydantic AI agent as a turn, with its own tools and MCP servers beside ours."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from pydantic_ai import messages as m
 from pydantic_ai.agent import AbstractAgent
@@ -46,16 +47,13 @@ class PydanticAgent:
         self._stream, self._compact_at = stream, compact_at
         self._conversations = Conversations()
 
-    def with_defaults(self, prepare: Prepare | None, *, stream: bool) -> PydanticAgent:
+    def with_defaults(self, prepare: Prepare | None, *, stream: bool) -> Self:
         """A copy that has the worker's `prepare` and streaming, unless it was given its own."""
         if prepare and self._prepare:
             raise TypeError("Give prepare= to the PydanticAgent or to the plugin, but not to both.")
-        return PydanticAgent(
-            self._agent,
-            prepare=self._prepare or prepare,
-            stream=stream if self._stream is None else self._stream,
-            compact_at=self._compact_at,
-        )
+        stream = stream if self._stream is None else self._stream
+        vars(own := copy(self)).update(_prepare=self._prepare or prepare, _stream=stream)
+        return own
 
     async def _setup(self, turn: Turn) -> Setup:
         setup: Setup = await call_hook(self._prepare, turn) if self._prepare else Setup()
