@@ -5,6 +5,7 @@ prints its help, does not load a worker.
 """
 
 lazy from .activities import Wanted as Wanted
+lazy from .client.goal_list import GoalList as GoalList
 lazy from .client.goals import Goals as Goals
 lazy from .client.thread import Thread as Thread
 lazy from .errors import GoalError as GoalError

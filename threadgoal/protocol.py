@@ -13,7 +13,8 @@ from .rules.state import PREFIX as PREFIX
 WORKFLOW = "ThreadGoal"
 TICK_WORKFLOW = "GoalTick"
 BUDGET_WORKFLOW = "GoalBudget"
-WORKFLOW_TYPES = (WORKFLOW, TICK_WORKFLOW, BUDGET_WORKFLOW)
+LIST_WORKFLOW = "GoalList"
+WORKFLOW_TYPES = (WORKFLOW, LIST_WORKFLOW, TICK_WORKFLOW, BUDGET_WORKFLOW)
 TASK_QUEUE = "threadgoal"
 MEMO = "threadgoal"
 PHASE = SearchAttributeKey.for_keyword("GoalPhase")

@@ -11,9 +11,8 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from threadgoal import protocol
-from threadgoal.rules import gate, order
+from threadgoal.rules import gate, order, subscribers
 from threadgoal.rules.state import State
-from threadgoal.rules.subscribers import check_ups
 
 from .post import sleep
 from .publisher import Publisher
@@ -32,7 +31,7 @@ async def await_shared_budgets(state: State, publisher: Publisher) -> None:
 async def _await_room(state: State) -> None:
     limit = state.shared_limit
     assert limit
-    for pause in check_ups():
+    for pause in subscribers.check_ups():
         looks = state.looks
         asking = _start(protocol.AWAIT_ROOM, protocol.compact(limit), "Look at the shared budgets")
         await workflow.wait_condition(lambda: asking.done() or state.shared_limit is not limit)  # noqa: B023
@@ -77,14 +76,19 @@ def _has_another_order(state: State, before: order.Order) -> bool:
     return not ((known := order.known(state)) and set(known.after) <= set(before.after))
 
 
-async def check_on_awaited(state: State) -> None:
-    """A thread that is terminated tells no one, so a goal that waits for it asks now and then."""
+async def check_on_others(state: State) -> None:
+    """A workflow that is terminated tells no one, so a goal that waits for it asks now and then."""
+
+    def is_waiting() -> bool:
+        return bool(state.awaited and order.known(state)) or state.lacks_place()
+
     while True:
-        await workflow.wait_condition(lambda: bool(state.awaited and order.known(state)))
-        for pause in check_ups():
-            if await sleep(pause, "Wait for other goals", until=lambda: not order.known(state)):
+        await workflow.wait_condition(is_waiting)
+        for pause in subscribers.check_ups():
+            if await sleep(pause, "Wait for other goals", until=lambda: not is_waiting()):
                 break
             order.ask(state, [*state.awaited])
+            subscribers.ask_for_place(state)
 
 
 async def record_external_starts(state: State, publisher: Publisher) -> None:

@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 
 from threadgoal import protocol
+from threadgoal.rules.commands import SetGoal
 from threadgoal.rules.state import Letter
 
 AT_ONCE = 20  # so that large goals cannot make one workflow task too large
@@ -21,6 +24,8 @@ async def deliver(letters: list[Letter], bounce: Callable[[Letter], None]) -> No
 
     async def send(letter: Letter) -> None:
         try:
+            if letter.signal == SetGoal.name:
+                await _create(letter.to)
             handle = workflow.get_external_workflow_handle(letter.to)
             await handle.signal(letter.signal, protocol.encode(letter.fields))
         except FailureError:
@@ -33,6 +38,17 @@ async def deliver(letters: list[Letter], bounce: Callable[[Letter], None]) -> No
         for letter in letters:
             firsts.setdefault(letter.to, letter)
         await asyncio.gather(*map(send, list(firsts.values())[:AT_ONCE]))
+
+
+async def _create(workflow_id: str) -> None:
+    """A workflow has no signal-with-start, so it starts the thread as a child that outlives it."""
+    with suppress(WorkflowAlreadyStartedError):
+        await workflow.start_child_workflow(
+            protocol.WORKFLOW,
+            id=workflow_id,
+            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            parent_close_policy=workflow.ParentClosePolicy.ABANDON,
+        )
 
 
 async def sleep(seconds: float, summary: str, *, until: Callable[[], bool]) -> bool:

@@ -5,8 +5,10 @@ None of it holds up a turn, so it runs beside the workflow's main loop.
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
+from typing import ClassVar
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
@@ -25,6 +27,14 @@ UNTIL_IT_WORKS = RetryPolicy(maximum_interval=timedelta(minutes=1))
 
 class Publisher:
     """Publishes the state after each change."""
+
+    standing_in: ClassVar[Callable[[str], str] | None] = None
+    """Set by a process that only stands in for workers. It gives the command to serve a queue."""
+
+    @classmethod
+    def serve_command(cls) -> str | None:
+        """What to type if nothing runs turns. Pages are not recorded, so they may depend on it."""
+        return cls.standing_in(workflow.info().task_queue) if cls.standing_in else None
 
     def __init__(self, state: State) -> None:
         self._state = state

@@ -1,7 +1,7 @@
-"""Getting any signal, however malformed, as far as the rules."""
+"""Getting any signal, however malformed, as far as the rules, and knowing when to roll over."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,10 +10,23 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 
-from threadgoal.rules.commands import COMMANDS
 from threadgoal.rules.refusal import Refused, validated
 
 NOTHING = RawValue(Payload())
+
+# Events and bytes of history. Past the first pair, a running turn yields at its next step. Past
+# the second it is cut, well before the server would end the run at 10,000 signals or 50 MiB.
+YIELD = (2000, 4 << 20)
+CUT = (7000, 16 << 20)
+
+
+def history_is_long(limit: tuple[int, int] = YIELD) -> bool:
+    info = workflow.info()
+    return (
+        info.get_current_history_length() >= limit[0]
+        or info.get_current_history_size() >= limit[1]
+        or (limit is YIELD and info.is_continue_as_new_suggested())
+    )
 
 
 def read_payload(name: str, args: Sequence[RawValue]) -> object:
@@ -25,14 +38,20 @@ def read_payload(name: str, args: Sequence[RawValue]) -> object:
         raise Refused("invalid", f"The payload of {name} is not JSON: {error}") from None
 
 
-def with_named_signals[W: type](cls: W) -> W:
-    """Add a handler for each command, since the web UI offers only named signals."""
-    for name, command in COMMANDS.items():
-        if not command.internal:  # those reach the handler for all other names
-            described = f"{command.__doc__} Example: {command.example}"
-            define = workflow.signal(name=name, description=described)
-            setattr(cls, f"_signal_{name}", define(_handler(name)))
-    return cls
+def with_named_signals[W: type](described: Mapping[str, str | None]) -> Callable[[W], W]:
+    """Add a handler for each described signal, since the web UI offers only named ones.
+
+    Each calls the class's `receive`, which must also be its dynamic handler.
+    """
+
+    def add(cls: W) -> W:
+        for name, description in described.items():
+            if description:
+                define = workflow.signal(name=name, description=description)
+                setattr(cls, f"_signal_{name}", define(_handler(name)))
+        return cls
+
+    return add
 
 
 def _handler(name: str) -> Callable[..., None]:

@@ -14,28 +14,28 @@ from threadgoal.display import page
 from threadgoal.rules import attempts, gate, subscribers, views
 from threadgoal.rules.apply import apply, bounce, receipt, refuse, upgrade
 from threadgoal.rules.brief import Failure, Outcome, brief
+from threadgoal.rules.commands import COMMANDS
 from threadgoal.rules.refusal import Refused
 from threadgoal.rules.state import VERSION, JournalRef, Letter, RunningTurn, State
 
 from . import errands, post
 from .publisher import Publisher
-from .signals import NOTHING, read_payload, with_named_signals
+from .signals import CUT, NOTHING, history_is_long, read_payload, with_named_signals
 
 Running = workflow.ActivityHandle[RawValue]
 
+SIGNALS = {
+    name: None if command.internal else f"{command.__doc__} Example: {command.example}"
+    for name, command in COMMANDS.items()
+}
 HEARTBEAT_TIMEOUT = timedelta(seconds=13)
 ATTEMPT_TIMEOUT = timedelta(days=365)  # the worker has the real limits; this must not cut in first
-
-# Events and bytes of history. Past the first pair, a running turn yields at its next step. Past
-# the second it is cut, well before the server would end the run at 10,000 signals or 50 MiB.
-YIELD = (2000, 4 << 20)
-CUT = (7000, 16 << 20)
 
 
 # No sandbox: it would import this module afresh for each of thousands of threads. The rules are
 # pure, an import contract keeps them so, and recorded histories are replayed in the tests.
 @workflow.defn(name=protocol.WORKFLOW, sandboxed=False)
-@with_named_signals
+@with_named_signals(SIGNALS)
 class ThreadGoal:
     """The workflow of one thread."""
 
@@ -60,11 +60,11 @@ class ThreadGoal:
             asyncio.create_task(errands.await_shared_budgets(state, self._publisher)),
             asyncio.create_task(errands.record_external_starts(state, self._publisher)),
             asyncio.create_task(errands.look_for_cycles(state, self._publisher, self._upgrade)),
-            asyncio.create_task(errands.check_on_awaited(state)),
+            asyncio.create_task(errands.check_on_others(state)),
             asyncio.create_task(post.deliver(state.letters, self._bounce)),
         ]
         try:
-            while not _history_is_long():
+            while not history_is_long():
                 due = gate.begin(state, self._now())
                 self._publisher.touch()
                 await (self._attempt() if due else self._rest())
@@ -112,7 +112,7 @@ class ThreadGoal:
         try:
             await workflow.wait_condition(
                 lambda: (
-                    running.done() or (turn.interrupted and not turn.closing) or _history_is_long()
+                    running.done() or (turn.interrupted and not turn.closing) or history_is_long()
                 )
             )
             await self._collect(running, turn)
@@ -125,7 +125,7 @@ class ThreadGoal:
         if not running.done():
             turn.roll_over = "at_next_step"
             running.cancel()  # this only makes the attempt read its brief again
-            await workflow.wait_condition(lambda: running.done() or _history_is_long(CUT))
+            await workflow.wait_condition(lambda: running.done() or history_is_long(CUT))
             turn.roll_over = "now"
             await workflow.wait_condition(running.done)
         attempts.finish(self.state, _outcome(running), self._now())
@@ -137,7 +137,7 @@ class ThreadGoal:
         with suppress(TimeoutError):
             await workflow.wait_condition(
                 lambda: (
-                    gate.is_ready(state) or gate.next_wake(state) != wake_at or _history_is_long()
+                    gate.is_ready(state) or gate.next_wake(state) != wake_at or history_is_long()
                 ),
                 timeout=max((wake_at - workflow.now()).total_seconds(), 0.001) if wake_at else None,
                 timeout_summary=page.timer_summary(state) if wake_at else None,
@@ -187,15 +187,6 @@ class ThreadGoal:
 def _is_under(version: int) -> bool:
     """The SDK remembers its answer for a patch's name, so each workflow task uses a new one."""
     return workflow.patched(f"rules-{version}-at-{workflow.info().get_current_history_length()}")
-
-
-def _history_is_long(limit: tuple[int, int] = YIELD) -> bool:
-    info = workflow.info()
-    return (
-        info.get_current_history_length() >= limit[0]
-        or info.get_current_history_size() >= limit[1]
-        or (limit is YIELD and info.is_continue_as_new_suggested())
-    )
 
 
 def _outcome(ended: Running) -> Outcome:

@@ -9,6 +9,7 @@ from temporalio.common import RawValue, VersioningBehavior
 from threadgoal import protocol
 
 from .budget import GoalBudget
+from .goal_list import GoalList
 from .signals import NOTHING
 from .thread_goal import ThreadGoal
 from .tick import GoalTick
@@ -43,8 +44,18 @@ class VersionedGoalBudget(GoalBudget):
         return await super().run(options)
 
 
+@workflow.defn(name=protocol.LIST_WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
+class VersionedGoalList(GoalList):
+    """`GoalList`, moving on to each new version."""
+
+    @workflow.run
+    async def run(self, given: RawValue = NOTHING) -> RawValue:
+        return await super().run(given)
+
+
 VERSIONED: dict[type, type] = {
     ThreadGoal: VersionedThreadGoal,
+    GoalList: VersionedGoalList,
     GoalTick: VersionedGoalTick,
     GoalBudget: VersionedGoalBudget,
 }

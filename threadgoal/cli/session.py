@@ -13,6 +13,7 @@ from .. import protocol
 from ..agents.outside.turn_socket import TURN
 from ..client import listing
 from ..client.folder import thread_folder
+from ..client.goal_list import GoalList
 from ..client.goals import Goals
 from ..client.history import last_polls
 from ..client.rpc import SERVED_HERE, is_open
@@ -75,6 +76,10 @@ class Session:
             )
         await self.stand_by(found, anywhere=found == queue and found.startswith(RUN_QUEUE))
         return thread
+
+    def goal_list(self, name: str) -> GoalList:
+        """The list of a `run`, which for one goal has the name of that goal's thread."""
+        return GoalList(self.client, RUN_QUEUE + name, name)
 
     async def folder(self, name: str) -> Path:
         """Where this machine keeps the files of a thread, or of a list."""

@@ -10,6 +10,7 @@ import logging
 import signal
 import threading
 from contextlib import suppress
+from functools import partial
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -20,6 +21,8 @@ from ..client import listing
 from ..local.embedded import EmbeddedServer
 from ..local.queues import Queue
 from ..plugin import WorkflowPlugin
+from ..workflows import Publisher
+from .names import serve_command
 
 MOST_QUEUES = 200
 """Each `run` has a queue of its own. An older one is served again once a command names it."""
@@ -28,6 +31,7 @@ RESTART_WITHIN = 0.3
 
 
 async def main() -> None:
+    Publisher.standing_in = partial(serve_command, named=True)
     server, nudged = EmbeddedServer(), asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGURG, nudged.set)
     client = await Client.connect(server.record().address)

@@ -14,6 +14,7 @@ from ..display.row import Row
 from ..rules.goal import Phase
 from ..rules.refusal import Refused, validated
 from . import listing
+from .goal_list import GoalList
 from .rpc import ThreadRpc
 from .thread import Thread
 
@@ -55,6 +56,9 @@ class Goals:
     def thread(self, thread_id: str) -> Thread:
         rpc = ThreadRpc(self.client, self.task_queue, thread_id, self._slots)
         return Thread(rpc, lambda: self.journal.of(self.client.namespace, rpc.handle.id))
+
+    def goal_list(self, name: str) -> GoalList:
+        return GoalList(self.client, self.task_queue, name)
 
     def threads(self, *, phase: Phase | None = None, prefix: str = "") -> AsyncIterator[Row]:
         """Every open thread that matches, newest first. Needs no worker."""

@@ -12,12 +12,12 @@ from .rpc import ThreadRpc, is_open, read_memo
 
 
 async def find_cycle(client: Client, thread_id: str, after: Sequence[str]) -> str | None:
-    return await _cycle(client, thread_id, await _rows(client, after))
+    return await _cycle(client, thread_id, await rows_of(client, after))
 
 
 async def require_possible(rpc: ThreadRpc, after: Sequence[str]) -> None:
     """Refuse to wait for a thread that does not exist, or that itself waits for this one."""
-    rows = await _rows(rpc.client, [name for name in after if name != rpc.thread_id])
+    rows = await rows_of(rpc.client, [name for name in after if name != rpc.thread_id])
     for name in (name for name, row in rows.items() if row is None):
         raise NoThread(name, "Set its goal before the one that comes after it.")
     is_new = (await _row(rpc.client, rpc.thread_id)) is None  # so nothing can wait for it yet
@@ -38,22 +38,19 @@ async def _cycle(client: Client, thread_id: str, rows: dict[str, Row | None]) ->
                 if earlier not in paths:
                     paths[earlier] = [*paths[name], earlier]
                     further.append(earlier)
-        rows = await _rows(client, further)
+        rows = await rows_of(client, further)
     return None
 
 
-async def _rows(client: Client, names: Sequence[str]) -> dict[str, Row | None]:
+async def rows_of(client: Client, names: Sequence[str]) -> dict[str, Row | None]:
     found = await asyncio.gather(*(_row(client, name) for name in names))
     return dict(zip(names, found, strict=True))
 
 
 async def _row(client: Client, name: str) -> Row | None:
-    """None if the thread does not exist, or was closed before its goal was complete."""
+    """None if the thread does not exist, or was closed."""
     try:
-        run = await ThreadRpc(
-            client, protocol.TASK_QUEUE, name, asyncio.Semaphore()
-        ).describe_settled()
+        run = await ThreadRpc(client, protocol.TASK_QUEUE, name).describe_settled()
     except NoThread:
         return None
-    row = await read_memo(run)
-    return row if is_open(run) or row.phase == "complete" else None
+    return await read_memo(run) if is_open(run) else None

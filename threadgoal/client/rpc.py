@@ -3,7 +3,7 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -52,12 +52,19 @@ class ThreadRpc:
     """The calls to Temporal for one thread."""
 
     def __init__(
-        self, client: Client, task_queue: str, thread_id: str, slots: asyncio.Semaphore
+        self,
+        client: Client,
+        task_queue: str,
+        thread_id: str,
+        slots: asyncio.Semaphore | None = None,
+        *,
+        prefix: str = protocol.PREFIX,
     ) -> None:
+        """With another `prefix`, its queries and its watching serve for a list's workflow."""
         self.client, self.task_queue = client, task_queue
         self.thread_id = commands.thread_name(thread_id)
-        self.handle = client.get_workflow_handle(protocol.PREFIX + self.thread_id)
-        self._slots = slots
+        self.handle = client.get_workflow_handle(prefix + self.thread_id)
+        self._slots = slots or asyncio.Semaphore()
         self._answered = False
 
     async def send(self, name: str, fields: dict[str, Any], *, todos: bool = False) -> Result:
@@ -76,7 +83,7 @@ class ThreadRpc:
 
     async def signal(self, name: str, payload: RawValue) -> None:
         try:
-            with self._explained():
+            with self.explained():
                 if name not in _CREATING:
                     return await self.handle.signal(name, payload, rpc_timeout=SERVER_WITHIN)
                 await self.client.start_workflow(
@@ -136,7 +143,7 @@ class ThreadRpc:
         last_poll = 0
         for seconds in PATIENCE:
             began = time.monotonic()
-            with self._explained():
+            with self.explained():
                 try:
                     answer: RawValue = await self.handle.query(
                         name,
@@ -160,7 +167,7 @@ class ThreadRpc:
         raise NoWorker(f"{cause} Start one on task queue {run.task_queue!r}.")
 
     async def describe(self) -> WorkflowExecutionDescription:
-        with self._explained():
+        with self.explained():
             return await self.handle.describe(rpc_timeout=SERVER_WITHIN)
 
     async def describe_settled(self) -> WorkflowExecutionDescription:
@@ -177,8 +184,23 @@ class ThreadRpc:
         return description.raw_info.first_run_id, row.has_journal or row.encoded
 
     async def folder(self) -> Path:
-        with self._explained():
+        with self.explained():
             return await thread_folder(self.client, self.thread_id)
+
+    async def watch[V](
+        self, read: Callable[[], Awaitable[V]], *, phase_only: bool = False
+    ) -> AsyncGenerator[V]:
+        """What `read` gives now, and after each change. It outlasts restarts of what it needs."""
+        last = None
+        while True:
+            try:
+                async for _ in self.changes(phase_only=phase_only):
+                    if (current := await read()) != last:
+                        yield (last := current)
+            except NoServer, NoWorker:
+                if last is None:
+                    raise
+                await asyncio.sleep(0.5)
 
     async def changes(self, *, phase_only: bool = False) -> AsyncIterator[None]:
         """Yields now, and whenever the thread may have changed. Raises once it is closed."""
@@ -192,7 +214,7 @@ class ThreadRpc:
             yield
             _require_open(description, self.thread_id)
             seen, due = description.history_length, 0.0
-            with self._explained():
+            with self.explained():
                 cursor = Cursor(self.handle.id, description.run_id)
                 async for events in follow(self.client, cursor):
                     if any(e.event_type == sign and e.event_id > seen for e in events):
@@ -201,7 +223,7 @@ class ThreadRpc:
                     await asyncio.sleep(due - time.monotonic())
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def explained(self) -> Iterator[None]:
         try:
             yield
         except WorkflowQueryFailedError as error:

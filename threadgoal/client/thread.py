@@ -1,6 +1,5 @@
 """One thread, with a method for each signal and query."""
 
-import asyncio
 import uuid
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
@@ -12,7 +11,7 @@ from pydantic import JsonValue
 from .. import protocol
 from ..display import words
 from ..display.row import Row
-from ..errors import NoServer, NoThread, NoWorker, Refused, Unanswered
+from ..errors import NoThread, Refused, Unanswered
 from ..rules import commands, prompt, tools
 from ..rules.apply import Receipt
 from ..rules.goal import Drive, Goal
@@ -213,21 +212,12 @@ class Thread:
         """The task queue, and so the agent, that the thread belongs to."""
         return (await self._rpc.describe()).task_queue
 
-    async def watch(self, *, phase_only: bool = False) -> AsyncGenerator[ThreadState]:
+    def watch(self, *, phase_only: bool = False) -> AsyncGenerator[ThreadState]:
         """The state now, and after each change. It outlasts restarts of workers and the server.
 
         With `phase_only`, it skips most changes within one goal's phase, and costs much less.
         """
-        last = None
-        while True:
-            try:
-                async for _ in self._rpc.changes(phase_only=phase_only):
-                    if (state := await self.state()) != last:
-                        yield (last := state)
-            except NoServer, NoWorker:
-                if last is None:
-                    raise
-                await asyncio.sleep(0.5)
+        return self._rpc.watch(self.state, phase_only=phase_only)
 
     async def wait(self) -> Goal:
         """Until the goal is complete, limited, halted, replaced or cleared.

@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from itertools import islice
-from typing import Any
 
 from pydantic import BaseModel
 
@@ -51,30 +50,31 @@ class Row(BaseModel):
 
 
 def listing(state: State) -> Row:
-    common: dict[str, Any] = {
-        "thread_id": state.thread_id,
-        "has_journal": state.journal.position > 0,
-        "held": state.version > 2 and bool(state.shared_limit),
-        "subscribers": [*islice(state.subscribers, 100)],
-    }
-    if not (goal := state.goal):
-        cut = bool(state.turn and state.turn.interrupted)
-        return Row(**common, busy=cut)
+    goal, turn = state.goal, state.turn
+    row = row_of(goal) if goal else Row(thread_id=state.thread_id)
+    row.has_journal = state.journal.position > 0
+    row.held = state.version > 2 and bool(state.shared_limit)
+    row.subscribers = [*islice(state.subscribers, 100)]
+    row.busy = _busy(state, goal) if goal else bool(turn and turn.interrupted)
+    if goal:
+        row.remedy, row.retrying = remedy(state), bool(turn and goal.wake_at)
+    return row
+
+
+def row_of(goal: Goal) -> Row:
+    """The part of a row that the goal alone gives."""
     detail = headline(reason := why(goal), 120)
     return Row(
-        **common,
+        thread_id=goal.thread_id,
         goal_id=goal.goal_id,
         objective=headline(goal.objective, 120),
         phase=goal.phase,
         detail=detail,
         remarks=headline(remarks(goal), 240),
         long_detail=clip(reason, KB) if goal.halt and detail != reason else "",
-        remedy=remedy(state),
         after=goal.after,
         queued=goal.queued,
-        retrying=bool(state.turn and goal.wake_at),
         drive=goal.drive,
-        busy=_busy(state, goal),
         tokens_used=goal.tokens_used,
         cost_used=goal.cost_used,
         turns_used=goal.turns_used,

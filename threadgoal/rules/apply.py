@@ -19,6 +19,7 @@ _EFFECTS: dict[str, Callable[[State, Any, datetime], bool]] = {
     "model_call": model_calls.model_call,
     "report": attempts.report,
     "subscribe": subscribers.subscribe,
+    "unsubscribe": subscribers.unsubscribe,
     "place": subscribers.place,
     "goal_news": order.goal_news,
     **{name: effect for name, effect in vars(host_commands).items() if name in commands.COMMANDS},
@@ -48,7 +49,7 @@ def apply(state: State, name: str, payload: object, now: datetime) -> None:
     except Refused as refused:
         refuse(state, name, refused, now, command_id)
         return
-    if changed and state.goal and name not in ("subscribe", "look_again"):
+    if changed and state.goal and name not in ("subscribe", "unsubscribe", "look_again"):
         state.goal.updated_at = now
     gate.announce_stop(state, now)
     _keep_receipt(state, command_id, "changed" if changed else "unchanged")

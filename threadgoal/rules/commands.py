@@ -247,7 +247,15 @@ class Subscribe(Command):
     until: Literal["stop", "complete"] = Field(
         "stop", description="Tell of one stop, or of each change of phase up to a completion."
     )
-    gives_places: bool = Field(False, description="For GoalList: start no turn without a place.")
+    places: int | None = Field(None, description="From a list: the places that it has given.")
+
+
+class Unsubscribe(Command):
+    """End a workflow's subscription."""
+
+    name, first = "unsubscribe", "workflow_id"
+    example = '{"workflow_id": "order-1234"}'
+    workflow_id: WorkflowId
 
 
 class GoalNews(Command):
@@ -280,7 +288,7 @@ COMMANDS: dict[str, type[Command]] = {
     for command in (
         *(SetGoal, Amend, Pause, Resume, Complete, Clear, UserTurn, Approve, AccountUsage, Tick),
         *(Notice, SetTodos, ClearTodos, DeleteTodos, ModelCall, Report),
-        *(Subscribe, GoalNews, Place, LookAgain),
+        *(Subscribe, Unsubscribe, GoalNews, Place, LookAgain),
     )
 }
 

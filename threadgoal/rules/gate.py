@@ -29,9 +29,7 @@ def next_action(state: State) -> Action:
         return "settle"
     if turn:
         return "sleep" if turn.retry_at else turn.stage
-    if len(state.outbox) < OUTBOX and not (
-        goal and goal.phase == "working" and state.lacks_place()
-    ):
+    if len(state.outbox) < OUTBOX and not state.lacks_place():
         if goal and state.verdict and goal.status != "paused" and not goal.halt:
             return "check"
         if _agent_is_due(state, goal):

@@ -187,8 +187,8 @@ class Subscriber(BaseModel):
     since: datetime | None = None
     told: str = ""
     """How the goal stood at the last letter."""
-    gives_places: bool = False
-    places: int = 0
+    places: int | None = None
+    """If it is a list: how many places it has given the thread."""
 
 
 class Awaited(BaseModel):
@@ -278,7 +278,10 @@ class State(BaseModel):
 
     def lacks_place(self) -> bool:
         """The goal is on a list, and has to wait until that lets it work."""
-        return not self.has_place and any(s.gives_places for s in self.subscribers.values())
+        listed = (each.places is not None for each in self.subscribers.values())
+        return bool(
+            self.goal and self.goal.phase == "working" and not self.has_place and any(listed)
+        )
 
     def payer(self, goal_id: str | None) -> str | None:
         """The goal to charge. Late usage follows a budget to the goal that inherited it."""

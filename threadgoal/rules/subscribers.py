@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import chain, pairwise, repeat
 
-from .commands import GoalNews, Place, Subscribe
+from .commands import GoalNews, Place, Subscribe, Unsubscribe
 from .goal import Goal
 from .refusal import Refused
 from .state import Letter, State, Subscriber
@@ -31,12 +31,24 @@ def subscribe(state: State, command: Subscribe, now: datetime) -> bool:
         return False  # it only wanted to know that the thread is still there
     if not known and len(state.subscribers) >= MOST_SUBSCRIBERS:
         raise Refused("queue_full", f"The thread has {MOST_SUBSCRIBERS:,} subscribers already.")
-    terms = command.model_dump(include={"until", "since", "gives_places"})
+    terms = command.model_dump(include={"until", "since", "places"})
     goal_id = command.goal_id or _goal_at(state, command.since)
     state.subscribers[command.workflow_id] = Subscriber(goal_id=goal_id, **terms)
-    if command.gives_places and not known:
+    if command.places is not None and not known:
         state.has_place = bool(state.turn_goal())
     return True
+
+
+def unsubscribe(state: State, command: Unsubscribe, now: datetime) -> bool:
+    return bool(state.subscribers.pop(command.workflow_id, None))
+
+
+def ask_for_place(state: State) -> None:
+    """The list knows already. If it was terminated, this letter bounces, which frees the goal."""
+    for subscriber in state.subscribers.values():
+        if subscriber.places is not None:
+            subscriber.told = ""
+    tell(state)
 
 
 def _goal_at(state: State, since: datetime | None) -> str | None:
@@ -77,7 +89,7 @@ def tell(state: State, *, closed: bool = False) -> None:
             goal=goal and goal.model_copy(deep=True),
             closed=closed,
             has_place=state.has_place and not is_last,
-            places=subscriber.places,
+            places=subscriber.places or 0,
         )
         state.letters.append(Letter.of(workflow_id, news))
 

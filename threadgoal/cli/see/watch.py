@@ -4,12 +4,14 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, closing, suppress
 from dataclasses import replace
+from itertools import batched
 
 from temporalio.service import RPCError
 
+from ...client import order
 from ...client.thread import Thread
 from ...display.row import Row
-from ...errors import Refused
+from ...errors import NoServer, Refused
 from ...rules.goal import QUESTIONS
 from ...rules.text import headline
 from ..names import serve_command
@@ -41,14 +43,18 @@ async def watch_one(session: Session, thread: Thread, json: bool = False) -> int
 
 
 async def watch_many(session: Session, prefix: str, json: bool = False) -> int:
-    narrator = Narrator(json)
-    async for rows in looks(session, prefix):
-        if not rows:
-            raise Refused("no_thread", f"No thread with a goal starts with {prefix!r}.")
-        if not narrator.told:
-            for queue in {row.task_queue for row in rows.values() if goes_on(row, rows)}:
-                if not await session.has_worker(queue):
-                    warn(f"No worker is running these goals. Start one: {serve_command(queue)}")
+    """The server's list lags and may omit a thread, so the threads themselves confirm an end."""
+    narrator, rows = Narrator(json), await look(session, prefix)
+    if not rows:
+        raise Refused("no_thread", f"No thread with a goal starts with {prefix!r}.")
+    for queue in {row.task_queue for row in rows.values() if goes_on(row, rows)}:
+        if not await session.has_worker(queue):
+            warn(f"No worker is running these goals. Start one: {serve_command(queue)}")
+    async for shown in _looks(session, prefix):
+        rows |= {name: row for name, row in shown.items() if not _is_older(row, rows.get(name))}
+        if rows.keys() - shown.keys() or not any(goes_on(row, rows) for row in rows.values()):
+            with suppress(NoServer):
+                rows = await rows_of(session, rows)
         narrator.tell(rows)
         if not any(goes_on(row, rows) for row in rows.values()):
             break
@@ -57,27 +63,38 @@ async def watch_many(session: Session, prefix: str, json: bool = False) -> int:
     return worst_code(rows.values())
 
 
-async def looks(session: Session, prefix: str, queue: str | None = None) -> AsyncIterator[Rows]:
-    """The rows of the threads with a goal, again and again. It outlasts a server's restart.
+def _is_older(row: Row, than: Row | None) -> bool:
+    return bool(than and than.updated_at and row.updated_at and row.updated_at < than.updated_at)
 
-    One request covers any number of threads, and needs no worker.
-    """
+
+async def _looks(session: Session, prefix: str) -> AsyncIterator[Rows]:
+    """The server's list, again and again. One request covers any number of threads."""
     clock = asyncio.get_running_loop().time
     while True:
         began, rows = clock(), None
-        with suppress(RPCError):
-            rows = await look(session, prefix, queue)
+        with suppress(RPCError):  # the server may be restarting
+            found = session.goals.threads(prefix=prefix)
+            rows = {row.thread_id: row async for row in found if row.phase}
         took = clock() - began
         if rows is not None:
             yield rows
         await asyncio.sleep(min(max(LOOK_EVERY, 10 * took), 10))
 
 
-async def look(session: Session, prefix: str, queue: str | None = None) -> Rows:
-    found = session.goals.threads(prefix=prefix)
-    return {
-        row.thread_id: row async for row in found if row.phase and queue in (None, row.task_queue)
-    }
+async def look(session: Session, prefix: str, also: Iterable[str] = ()) -> Rows:
+    """The threads with a goal, from the server's list and from a `run` that has this prefix."""
+    names = [row.thread_id async for row in session.goals.threads(prefix=prefix)]
+    if name := prefix.strip().removesuffix("/"):
+        names += await session.goal_list(f"{name}/").thread_ids()
+    return await rows_of(session, [*names, *also])
+
+
+async def rows_of(session: Session, thread_ids: Iterable[str]) -> Rows:
+    """The rows of those that are open and have a goal, each read from its own workflow."""
+    rows: dict[str, Row | None] = {}
+    for batch in batched(dict.fromkeys(thread_ids), 32, strict=False):
+        rows |= await order.rows_of(session.client, batch)
+    return {name: row for name, row in rows.items() if row and row.phase}
 
 
 async def listed(session: Session, prefix: str, thread_ids: Iterable[str]) -> None:
@@ -86,7 +103,7 @@ async def listed(session: Session, prefix: str, thread_ids: Iterable[str]) -> No
     times = {row.thread_id: row.updated_at for row in own if row.updated_at}
     with suppress(TimeoutError):
         async with asyncio.timeout(15):
-            async for rows in looks(session, prefix):
+            async for rows in _looks(session, prefix):
                 shown = {name: row.updated_at for name, row in rows.items() if row.updated_at}
                 if all(name in shown and shown[name] >= at for name, at in times.items()):
                     return

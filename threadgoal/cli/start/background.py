@@ -8,7 +8,7 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -17,10 +17,10 @@ from ...errors import Refused
 from ...local.home import private_folder
 from ..locks import background_lock, is_in_background, only_run
 from ..names import selector
-from ..see.watch import Rows
+from ..see.watch import rows_of
 from ..session import Session
 from ..terminal import tell
-from .runner import Runner
+from .runner import awake_while_busy, notices_sent, serving
 from .worker import first_of, stop_signal
 
 # The shell starts the process again if it crashes or is killed. Both hold the lock.
@@ -65,35 +65,25 @@ async def end_if_outdated(folder: Path) -> None:
 
 
 async def main(name: str, lock: int) -> None:
-    async with Session() as session:
-        runner = Runner(session, name)
-        async with runner.serving(outlives_stops=True):
-            ends = [
-                _until_complete(runner, await session.folder(name), name, lock),
-                _until_the_server_is_stopped(session),
-            ]
-            tasks = [asyncio.create_task(end) for end in ends]
-            await first_of(*tasks, stop_signal())
-            for task in tasks:
-                task.cancel()
+    async with Session() as session, serving(session, name, outlives_stops=True):
+        ends = [_until_complete(session, name, lock), _until_the_server_is_stopped(session)]
+        tasks = [asyncio.create_task(end) for end in ends]
+        await first_of(*tasks, stop_signal())
+        for task in tasks:
+            task.cancel()
 
 
-async def _until_complete(runner: Runner, folder: Path, name: str, lock: int) -> None:
-    async with aclosing(runner.rounds()) as rounds:
-        async for rows in rounds:
-            if _all_complete(rows):
-                await runner.notices_sent(rows)
-                with (
-                    suppress(Refused),
-                    only_run(folder, name, wait=0),
-                ):  # so that no command adds a goal now
-                    if _all_complete(await runner.look()):
-                        return fcntl.flock(lock, fcntl.LOCK_UN)
-    return None
-
-
-def _all_complete(rows: Rows) -> bool:
-    return all(row.phase == "complete" and not row.busy for row in rows.values())
+async def _until_complete(session: Session, name: str, lock: int) -> None:
+    goal_list, folder = session.goal_list(name), await session.folder(name)
+    while True:
+        async for _ in awake_while_busy(goal_list):
+            pass
+        await notices_sent(session, thread_ids := await goal_list.thread_ids())
+        is_chatting = any(row.busy for row in (await rows_of(session, thread_ids)).values())
+        with suppress(Refused), only_run(folder, name, wait=0):  # so that no command adds a goal
+            if not is_chatting and (await goal_list.state()).over:
+                return fcntl.flock(lock, fcntl.LOCK_UN)
+        await asyncio.sleep(1)
 
 
 async def _until_the_server_is_stopped(session: Session) -> None:

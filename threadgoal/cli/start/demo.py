@@ -79,7 +79,7 @@ async def demo(slow: bool) -> int:
     folder = home() / "demo"
     async with Session() as session:
         with only_run(await session.folder(DEMO), DEMO):
-            await take_over(session.client, [DEMO], RUN_QUEUE + DEMO)
+            await take_over(session.client, DEMO, [DEMO])
             thread = await session.thread(DEMO, RUN_QUEUE + DEMO)
             tell("A scripted agent plays the model. The server, tools and check are real.")
             goal = await thread.goal()

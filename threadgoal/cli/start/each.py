@@ -5,6 +5,7 @@ import signal
 from contextlib import aclosing
 from pathlib import Path
 
+from ...client.goal_list import GoalList
 from ...errors import Refused
 from ...rules import commands
 from ..inputs import goal_fields, read
@@ -12,13 +13,13 @@ from ..locks import is_in_background, only_run
 from ..names import slug
 from ..options import AgentOptions, GoalOptions, RunOptions
 from ..see import report, report_views
-from ..see.watch import Narrator, Rows, goes_on, listed, watch_many, worst_code
+from ..see.watch import Narrator, Rows, look, watch_many, worst_code
 from ..session import Session
 from ..terminal import tell
-from . import background, goal_list
+from . import background, list_file
 from .attend import interrupt
 from .enqueue import Asked, enqueue
-from .runner import Runner, is_at_work
+from .runner import awake_while_busy, notices_sent, serving
 from .worker import first_of, stop_signal
 
 
@@ -30,7 +31,7 @@ async def run_list(
         raise Refused("invalid", "A list has its objectives and its order. Give only limits.")
     prefix, items = _prefix(name, how.each), None
     if how.each:
-        found = goal_list.items(read(how.each))
+        found = list_file.items(read(how.each))
         items = {prefix + slug(item.objective, repr(tuple(item))): item for item in found}
         for thread_id, item in items.items():  # so that a mistake leaves nothing half done
             commands.parse("set_goal", {"objective": item.objective})
@@ -54,34 +55,34 @@ def _prefix(name: str | None, file: Path | None) -> str:
 
 async def _attend(session: Session, prefix: str) -> int:
     """Run the goals in this terminal until none can go on."""
-    runner, asked, code = Runner(session, prefix), stop_signal(), None
-    async with runner.serving(outlives_stops=False):
-        following = asyncio.create_task(_follow(runner))
+    goal_list, asked, code = session.goal_list(prefix), stop_signal(), None
+    async with serving(session, prefix, outlives_stops=False):
+        following = asyncio.create_task(_follow(goal_list))
         await first_of(following, asked)
         if following.done():
-            await runner.notices_sent(following.result())
+            await notices_sent(session, await goal_list.thread_ids())
         else:
             following.cancel()
             code = 128 + asked.result()
+            await goal_list.pause()
             if asked.result() == signal.SIGINT:  # a shutdown is not the user's pause
-                await _pause(session, await runner.look())
-    await listed(session, prefix, await runner.look())
-    rows = await runner.look()
+                await _pause(session, await look(session, prefix))
+        rows = await look(session, prefix)
     tell("")
     report_views.show(await report.of(session, rows.values()))
     return worst_code(rows.values()) if code is None else code
 
 
-async def _follow(runner: Runner) -> Rows:
+async def _follow(goal_list: GoalList) -> None:
     narrator = Narrator()
-    async with aclosing(runner.rounds()) as rounds:
-        async for rows in rounds:
-            narrator.tell(rows)
-            if not any(goes_on(row, rows) for row in rows.values()):
-                break
-    return rows
+    async with aclosing(awake_while_busy(goal_list)) as views:
+        async for view in views:
+            if view.settled:
+                narrator.tell({row.thread_id: row for row in view.goals if row.phase})
+            if not view.goes_on:
+                return
 
 
 async def _pause(session: Session, rows: Rows) -> None:
-    at_work = [session.goals.thread(name) for name, row in rows.items() if is_at_work(row)]
-    await asyncio.gather(*map(interrupt, at_work))
+    at_work = (n for n, row in rows.items() if row.phase == "working" or row.retrying or row.busy)
+    await asyncio.gather(*(interrupt(session.goals.thread(name)) for name in at_work))

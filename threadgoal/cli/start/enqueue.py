@@ -16,7 +16,8 @@ from ..see.watch import Rows, listed, look
 from ..session import Session
 from ..terminal import tell, warn
 from . import background
-from .goal_list import Item
+from .list_file import MOST_GOALS, Item
+from .runner import start_list
 from .saved import ListItem, Saved
 from .takeover import take_over
 
@@ -35,7 +36,7 @@ class Asked:
 
 async def enqueue(session: Session, asked: Asked) -> None:
     prefix, queue = asked.prefix, RUN_QUEUE + asked.prefix
-    rows = await look(session, prefix)
+    rows = await look(session, prefix, asked.items or ())
     if foreign := [name for name, row in rows.items() if row.task_queue != queue]:
         cause = f"Thread {foreign[0]} starts with {prefix} but is not of this list."
         raise Refused("not_allowed", f"{cause} Use another --thread.")
@@ -44,6 +45,8 @@ async def enqueue(session: Session, asked: Asked) -> None:
     items = asked.items or _as_saved(prefix, saved)
     unfinished = [name for name, row in rows.items() if row.phase != "complete"]
     if not (unfinished or items.keys() - rows.keys()):
+        await session.stand_by(queue)
+        await start_list(session, prefix, [*items][:MOST_GOALS])
         return tell("Every goal of this list is complete.")
     if items.keys() - rows.keys():
         added_up(asked.terms, None)  # a new goal has no limit to add to
@@ -52,7 +55,7 @@ async def enqueue(session: Session, asked: Asked) -> None:
     setup = await _options(asked, items, before, begun=bool(unfinished))
     was, now = _item(before), _item(setup)
     await background.end_if_outdated(await session.folder(prefix))
-    await take_over(session.client, unfinished, queue)
+    await take_over(session.client, prefix, unfinished)
     await session.stand_by(queue, anywhere=True)
     if now.total_budget != was.total_budget or asked.how.total_budget == NONE:
         await session.goals.set_budget(prefix, cost_budget=now.total_budget)
@@ -67,6 +70,7 @@ async def enqueue(session: Session, asked: Asked) -> None:
     line = (
         _in_one_line(items, rows, saved, folders) if now.in_order and setup.worktree else [*items]
     )
+    stopped = []
     for position, name in enumerate(line):
         thread, row = goals.thread(name), rows.get(name)
         if row and row.phase == "complete":
@@ -91,7 +95,9 @@ async def enqueue(session: Session, asked: Asked) -> None:
             folders[name], goal
         )
         if goal.phase in ("paused", "error"):
-            await thread.resume()
+            stopped.append(thread)
+    wanted = [name for name in line if name in items][-MOST_GOALS:]
+    await start_list(session, prefix, wanted, now.parallel, resume=stopped)
     await listed(session, prefix, items)
     left = sum(name in unfinished or name not in rows for name in items)
     return tell(f"{counted(left, 'goal')} to do, as the threads under {prefix}")

@@ -23,6 +23,7 @@ from ..session import Session, refuse_to_replace
 from ..terminal import tell, warn
 from . import background
 from .attend import attend
+from .runner import start_list
 from .saved import Saved
 from .saved_kinds import SavedKinds
 from .takeover import take_over
@@ -35,7 +36,7 @@ async def run(
     name = commands.thread_name(folder_thread() if name is None else name)
     async with Session() as session:
         with only_run(folder := await session.folder(name), name):
-            await take_over(session.client, [name], RUN_QUEUE + name)
+            await take_over(session.client, name, [name])
             thread = await session.thread(name, RUN_QUEUE + name)
             state = await thread.state() if await thread.exists() else None
             fresh = _starts_fresh(state, fields.get("objective"), replace)
@@ -65,6 +66,7 @@ async def run(
             setup.save(folder, goal)
             await _doubt_if_changed(thread, folder, goal)
             await pick_up(thread, {} if fresh else fields)
+            await start_list(session, name, [name])
             if detached or how.detach:
                 await listed(session, name, [name])
                 background.start(folder, name)

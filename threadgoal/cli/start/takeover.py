@@ -12,13 +12,16 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from ... import protocol
+from ...rules.goal_list import LIST_PREFIX
+from ..names import RUN_QUEUE
 
 
-async def take_over(client: Client, thread_ids: Iterable[str], queue: str) -> None:
-    """Whatever fails here happens anyway, once the server's timeouts have passed."""
-    for thread_id in thread_ids:
+async def take_over(client: Client, name: str, thread_ids: Iterable[str]) -> None:
+    """For the `run` of this name. Whatever fails here happens anyway after a timeout."""
+    queue = RUN_QUEUE + name
+    for workflow_id in (LIST_PREFIX + name, *(protocol.PREFIX + each for each in thread_ids)):
         with suppress(RPCError):
-            run = await client.get_workflow_handle(protocol.PREFIX + thread_id).describe()
+            run = await client.get_workflow_handle(workflow_id).describe()
             if run.task_queue != queue:
                 continue
             # Or the thread's next task would be offered to the dead worker first.

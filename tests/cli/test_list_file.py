@@ -3,7 +3,7 @@
 import pytest
 
 from threadgoal import Refused
-from threadgoal.cli.start.goal_list import Item, items
+from threadgoal.cli.start.list_file import Item, items
 
 TWO = ["Fix the login", "Add a test"]
 
