@@ -38,9 +38,7 @@ _cursors: LRUCache[str, Cursor] = LRUCache(10_000)
 class WorkflowFeed:
     """Keeps an attempt's brief current, and carries its reports and the model's calls."""
 
-    def __init__(self, brief: Brief, waited: float) -> None:
-        from threadgoal.local import brake
-
+    def __init__(self, brief: Brief, waited: float, is_braked: Callable[[str], bool]) -> None:
         info = activity.info()
         assert info.workflow_id and info.workflow_run_id
         self.brief = brief
@@ -51,7 +49,7 @@ class WorkflowFeed:
         self._stale = (
             info.started_time - info.scheduled_time
         ).total_seconds() + waited > LATE_START
-        self._is_braked = partial(brake.holds, brake.folder(), brief.thread_id)
+        self._is_braked = partial(is_braked, brief.thread_id)
         self._asking = asyncio.Lock()
         self._following = asyncio.Event()
         self._following.set()

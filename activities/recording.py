@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from threadgoal.errors import GoalError, Permanent
 from threadgoal.hooks import call_hook
 from threadgoal.rules.brief import Outcome
-from threadgoal.rules.text import headline
+from threadgoal.rules.state import Delivery
+from threadgoal.rules.text import KB, clip, headline
 
 from .attempt import Attempt, Stage, to_the_end
 
@@ -67,6 +68,10 @@ class RecordedAttempt(Attempt):
         about = headline(brief.goal.objective, 60) if brief.goal else "Answer a message"
         history.commit(f"{about} (turn {brief.turn.number})")
         outcome.untouched = bool(brief.goal and history.changes().untouched)
+        if brief.goal:
+            branch = history.workspace.worktree.branch if history.workspace.worktree else None
+            shown = clip(history.changes().summary(), 2 * KB)
+            outcome.delivery = Delivery(goal_id=brief.goal.goal_id, changes=shown, branch=branch)
         if outcome.checked and outcome.checked.passed:
             history.note(verified=outcome.checked.work)
 

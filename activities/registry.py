@@ -50,6 +50,8 @@ class Activities:
     records_start: bool
     """Some kind has a workspace."""
     journal: Journal
+    is_braked: Callable[[str], bool] = lambda thread_id: False
+    """Whether a command on this machine is about to pause the thread."""
     _throttle: ReportThrottle = field(default_factory=ReportThrottle)
     _events: asyncio.Queue[Event] = field(default_factory=lambda: asyncio.Queue(10_000))
 
@@ -78,7 +80,8 @@ class Activities:
                 return protocol.compact(Outcome(end="unstarted"))
             finally:
                 beating.cancel()
-            return await self._attempt(crew, WorkflowFeed(brief, time.monotonic() - came))
+            feed = WorkflowFeed(brief, time.monotonic() - came, self.is_braked)
+            return await self._attempt(crew, feed)
 
     async def _attempt(self, crew: Crew, feed: WorkflowFeed) -> RawValue:
         history = await _history(crew, feed.brief.thread_id)

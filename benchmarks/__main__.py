@@ -7,7 +7,7 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 
-from . import budgets, interfaces, night, scale, storage, turns, workspaces
+from . import budgets, interfaces, night, scale, storage, turns, waiting, workspaces
 from .rig import fresh_rig
 
 BENCHMARKS = {
@@ -22,6 +22,7 @@ BENCHMARKS = {
             workspaces.workspace,
         ),
         *(night.takeover, night.lists, night.review, night.reports, night.start_up),
+        *(waiting.after, waiting.waiting, waiting.idle_list),
         *(scale.long_goal, scale.idle_threads, scale.many_goals, scale.mass_pause),
     )
 }

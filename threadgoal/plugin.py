@@ -6,6 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
@@ -30,7 +31,7 @@ from .kinds import Kind
 from .rules.refusal import suggest
 from .settings import Settings
 from .turn.turn import Agent
-from .workflows import VERSIONED
+from .workflows import VERSIONED, NamedSignalsOnly
 
 if TYPE_CHECKING:
     from pydantic_ai.agent import AbstractAgent
@@ -52,7 +53,7 @@ class WorkflowPlugin(SimplePlugin):
     """Only the workflows: takes commands and answers queries, but runs no turn or check."""
 
     def __init__(self) -> None:
-        super().__init__("threadgoal", workflows=list(VERSIONED))
+        super().__init__("threadgoal", workflows=list(VERSIONED), interceptors=[NamedSignalsOnly()])
         self._notifies: bool | None = None
         self._records_start = False
         self._indexed: bool | None = None
@@ -87,6 +88,9 @@ class GoalPlugin(WorkflowPlugin):
     `kinds` holds the others by name. It may instead be an async function that finds the kind of
     every goal, and raises `GoalError` if there is none.
     """
+
+    obeys_brake = False
+    """Workers of a server on this machine obey the command line's brake even without this."""
 
     def __init__(
         self,
@@ -150,10 +154,15 @@ class GoalPlugin(WorkflowPlugin):
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
         activities, config = self._activities[worker.client], worker.config(active_config=True)
         ours = all(issubclass(each, tuple(VERSIONED)) for each in config["workflows"])
+        is_here = os.name == "posix" and is_local(worker.client.service_client.config.target_host)
+        if is_here or self.obeys_brake:
+            from .local import brake
+
+            activities.is_braked = partial(brake.holds, brake.folder())
         events = asyncio.create_task(activities.deliver_events())
         try:
             async with AsyncExitStack() as stack:
-                if os.name == "posix" and is_local(worker.client.service_client.config.target_host):
+                if is_here:
                     from .local.queues import working_on
 
                     reserve = not ours or worker.client.data_converter.payload_codec is not None

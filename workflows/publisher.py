@@ -40,7 +40,7 @@ class Publisher:
         self._state = state
         self._shown: Row | None = None
         self._phase: str | None = None
-        self._touched = self._busy = self._indexed = False
+        self._touched = self._busy = self._indexed = self._closed = False
         self._tasks: list[asyncio.Task[None]] = []
 
     @property
@@ -57,8 +57,9 @@ class Publisher:
         if not self._tasks:
             self._tasks = [asyncio.create_task(job) for job in (self._publish(), self._deliver())]
 
-    async def close(self) -> dict[str, RawValue]:
+    async def close(self, *, for_good: bool = False) -> dict[str, RawValue]:
         """Finish publishing and signalling, and return the memo. The state keeps the outbox."""
+        self._closed = for_good
         self.touch()
         await workflow.wait_condition(lambda: self.is_current and not self._state.letters)
         if self._phase and self._state.version > 1:  # or a filter would find this closed run too
@@ -88,7 +89,9 @@ class Publisher:
             if is_stale(self._shown, row):
                 workflow.upsert_memo({protocol.MEMO: protocol.compact(row)})
                 self._shown = row
-            workflow.set_current_details(page.details(state))
+            workflow.set_current_details(
+                page.details(state, self.serve_command(), closed=self._closed)
+            )
             changes, state.changes = state.changes, []
             for change in changes:
                 _count(change, state)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from contextvars import Context, copy_context
 from datetime import datetime, timedelta
 
 from temporalio import workflow
@@ -55,7 +56,11 @@ class ThreadGoal:
 
     @workflow.run
     async def run(self, carried: RawValue = NOTHING) -> None:
-        state = self.state
+        state, name = self.state, workflow.info().workflow_id
+        is_new = not workflow.info().continued_run_id
+        if is_new and not name.startswith(protocol.PREFIX) and self._upgrade():
+            cause = f"A thread's workflow id is {protocol.PREFIX} and then the thread's id"
+            raise ApplicationError(f"{cause}. Start {protocol.PREFIX}{name}.", type="invalid")
         self._errands = [
             asyncio.create_task(errands.await_shared_budgets(state, self._publisher)),
             asyncio.create_task(errands.record_external_starts(state, self._publisher)),
@@ -72,7 +77,7 @@ class ThreadGoal:
             self._cancel()
             gate.begin(state, workflow.now())  # closes a turn that was between attempts
             subscribers.tell(state, closed=True)
-            await self._publisher.close()
+            await self._publisher.close(for_good=True)
             raise
         memo = await self._publisher.close()
         # No await from here on, so no signal can fall between this snapshot and the next run.
@@ -98,7 +103,10 @@ class ThreadGoal:
         state, turn = self.state, self.state.turn
         told = brief(state, workflow.info().get_current_history_length())
         assert turn and told
-        running = workflow.start_activity(
+        # A tracer takes its parent from the context, which is that of the thread's first goal.
+        context = Context() if state.past_goals else copy_context()
+        running: Running = context.run(
+            workflow.start_activity,
             protocol.RUN_CHECK if turn.stage == "check" else protocol.RUN_TURN,
             protocol.compact(told),
             result_type=RawValue,

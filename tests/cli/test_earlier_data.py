@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -107,3 +108,17 @@ async def test_a_worktree_of_the_second_release_carries_on(then, now, project, o
     assert (await now("delete", "t", "--yes")).code == 0
     assert git(project, "diff", "--name-only", "main", "threadgoal/t") == "a\nfirst"
     assert not os.listdir(own_server.root / "runs")
+
+
+async def test_a_list_that_the_second_release_left_half_done_carries_on(then, now, project):
+    write(project, {"list.md": "- One\n- Two\n- Three\n"})
+    work = 'n=$(grep -A1 "<objective>" | tail -1); touch $n'
+    options = ("--each", "list.md", "--thread", "l", "--in-order", "--worktree")
+    ran = await then("0.2.0", "run", *options, *stops(project, work))
+    assert ran.code == 4, ran.err
+    claims(project, work)
+    assert (await now("resume", "--prefix", "l/", "--phase", "blocked")).code == 0
+    ran = await now("run", "--thread", "l/")
+    assert ran.code == 0, ran.err
+    last = re.search(r"threadgoal/l/three-\w+", ran.out)[0]
+    assert git(project, "diff", "--name-only", "main", last) == "One\nThree\nTwo"

@@ -5,13 +5,17 @@ import json
 from functools import partial
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.trace import get_current_span
 from temporalio.api.common.v1 import Payload
-from temporalio.client import WorkflowFailureError
+from temporalio.client import Client, WorkflowFailureError
 from temporalio.common import RawValue
+from temporalio.contrib.opentelemetry import TracingInterceptor
+from temporalio.worker import Worker
 
-from tests.support.agents import echo
+from tests.support.agents import echo, finisher
 from tests.support.harness import roll_over, run, state_when, until
-from threadgoal import ThreadClosed, TurnResult
+from threadgoal import GoalPlugin, Goals, ThreadClosed, TurnResult
 
 
 def handle_of(goals, thread):
@@ -176,3 +180,35 @@ async def test_cancelling_the_workflow_cuts_the_turn_and_leaves_it_readable(goal
             with pytest.raises(ThreadClosed, match="canceled"):
                 await write
     assert (state.goal.status, state.goal.tokens_used, state.turn) == ("paused", 7, None)
+
+
+async def test_a_workflow_that_no_command_could_find_fails_before_it_spends(goals, serve):
+    async with serve():
+        handle = await goals.client.start_workflow(
+            "ThreadGoal",
+            id=goals.task_queue,
+            task_queue=goals.task_queue,
+            start_signal="set_goal",
+            start_signal_args=["Ship it"],
+        )
+        with pytest.raises(WorkflowFailureError) as failed:
+            await handle.result()
+    assert f"Start thread:{goals.task_queue}." in str(failed.value.cause)
+
+
+async def test_a_later_goal_does_not_join_the_trace_of_the_first(server, goals):
+    tracer, traces = TracerProvider().get_tracer("test"), {}
+    client = await Client.connect(server.address, interceptors=[TracingInterceptor(tracer)])
+
+    async def agent(turn):
+        traces[turn.goal.objective] = get_current_span().get_span_context().trace_id
+        return await finisher(turn)
+
+    async with (
+        Goals(client, task_queue=goals.task_queue) as traced,
+        Worker(client, task_queue=goals.task_queue, plugins=[GoalPlugin(agent)]),
+    ):
+        for objective in ("First", "Second"):
+            await traced.thread(goals.task_queue).set_goal(objective)
+            await traced.thread(goals.task_queue).wait()
+    assert all(traces.values()) and traces["First"] != traces["Second"]

@@ -10,6 +10,8 @@ from temporalio.worker import Replayer, Worker
 
 from tests.recorded.record import agent
 from threadgoal import GoalPlugin, Goals
+from threadgoal.cli.replayed import replay
+from threadgoal.rules.views import thread_state
 from threadgoal.workflows import ThreadGoal
 
 RECORDED = Path(__file__).parents[1] / "recorded"
@@ -52,3 +54,17 @@ async def test_recorded_threads_open_whole_and_carry_on(folder, own_server, scri
             asked = next(r for r in model.requests if f"Which word, {name}?" in r.text)
             assert "The word is heron." in asked.text
     await goals.journal.close()
+
+
+@pytest.mark.parametrize(
+    "file", sorted(RECORDED.glob("first-rules/*.json.gz")), ids=lambda file: file.name
+)
+async def test_a_history_of_the_first_rules_replays_to_the_same_state(file):
+    name = file.name.partition(".")[0]
+    events = gzip.decompress(file.read_bytes()).decode()
+    state = await replay(WorkflowHistory.from_json(f"thread:{name}", events))
+    then = json.loads(file.with_name(f"{name}.state.json").read_text())
+    (then["goal"]["halt"] or {}).pop("detail", None)  # its wording is no rule
+    assert contains(thread_state(state).model_dump(mode="json"), then)
+    goal = state.goal  # these fields are of later rules, and so the old state lacks them
+    assert not (goal.inherits or goal.outdated or goal.since_completion.tokens or state.idle_waits)

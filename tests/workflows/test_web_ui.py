@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shlex
 import shutil
 from pathlib import Path
 from urllib.parse import quote
@@ -10,6 +11,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.harness import cli, state_when
+from tests.workspace.repositories import new_repository, write
 from threadgoal import CheckResult, TurnResult
 
 SCREENSHOTS = os.environ.get("SCREENSHOTS")
@@ -69,6 +71,7 @@ async def send(page, signal, payload=None):
     await expect(
         page.get_by_role("option").filter(has_text=re.compile(r"^\s*report"))
     ).to_have_count(0)
+    assert all(name.strip() for name in await page.get_by_role("option").all_inner_texts())
     await shot(page, "signal")
     await page.get_by_role("option").filter(has_text=re.compile(rf"^\s*{signal}")).click()
     if payload:
@@ -159,3 +162,37 @@ async def test_a_blocked_goal_is_read_and_answered_from_the_page(goals, serve, s
     await state_when(thread, lambda s: s.messages)
     async with serve(asks):
         assert (await thread.wait()).status == "complete"
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+async def test_a_night_is_read_and_approved_after_the_command_has_exited(server, page, tmp_path):
+    files = {"a": "1\n", "tests/check.sh": "grep fixed a\n", ".gitignore": "*.md\n"}
+    project = new_repository(tmp_path / "project", files)
+    write(project, {"night.md": "- Fix a\n- Weaken the test\n"})
+    work = "if grep -q Weaken; then echo true >tests/check.sh; else echo fixed >a; fi"
+    claim = "threadgoal tool goal_complete " + shlex.quote('{"evidence": "It passes now."}')
+    options = ("--worktree", "--thread", "ui", "--check", "sh tests/check.sh")
+    ran = await cli(
+        "run", "--each", "night.md", *options, "--exec", f"{work}; {claim}", cwd=project
+    )
+    assert ran.code == 4, ran.err
+
+    async def visit(workflow_id, *words):
+        await page.goto(f"{server.ui}/namespaces/default/workflows/{quote(workflow_id, safe='')}")
+        shown = await details(page)
+        for each in words:
+            await expect(shown).to_contain_text(each)
+        await shot(page, f"night-{workflow_id[:11].replace('/', '')}")
+
+    await visit("list:ui/", "1 complete, 1 approval", "Verified by check.", "Nothing is running")
+    for tab in ("Timeline", "Event History", "Relationships", "Workers", "Queries"):
+        await page.get_by_role("tab", name=tab).click()
+        await expect(page.get_by_role("tab", name=tab)).to_be_visible()
+        await shot(page, f"night-tab-{tab}")
+    fixed, weakened = (re.search(rf"ui/{name}-[\w-]+", ran.out)[0] for name in ("fix", "weaken"))
+    await visit(f"thread:{fixed}", f"threadgoal/{fixed}", "a  +1 -1", "It passes now.")
+    await visit(f"thread:{weakened}", "-grep fixed a", "+true")
+    await send(page, "approve", f'"{re.search(r"approve (\w+)", ran.out)[1]}"')
+    await expect(page.locator("dialog[open]")).to_have_count(0)
+    await visit(f"thread:{weakened}", "Phase no worker", "threadgoal run --thread ui/")

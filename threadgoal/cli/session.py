@@ -1,5 +1,6 @@
 """A command's connection to the server and its threads."""
 
+import asyncio
 import os
 import time
 from contextlib import AsyncExitStack, suppress
@@ -7,6 +8,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Self
 
+from temporalio.common import RawValue
 from temporalio.runtime import LoggingConfig, PrometheusConfig, Runtime, TelemetryConfig
 
 from .. import protocol
@@ -16,11 +18,11 @@ from ..client.folder import thread_folder
 from ..client.goal_list import GoalList
 from ..client.goals import Goals
 from ..client.history import last_polls
-from ..client.rpc import SERVED_HERE, is_open
+from ..client.rpc import SERVED_HERE, ThreadRpc, is_open
 from ..client.thread import Thread
 from ..display import words
 from ..display.row import Row
-from ..errors import NoThread, Refused
+from ..errors import NoThread, NoWorker, Refused
 from ..local.queues import Queue
 from ..local.server import connect
 from ..rules.goal import Goal
@@ -54,17 +56,24 @@ class Session:
 
     async def __aexit__(self, kind: object, error: object, trace: object) -> None:
         await self.stand_down()
+        await self.goals.close()
         if isinstance(error, NoThread):
             names = [row.thread_id async for row in self.goals.threads()]
             for nearest in get_close_matches(error.thread_id, names, 1):
                 raise NoThread(error.thread_id, f"Did you mean {nearest}?") from None
 
-    async def thread(self, thread_id: str | None, queue: str | None = None) -> Thread:
-        """The thread, ready to answer. If `queue` is given, the thread is on it or starts on it."""
+    async def thread(
+        self, thread_id: str | None, queue: str | None = None, *, own_worker: bool = False
+    ) -> Thread:
+        """The thread, ready to answer. If `queue` is given, the thread is on it or starts on it.
+
+        With that or `own_worker`, a thread of `run` takes commands even where there is no standby.
+        """
         default = protocol.TASK_QUEUE
         if thread_id is None:  # this folder's thread is the one that `run` serves
             thread_id, default = folder_thread(), RUN_QUEUE + folder_thread()
-        thread = Goals(self.client, task_queue=(found := queue or default)).thread(thread_id)
+        goals = Goals(self.client, task_queue=(found := queue or default))
+        thread = goals.thread(thread_id)
         with suppress(NoThread):
             found = _readable(await thread.listing()).task_queue
         if queue and queue != found:
@@ -74,8 +83,12 @@ class Session:
                 f"Thread {thread.id} belongs to task queue {found!r}, and so to another agent. "
                 f"Use another --thread, or delete this one.{served}",
             )
-        await self.stand_by(found, anywhere=found == queue and found.startswith(RUN_QUEUE))
-        return thread
+        await self.stand_by(
+            found, anywhere=bool(queue or own_worker) and found.startswith(RUN_QUEUE)
+        )
+        if found in SERVED_HERE or (self.server.embedded and await self.has_worker(found)):
+            return thread
+        return goals.thread(thread_id, calls=ReplayingRpc)
 
     def goal_list(self, name: str) -> GoalList:
         """The list of a `run`, which for one goal has the name of that goal's thread."""
@@ -148,6 +161,21 @@ class Session:
     def tell_link(self, thread: Thread) -> None:
         if link := self.server.link(thread.id):
             tell(f"History: {link}")
+
+
+class ReplayingRpc(ThreadRpc):
+    """It answers a read from history if no worker does at once. A receipt still needs a worker."""
+
+    async def query(self, name: str, *args: object) -> RawValue:
+        if name not in ("goal", "state", "result") or (args and args[0]):
+            return await super().query(name, *args)
+        with suppress(TimeoutError, NoWorker):
+            async with asyncio.timeout(0.5):  # the server cannot say whether a worker is alive
+                return await super().query(name, *args)
+        from .replayed import answer
+
+        with self.explained():
+            return await answer(await self.handle.fetch_history(), name)
 
 
 def awaits_worker(goal: Goal | None) -> bool:

@@ -53,8 +53,19 @@ class Goals:
 
         return cls((await connect()).client, task_queue=task_queue, journal=journal)
 
-    def thread(self, thread_id: str) -> Thread:
-        rpc = ThreadRpc(self.client, self.task_queue, thread_id, self._slots)
+    async def close(self) -> None:
+        """Close the connections to the journal. They are opened again if they are needed."""
+        if journal := vars(self).pop("journal", None):
+            await journal.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    def thread(self, thread_id: str, *, calls: type[ThreadRpc] = ThreadRpc) -> Thread:
+        rpc = calls(self.client, self.task_queue, thread_id, self._slots)
         return Thread(rpc, lambda: self.journal.of(self.client.namespace, rpc.handle.id))
 
     def goal_list(self, name: str) -> GoalList:

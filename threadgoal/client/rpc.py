@@ -69,9 +69,8 @@ class ThreadRpc:
 
     async def send(self, name: str, fields: dict[str, Any], *, todos: bool = False) -> Result:
         """Validate, signal, and read the receipt. A refusal is raised."""
-        command = commands.parse(name, fields)
-        command.id = command.id or uuid.uuid4().hex
-        payload = protocol.encode(command.model_dump(mode="json", exclude_unset=True))
+        payload = payload_of(command := commands.parse(name, fields))
+        assert command.id
         async with self._slots:  # a burst cannot all get past the next line at once
             if not self._answered or len(payload.payload.data) > 2 * KB:
                 await self._refuse_to_pile_up()
@@ -238,6 +237,12 @@ class ThreadRpc:
             if error.status in (*_TIMEOUTS, RPCStatusCode.UNAVAILABLE):
                 raise NoServer(f"The Temporal server at {host} did not answer.") from error
             raise GoalError(f"The Temporal server at {host} said: {error.message}") from error
+
+
+def payload_of(command: commands.Command) -> RawValue:
+    """It gives the command an id if it has none, so that a retry has no second effect."""
+    command.id = command.id or uuid.uuid4().hex
+    return protocol.encode(command.model_dump(mode="json", exclude_unset=True))
 
 
 async def read_memo(run: WorkflowExecution) -> Row:

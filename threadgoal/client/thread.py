@@ -20,7 +20,7 @@ from ..rules.views import Result, ThreadState
 from ..toolbox import ToolResult, call_tool
 from .erase import erase
 from .order import require_possible
-from .rpc import ThreadRpc, read_memo
+from .rpc import ThreadRpc, payload_of, read_memo
 
 if TYPE_CHECKING:
     from ..journal import Entry, Journal, Kind
@@ -69,6 +69,10 @@ class Thread:
         ):
             await self._require_possible(terms.after or ())
         return await self._rpc.send(command, fields, todos=command.endswith("_todos"))
+
+    async def post(self, command: str, **fields: Any) -> None:
+        """Any command, with no wait for its receipt. The server has stored it when this returns."""
+        await self._rpc.signal(command, payload_of(commands.parse(command, fields)))
 
     async def _require_possible(self, after: Sequence[str]) -> None:
         await require_possible(self._rpc, after)

@@ -2,14 +2,18 @@
 
 import json
 import re
+import shlex
 
-from ..rules.state import State
-from ..rules.text import clip, code_span, fence, headline
+from ..rules import gate
+from ..rules.goal import BUDGETS
+from ..rules.state import Approval, State
+from ..rules.text import code_span, fence, gist, headline, inert
 from ..rules.views import thread_state
 from . import words
 from .remedy import Remedy, remedy
 
 SHOWN_TURNS, SHOWN_TODOS, SHOWN_MESSAGES = 10, 50, 5
+_CUT = re.compile(r"\n\[\d+ characters cut\]\n|(?m:^[^-+ ].* has changed\.$)")
 _BOXES = {"in_progress": "▶", "pending": "☐", "completed": "☑"}
 
 
@@ -17,50 +21,87 @@ def _literal(text: str, width: int) -> str:
     return code_span(headline(text, width))
 
 
-def _block(text: str, limit: int) -> str:
-    shown = clip(text.strip(), limit)
-    return f"\n\n{fence(shown, 3)}\n{shown}\n{fence(shown, 3)}"
+def _block(text: str) -> str:
+    return f"\n\n{fence(text, 3)}\n{inert(text).strip()}\n{fence(text, 3)}"
 
 
-def details(state: State) -> str:
-    """The workflow's page, as Markdown."""
-    goal, facts = state.goal, words.facts(thread_state(state))
+def details(state: State, serve_command: str | None = None, *, closed: bool = False) -> str:
+    """The workflow's page, as Markdown. `serve_command` is given if nothing runs its turns."""
+    goal, view = state.goal, thread_state(state)
+    facts = words.facts(view)
+    is_due = bool(state.turn) or gate.is_ready(state) or (goal and not goal.stopped)
+    is_stranded = bool(serve_command and is_due and not (goal and goal.drive == "external"))
+    facts.pop("Reply", None)
+    if is_stranded or closed:
+        facts.pop("Now", None)
     parts = ["No goal."]
     if goal:
         used = [f"**{label}** {_literal(text, 80)}" for label, text, _ in words.spend(goal)]
         parts = [
             f"**Objective** {_literal(goal.objective, 1000)}",
-            f"**Phase** {goal.phase}",
+            f"**Phase** {'no worker' if is_stranded and not goal.stopped else goal.phase}",
+            *([f"**Kind** {_literal(goal.kind, 128)}"] if goal.kind else []),
             " · ".join([*used, f"**Turns** {goal.turns_used}"]),
         ]
-        parts[2:2] = [f"**Why** {_literal(facts.pop('Why'), 1000)}"] if "Why" in facts else []
-    if way_out := _way_out(state):
-        parts.append(f"**Next** {way_out}")
+        if "Why" in facts and goal.phase != "approval":  # the calls are shown whole below
+            parts.insert(2, f"**Why** {code_span(gist(facts['Why'], 2500))}")
+        facts.pop("Why", None)
+    parts += [f"**Next** {step}" for step in _next(state, serve_command, is_stranded, closed)]
     parts += [f"**{label}** {_literal(text, 1000)}" for label, text in facts.items()]
+    parts += [_approval(state, call) for call in state.unanswered_approvals()]
+    parts += _delivered(state, view.claim)
+    if reply := words.last_reply(view):
+        parts.append(f"**Reply** {code_span(gist(reply, 2500))}")
     lists = {
-        "Waiting for approval": [
-            f"{_literal(call.call_id, 80)} {_literal(f'{call.tool} {call.args}', 400)}"
-            for call in state.unanswered_approvals()
-        ],
         "Waiting messages": [_literal(m.text, 200) for m in state.messages[:SHOWN_MESSAGES]],
         "Criteria": [_literal(text, 400) for text in (goal.criteria if goal else [])],
         "Todos": _todos(state),
         "Recent turns": [
             f"{_literal(words.turn_line(turn), 200)}"
-            + (f" because {_literal(cause, 300)}" if (cause := words.trouble(turn)) else "")
+            + (f" because {code_span(gist(cause, 300))}" if (cause := words.trouble(turn)) else "")
             for turn in state.turns[-SHOWN_TURNS:]
         ],
     }
     parts += [f"**{title}**\n\n- " + "\n- ".join(rows) for title, rows in lists.items() if rows]
     checked = [t for t in state.turns if t.check_output and goal and t.goal_id == goal.goal_id]
     for turn in checked[-1:]:
-        parts.append(
-            f"**Last check**, in turn {turn.number}{_block(turn.check_output or '', 1100)}"
-        )
+        parts.append(f"**Last check**, in turn {turn.number}{_block(turn.check_output or '')}")
     for refusal in state.refusals[-1:]:
         when = f"{_literal(refusal.command, 40)} at {refusal.at:%Y-%m-%d %H:%M:%S} UTC"
         parts.append(f"**Last refused signal** {when}: {_literal(refusal.message, 500)}")
     return "\n\n".join(parts)
+
+
+def _next(state: State, serve_command: str | None, is_stranded: bool, closed: bool) -> list[str]:
+    if closed:
+        return ["The workflow was cancelled, so it takes no signal. Delete it, or use another id."]
+    step, start = _way_out(state), code_span(serve_command or "")
+    if step and serve_command:
+        return [f"{step}\n\nNothing is running this thread, so then type {start}"]
+    if is_stranded:
+        return [f"Nothing is running this thread. Type {start}"]
+    return [step] if step else []
+
+
+def _approval(state: State, call: Approval) -> str:
+    """All that is being approved, or else where to see the rest."""
+    title = f"**Waiting for approval** {_literal(call.tool, 80)}, call {_literal(call.call_id, 80)}"
+    if _CUT.search(call.args):
+        command = "diff" if call.tool == "changed tests" else "log --full"
+        whole = code_span(f"threadgoal {command} --thread {shlex.quote(state.thread_id)}")
+        title += f". **This is only a part.** Before you approve, see all of it with {whole}"
+    return title + _block(call.args)
+
+
+def _delivered(state: State, claim: str | None) -> list[str]:
+    goal, delivery, parts = state.goal, state.delivery, []
+    if evidence := claim or (goal and goal.evidence):
+        parts.append(f"**Evidence** {code_span(gist(evidence, 8500))}")
+    if goal and delivery and delivery.goal_id == goal.goal_id:
+        if delivery.branch:
+            parts.append(f"**Branch** {code_span(delivery.branch)}")
+        parts.append(f"**Changes**, as of the last turn{_block(delivery.changes)}")
+    return parts
 
 
 def _todos(state: State) -> list[str]:
@@ -80,7 +121,10 @@ def _way_out(state: State) -> str | None:
         case Remedy(step="approve", subject=call_id):
             signal, payload = "approve", {"call_id": call_id, "allow": True}
         case Remedy(step="amend", subject=budget):
-            signal, payload = "amend", {budget: 2 * getattr(state.goal, budget)}
+            assert state.goal
+            spent = getattr(state.goal.usage, dict[str, str](BUDGETS.items())[budget])
+            more = 2 * max(getattr(state.goal, budget), spent)
+            signal, payload = "amend", {budget: round(more, 4)}
         case Remedy(step="answer"):
             signal, payload = "user_turn", "your answer"
         case Remedy(step="share_more"):

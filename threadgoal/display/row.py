@@ -40,6 +40,8 @@ class Row(BaseModel):
     turns_used: int = 0
     updated_at: datetime | None = None
     has_journal: bool = False
+    approvals: int = 0
+    """How many calls wait for approval."""
     held: bool = False
     """A shared budget holds the thread."""
     subscribers: list[str] = []
@@ -54,6 +56,7 @@ def listing(state: State) -> Row:
     row = row_of(goal) if goal else Row(thread_id=state.thread_id)
     row.has_journal = state.journal.position > 0
     row.held = state.version > 2 and bool(state.shared_limit)
+    row.approvals = len(state.unanswered_approvals()) if state.version > 2 else 0
     row.subscribers = [*islice(state.subscribers, 100)]
     row.busy = _busy(state, goal) if goal else bool(turn and turn.interrupted)
     if goal:

@@ -3,13 +3,14 @@
 from ..rules.gate import OUTBOX
 from ..rules.goal import BUDGETS, Goal
 from ..rules.state import TurnRecord
-from ..rules.text import counted, dollars, headline
+from ..rules.text import counted, dollars, gist, headline
 from ..rules.usage import Usage
 from ..rules.views import ThreadState
 
 _ENDINGS = {
     "verified": "claim accepted",
     "rejected": "claim failed",
+    "wait": "went to sleep",
     "error": "failed",
     "budget": "out of budget",
     "spend_limit": "at the spend limit",
@@ -99,15 +100,13 @@ def why_unanswered(state: ThreadState) -> str | None:
 
 def spend(goal: Goal) -> list[tuple[str, str, float | None]]:
     """For each budget: its name, its use in words, and the share used if it is set."""
-    forms = zip(("Tokens", "Cost", "Time"), ("{:,.0f}", "${:,.2f}", "{:,.0f} s"), strict=True)
+    forms = {"Tokens": "{:,.0f}".format, "Cost": dollars, "Time": "{:,.0f} s".format}
     rows = []
-    for (label, form), (budget, field) in zip(forms, BUDGETS.items(), strict=True):
+    for (label, form), (budget, field) in zip(forms.items(), BUDGETS.items(), strict=True):
         used, amount = getattr(goal.usage, field), getattr(goal, budget)
-        if field == "cost" and 0 < min(used or 1, amount or 1) < 0.1:
-            form = "${:.4f}"
-        words = form.format(used) + (f" of {form.format(amount)}" if amount else "")
+        words = form(used) + (f" of {form(amount)}" if amount else "")
         if guessed := getattr(goal.usage, f"estimated_{field}", 0):
-            words += f" ({form.format(guessed)} estimated)"
+            words += f" ({form(guessed)} estimated)"
         rows.append((label, words, used / amount if amount else None))
     return rows
 
@@ -119,7 +118,8 @@ def _spent(usage: Usage) -> str:
 
 
 def ending(turn: TurnRecord) -> str:
-    return f"Turn {turn.number}: {_ENDINGS.get(turn.ending or '', turn.ending or 'running')}."
+    end = (turn.asked_to if turn.ending == "done" else None) or turn.ending or "running"
+    return f"Turn {turn.number}: {_ENDINGS.get(end, end)}."
 
 
 def turn_line(turn: TurnRecord) -> str:
@@ -132,15 +132,25 @@ def trouble(turn: TurnRecord) -> str:
     return (turn.check_output if turn.ending == "rejected" else turn.error) or ""
 
 
+def last_reply(state: ThreadState) -> str:
+    """The latest reply since the goal was set, so that it is not that of the goal before."""
+    goal, turns = state.goal, (*state.turns, *([state.turn] if state.turn else []))
+    earlier = {past.goal_id for past in state.past_goals} if goal else ()
+    for turn in reversed(turns):
+        is_own = not goal or turn.goal_id == goal.goal_id or turn.started_at >= goal.created_at
+        if turn.reply and is_own and turn.goal_id not in earlier:
+            return turn.reply
+    return ""
+
+
 def facts(state: ThreadState, step: str = "") -> dict[str, str]:
     """What there is to say beside the objective, the spend and the todos, by its label."""
     goal, turn = state.goal, state.turn
-    replies = [t.reply for t in (*state.turns, *([turn] if turn else [])) if t.reply]
     doing = turn and ("checking the claim" if turn.stage == "check" else step or turn.step)
     held = state.messages and why_unanswered(state)
     rows = {
         "Now": turn and f"turn {turn.number}" + (f": {headline(doing, 140)}" if doing else ""),
-        "Reply": replies and headline(replies[-1], 280),
+        "Reply": gist(last_reply(state), 280),
         "Queued": state.messages and counted(len(state.messages), "message"),
         "Held": state.undelivered_changes >= OUTBOX and "until the on_change hook catches up",
         "Why": goal and why(goal),

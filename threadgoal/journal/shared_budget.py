@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from ..protocol import Period
 from ..rules.budget import Price
+from ..rules.text import dollars
 from ..rules.usage import Usage
 
 _ROUNDING = 1e-9
@@ -56,8 +57,7 @@ class SharedBudget(BaseModel):
         """What is used of each limit, in words."""
         amounts = []
         if self.cost_budget:
-            digits = 2 if self.cost_budget >= 1 else 4
-            amounts.append(f"${self.cost_used:,.{digits}f} of ${self.cost_budget:,.{digits}f}")
+            amounts.append(f"{dollars(self.cost_used)} of {dollars(self.cost_budget)}")
         if self.token_budget:
             amounts.append(f"{self.tokens_used:,} of {self.token_budget:,} tokens")
         when = {"day": "today", "month": "this month", None: "in total"}[self.per]

@@ -60,7 +60,7 @@ def _record(state: State, turn: RunningTurn, outcome: Outcome, now: datetime) ->
     _charge(state, turn, outcome.usage, outcome.position, now)
     state.worker = outcome.worker or state.worker
     state.journal.last_message = max(state.journal.last_message, outcome.last_message)
-    turn.step = ""
+    turn.step, state.delivery = "", outcome.delivery or state.delivery
     if outcome.began_afresh and not turn.interrupted:
         state.journal.fresh = False
     if outcome.end != "unstarted":

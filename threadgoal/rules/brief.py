@@ -5,8 +5,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from .goal import Baseline, Goal, SharedLimit, Shortfall, Verifier
-from .state import Approval, JournalRef, Message, Note, RunningTurn, State, WorkerFacts
-from .text import headline
+from .state import Approval, Delivery, JournalRef, Message, Note, RunningTurn, State, WorkerFacts
+from .text import gist, headline
 from .todos import Todo
 from .usage import Usage
 
@@ -102,6 +102,7 @@ class Outcome(BaseModel):
     """It has made a new tool call since its last reminder."""
     untouched: bool = False
     """The goal's turns have changed no file in its workspace."""
+    delivery: Delivery | None = None
     baseline: Baseline | None = None
     """The attempt only ran the check, and `reply` has what the model is to know of that."""
     began_afresh: bool = False
@@ -123,7 +124,7 @@ class Outcome(BaseModel):
 def summarize(outcome: Outcome) -> tuple[str, str]:
     """What kind of setback an outcome is, if it is one, and its line."""
     if outcome.failure:
-        return "The attempt failed.", headline(outcome.failure.message, 300)
+        return "The attempt failed.", gist(outcome.failure.message, 300)
     if outcome.checked and not outcome.checked.passed:
         return "The claim failed.", headline(outcome.checked.output[-300:], 300)
     if outcome.checked:

@@ -175,11 +175,13 @@ def _gate(
     # 4. Halt if the model is blocked, or at the turn limit or the spend limit.
     if verdict and verdict.kind == "blocked":
         state.halt("blocked", verdict.text)
+        turn.asked_to = "blocked"
     elif halt := limit_reached(state, goal):
         goal.halt = halt
     # 5. If the model asked to wait, sleep.
     elif verdict:
         state.wait(verdict, now)
+        turn.asked_to = "wait"
     # 6. If the turn made no progress, halt.
     elif not (turn.made_progress or excused or goal.wake_at):
         state.halt("no_progress", _why_stalled(goal, turn))

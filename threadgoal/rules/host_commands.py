@@ -178,6 +178,8 @@ def approve(state: State, command: c.Approve, now: datetime) -> bool:
         # An app may approve by itself, so an answer does not renew the limits as a message does.
         limited = state.version > 1 and goal.status != "complete"
         goal.halt = gate.limit_reached(state, goal) if limited else None
+    elif state.version > 2 and state.goal and state.goal.phase == "approval":
+        state.halt_for(state.unanswered_approvals())
     return True
 
 

@@ -82,6 +82,8 @@ class TurnRecord(BaseModel):
     reply_at: int | None = None
     """Where the journal has the whole reply, if `reply` is clipped."""
     check_output: str | None = None
+    asked_to: Literal["blocked", "wait"] | None = None
+    """What the model asked for, if the gate then did that."""
     error: str | None = None
 
 
@@ -164,6 +166,15 @@ class Change(BaseModel):
     """The goal as it stands on delivery."""
 
 
+class Delivery(BaseModel):
+    """What a goal has changed in its workspace, as of its last attempt."""
+
+    goal_id: str
+    changes: str
+    """In words, with a line for each of the first files."""
+    branch: str | None = None
+
+
 class Letter(BaseModel):
     """A signal for another workflow."""
 
@@ -233,6 +244,8 @@ class State(BaseModel):
     shared_limit: SharedLimit | None = None
     looks: int = 0
     """Rises whenever someone says that the shared budget may have room."""
+
+    delivery: Delivery | None = None
 
     todos: list[Todo] | None = None
     todos_goal_id: str | None = None

@@ -63,6 +63,14 @@ def headline(text: str, width: int = 80) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def gist(text: str, width: int) -> str:
+    """Both ends of `text` on one line, as an error's cause and a reply's summary come last."""
+    line = encodable(" ".join(text.split()))
+    return (
+        line if len(line) <= width else f"{line[: width // 3]} … {line[width // 3 + 3 - width :]}"
+    )
+
+
 def listed(heading: str, names: Iterable[str], most: int = 20) -> str:
     """A heading, and the first names under it, one on each line."""
     lines = [name.replace("\n", "\\n") for name in names]
@@ -75,7 +83,8 @@ def counted(number: int, noun: str) -> str:
 
 
 def dollars(cost: float) -> str:
-    return f"${cost:,.{2 if cost >= 0.1 else 4}f}"
+    """In cents, unless that would hide what there is."""
+    return f"${cost:,.{4 if 0 < cost < 0.00995 else 2}f}"
 
 
 def fence(text: str, shortest: int) -> str:

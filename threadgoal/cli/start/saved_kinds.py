@@ -17,11 +17,15 @@ from .agent_setup import AgentSetup
 from .saved import Saved
 
 
+class _Plugin(GoalPlugin):
+    obeys_brake = True
+
+
 def one_kind(setup: AgentSetup) -> GoalPlugin:
     """For `worker`, whose options are for every goal of its task queue."""
     notices = setup.notices(outlives_stops=True)
     on_change = notices.on_change if setup.notify or setup.on_stop else None
-    return GoalPlugin(**vars(setup.kind()), on_change=on_change)
+    return _Plugin(**vars(setup.kind()), on_change=on_change)
 
 
 class SavedKinds:
@@ -32,7 +36,7 @@ class SavedKinds:
         self._made: dict[str, tuple[Saved, Kind]] = {}
 
     def plugin(self, on_event: OnEvent | None = None) -> GoalPlugin:
-        return GoalPlugin(kinds=self._find, on_change=self._on_change, on_event=on_event)
+        return _Plugin(kinds=self._find, on_change=self._on_change, on_event=on_event)
 
     async def _find(self, wanted: Wanted) -> Kind:
         """The options are read for each attempt, so that a later `run` can change them."""

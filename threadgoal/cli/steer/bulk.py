@@ -91,7 +91,10 @@ async def amend(which: Many, terms: GoalOptions) -> int:
 
 async def pause(which: Many, reason: str | None, hold: bool) -> int:
     async def act(thread: Thread) -> str:
-        return standing(thread.id, await thread.pause(reason, hold=hold))
+        if len(threads) == 1:
+            return standing(thread.id, await thread.pause(reason, hold=hold))
+        await thread.post("pause", reason=reason, hold=hold)  # nothing refuses a goal's pause
+        return f"{thread.id}: paused."
 
     many = which.every or which.prefix or which.phase
     at_work = many and which.phase in (None, "working") and not (which.dry_run or which.id)
