@@ -4,7 +4,7 @@ import asyncio
 import statistics
 import time
 from collections import Counter
-from itertools import accumulate, takewhile
+from itertools import accumulate, pairwise, takewhile
 
 from temporalio.client import Client, Interceptor, OutboundInterceptor
 from temporalio.worker import Worker
@@ -33,7 +33,7 @@ async def after(rig: Rig) -> None:
     threads = [rig.thread() for _ in range(30)]
     async with rig.worker(agent):
         await threads[0].set_goal("Work", queued=True)
-        for earlier, thread in zip(threads, threads[1:], strict=False):
+        for earlier, thread in pairwise(threads):
             await thread.set_goal("Work", after=[earlier.id])
         await threads[0].resume()
         await threads[-1].wait()

@@ -5,7 +5,7 @@ from collections import Counter
 from pydantic import BaseModel
 
 from ..rules.goal_list import ListState, Member, goes_on
-from ..rules.text import code_span, counted, dollars, headline
+from ..rules.text import code_span, counted, dollars, gist, headline
 from .row import Row, row_of
 
 
@@ -68,13 +68,15 @@ def details(state: ListState, serve_command: str | None) -> str:
         parts.append("**Stopped** A shared budget has no room, so no further goal begins.")
     if state.refusal:
         parts.append(f"**Last refused signal** {code_span(headline(state.refusal, 500))}")
-    return "\n\n".join([*parts, "\n".join(_line(n, row) for n, row in enumerate(rows, 1))])
+    return "\n\n".join([*parts, *(_line(n, row) for n, row in enumerate(rows, 1))])
 
 
 def _line(number: int, row: Row) -> str:
-    head = f"{number}. **{row.phase or 'no goal'}** {code_span(row.objective or row.thread_id)}"
+    head = f"**{number}. {row.phase or 'no goal'}** {code_span(row.objective or row.thread_id)}"
     spent = f"{row.tokens_used:,} tokens, {dollars(row.cost_used)}"
     lines = [head, f"{code_span(row.thread_id)} {spent}"]
-    if why := row.long_detail or row.detail:
-        lines.append(code_span(headline(why, 300)))
-    return "\n    - ".join(lines)
+    if row.phase == "approval":
+        lines.append("Its own page shows what waits for approval.")
+    elif why := row.long_detail or row.detail:
+        lines.append(code_span(gist(why, 300)))
+    return "  \n".join(lines)

@@ -30,11 +30,11 @@ class Server:
         kind = "embedded" if self.embedded else f"namespace {self.client.namespace}"
         return f"{address} ({kind})"
 
-    def link(self, thread_id: str) -> str | None:
-        """The thread's page in the web UI, whose address is known only for the embedded server."""
+    def link(self, name: str, prefix: str = protocol.PREFIX) -> str | None:
+        """A thread's or a list's page in the web UI. Only the embedded server's is known."""
         if not self.embedded:
             return None
-        page = quote(protocol.PREFIX + thread_id, safe=":")
+        page = quote(prefix + name, safe=":")
         return f"{self.embedded.record().ui}/namespaces/default/workflows/{page}"
 
     def link_to_stopped(self) -> str | None:

@@ -3,24 +3,22 @@
 import asyncio
 import signal
 import sys
-from contextlib import aclosing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import replace
 
 from ...client.thread import Thread
 from ...errors import GoalError
-from ...plugin import GoalPlugin
 from ...rules.views import ThreadState
 from ..see.live import INTERRUPTED, Screen, exit_code
-from ..session import Session
 from ..terminal import tell, warn
 from .notices import sent
-from .worker import first_of, hosting, stop_signal
+from .worker import first_of, stop_signal
 
 
-async def attend(session: Session, thread: Thread, plugin: GoalPlugin, screen: Screen) -> int:
+async def attend(thread: Thread, worker: AbstractAsyncContextManager[None], screen: Screen) -> int:
     asked = stop_signal()
     try:
-        async with hosting(session, screen.serving.queue, plugin):
+        async with worker:
             following = asyncio.create_task(_follow(thread, screen))
             await first_of(following, asked)
             if following.done():

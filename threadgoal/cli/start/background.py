@@ -21,6 +21,7 @@ from ..see.watch import rows_of
 from ..session import Session
 from ..terminal import tell
 from .runner import awake_while_busy, notices_sent, serving
+from .saved_kinds import SavedKinds
 from .worker import first_of, stop_signal
 
 # The shell starts the process again if it crashes or is killed. Both hold the lock.
@@ -65,7 +66,8 @@ async def end_if_outdated(folder: Path) -> None:
 
 
 async def main(name: str, lock: int) -> None:
-    async with Session() as session, serving(session, name, outlives_stops=True):
+    plugin = SavedKinds(outlives_stops=True).plugin()
+    async with Session() as session, serving(session, name, plugin):
         ends = [_until_complete(session, name, lock), _until_the_server_is_stopped(session)]
         tasks = [asyncio.create_task(end) for end in ends]
         await first_of(*tasks, stop_signal())

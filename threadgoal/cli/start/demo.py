@@ -18,6 +18,7 @@ from ..terminal import tell
 from .attend import attend
 from .run import pick_up
 from .takeover import take_over
+from .worker import hosting
 
 WORK = {
     "Bump the version": ("VERSION", "2.0.0"),
@@ -96,6 +97,6 @@ async def demo(slow: bool) -> int:
             agent = ScriptedAgent(private_folder(folder), 1.5 if slow else 0.15)
             screen = Screen(Serving(RUN_QUEUE + DEMO))
             plugin = GoalPlugin(agent, check=agent.check, on_event=screen.on_event)
-            code = await attend(session, thread, plugin, screen)
+            code = await attend(thread, hosting(session, RUN_QUEUE + DEMO, plugin), screen)
             session.tell_link(thread)
             return code

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from . import background, list_file
 from .attend import interrupt
 from .enqueue import Asked, enqueue
 from .runner import awake_while_busy, notices_sent, serving
+from .saved_kinds import SavedKinds
 from .worker import first_of, stop_signal
 
 
@@ -39,9 +41,10 @@ async def run_list(
     async with Session() as session:
         with only_run(folder := await session.folder(prefix), prefix):
             detached = is_in_background(folder)
-            await enqueue(session, Asked(prefix, items, fields, options, how))
+            start = await enqueue(session, Asked(prefix, items, fields, options, how))
             if not (detached or how.detach):
-                return await _attend(session, prefix)
+                return await _attend(session, prefix, start)
+            await start()
             background.start(folder, prefix)
         return 0 if how.detach else await watch_many(session, prefix)
 
@@ -53,10 +56,10 @@ def _prefix(name: str | None, file: Path | None) -> str:
     return commands.thread_name(name).removesuffix("/") + "/"
 
 
-async def _attend(session: Session, prefix: str) -> int:
+async def _attend(session: Session, prefix: str, start: Callable[[], Awaitable[None]]) -> int:
     """Run the goals in this terminal until none can go on."""
     goal_list, asked, code = session.goal_list(prefix), stop_signal(), None
-    async with serving(session, prefix, outlives_stops=False):
+    async with serving(session, prefix, SavedKinds(outlives_stops=False).plugin(), start):
         following = asyncio.create_task(_follow(goal_list))
         await first_of(following, asked)
         if following.done():

@@ -1,11 +1,14 @@
 """Making the goals in Temporal agree with a list. Doing it again after a crash does no harm."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...client.goals import Goals
 from ...errors import Refused
+from ...rules.goal_list import LIST_PREFIX, MOST_GOALS
 from ...rules.text import counted
 from ...workspace.worktree import Worktree
 from ..amounts import NONE, More
@@ -16,7 +19,7 @@ from ..see.watch import Rows, listed, look
 from ..session import Session
 from ..terminal import tell, warn
 from . import background
-from .list_file import MOST_GOALS, Item
+from .list_file import Item
 from .runner import start_list
 from .saved import ListItem, Saved
 from .takeover import take_over
@@ -34,7 +37,8 @@ class Asked:
     how: RunOptions
 
 
-async def enqueue(session: Session, asked: Asked) -> None:
+async def enqueue(session: Session, asked: Asked) -> Callable[[], Awaitable[None]]:
+    """Set the goals. The result starts their list."""
     prefix, queue = asked.prefix, RUN_QUEUE + asked.prefix
     rows = await look(session, prefix, asked.items or ())
     if foreign := [name for name, row in rows.items() if row.task_queue != queue]:
@@ -45,9 +49,8 @@ async def enqueue(session: Session, asked: Asked) -> None:
     items = asked.items or _as_saved(prefix, saved)
     unfinished = [name for name, row in rows.items() if row.phase != "complete"]
     if not (unfinished or items.keys() - rows.keys()):
-        await session.stand_by(queue)
-        await start_list(session, prefix, [*items][:MOST_GOALS])
-        return tell("Every goal of this list is complete.")
+        tell("Every goal of this list is complete.")
+        return partial(start_list, session, prefix, [*items][-MOST_GOALS:])
     if items.keys() - rows.keys():
         added_up(asked.terms, None)  # a new goal has no limit to add to
 
@@ -97,10 +100,12 @@ async def enqueue(session: Session, asked: Asked) -> None:
         if goal.phase in ("paused", "error"):
             stopped.append(thread)
     wanted = [name for name in line if name in items][-MOST_GOALS:]
-    await start_list(session, prefix, wanted, now.parallel, resume=stopped)
     await listed(session, prefix, items)
     left = sum(name in unfinished or name not in rows for name in items)
-    return tell(f"{counted(left, 'goal')} to do, as the threads under {prefix}")
+    tell(f"{counted(left, 'goal')} to do, as the threads under {prefix}")
+    if link := session.server.link(prefix, LIST_PREFIX):
+        tell(f"The list's page: {link}")
+    return partial(start_list, session, prefix, wanted, now.parallel, resume=stopped)
 
 
 def _in_one_line(

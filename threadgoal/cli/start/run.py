@@ -1,6 +1,7 @@
 """`run`: one goal, in one folder, with a worker of its own."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from ..session import Session, refuse_to_replace
 from ..terminal import tell, warn
 from . import background
 from .attend import attend
-from .runner import start_list
+from .runner import serving, start_list
 from .saved import Saved
 from .saved_kinds import SavedKinds
 from .takeover import take_over
@@ -66,12 +67,14 @@ async def run(
             setup.save(folder, goal)
             await _doubt_if_changed(thread, folder, goal)
             await pick_up(thread, {} if fresh else fields)
-            await start_list(session, name, [name])
+            start = partial(start_list, session, name, [name])
             if detached or how.detach:
+                await start()
                 await listed(session, name, [name])
                 background.start(folder, name)
             else:
-                code = await attend(session, thread, kinds.plugin(screen.on_event), screen)
+                worker = serving(session, name, kinds.plugin(screen.on_event), start)
+                code = await attend(thread, worker, screen)
         if how.detach:
             return 0
         if detached:

@@ -1,16 +1,19 @@
 """Being the worker of the goals that one `run` started."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Sequence
-from contextlib import ExitStack, aclosing, asynccontextmanager
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import ExitStack, aclosing, asynccontextmanager, suppress
 
 from ...client.goal_list import GoalList
 from ...client.thread import Thread
 from ...display.list_page import ListView
+from ...errors import GoalError
+from ...plugin import GoalPlugin
 from ..names import RUN_QUEUE
+from ..see.watch import rows_of
 from ..session import Session
 from .notices import sent
 from .saved import Saved
-from .saved_kinds import SavedKinds
 from .takeover import take_over
 from .worker import hosting
 
@@ -35,11 +38,29 @@ async def start_list(
 
 
 @asynccontextmanager
-async def serving(session: Session, name: str, *, outlives_stops: bool) -> AsyncIterator[None]:
-    await take_over(session.client, name, await session.goal_list(name).thread_ids())
-    plugin = SavedKinds(outlives_stops=outlives_stops).plugin()
+async def serving(
+    session: Session,
+    name: str,
+    plugin: GoalPlugin,
+    start: Callable[[], Awaitable[None]] | None = None,
+) -> AsyncIterator[None]:
+    """Be the list's worker. `start` starts the list.
+
+    A task that comes while one worker hands over to another can wait 10 s. So the list starts only
+    when this one runs, and this one leaves only when the list has heard how its goals ended.
+    """
+    goal_list = session.goal_list(name)
+    await take_over(session.client, name, await goal_list.thread_ids())
     async with hosting(session, RUN_QUEUE + name, plugin):
+        if start:
+            await start()
         yield
+        with suppress(TimeoutError, GoalError):
+            async with asyncio.timeout(2), aclosing(goal_list.watch()) as views:
+                rows = await rows_of(session, await goal_list.thread_ids())
+                async for view in views:
+                    if all(rows.get(r.thread_id, r).phase == r.phase for r in view.goals):
+                        break
 
 
 async def awake_while_busy(goal_list: GoalList) -> AsyncGenerator[ListView]:
