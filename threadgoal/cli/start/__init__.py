@@ -78,6 +78,7 @@ async def _set(
     replace: o.Replace = False,
     if_absent: Annotated[bool, o.flag("if-absent", "Only if there is no goal.")] = False,
     replaceable: Annotated[bool, o.flag("replaceable", "The model may swap it.")] = False,
+    kind: Annotated[str | None, Option(help="Which of the worker's kinds.", metavar="NAME")] = None,
     drive: Annotated[
         Literal["auto", "scheduled", "external"] | None, Option(help="What starts a turn.")
     ] = None,
@@ -86,7 +87,7 @@ async def _set(
     from ..inputs import added_up, goal_fields
     from ..session import refuse_to_replace
 
-    flags = {"drive": drive, "replaceable": replaceable, "if_absent": if_absent}
+    flags = {"kind": kind, "drive": drive, "replaceable": replaceable, "if_absent": if_absent}
     fields = added_up(goal_fields(terms, "set_goal"), None)
     fields |= {name: on for name, on in flags.items() if on}
     async with connect() as session:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from ...errors import Refused
+from ...errors import Refused, ThreadClosed
 from ...local.home import private_folder
 from ..locks import background_lock, is_in_background, only_run
 from ..names import selector
@@ -95,4 +95,5 @@ async def _until_the_server_is_stopped(session: Session) -> None:
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(asctime)s %(message)s")
-    asyncio.run(main(sys.argv[1], int(sys.argv[2])))
+    with suppress(ThreadClosed):  # someone has cancelled the list, so it is not started again
+        asyncio.run(main(sys.argv[1], int(sys.argv[2])))
