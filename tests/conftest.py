@@ -18,8 +18,9 @@ from temporalio.worker import Worker
 from tests.support import forks
 from tests.support.harness import THREADGOAL, new_server
 from tests.support.model_server import ModelServer, in_order
-from threadgoal import GoalPlugin, Goals
+from threadgoal import GoalPlugin, Goals, Sandbox
 from threadgoal.testing import SimulatedThread
+from threadgoal.workspace.sandbox import NoSandbox
 
 # Enough to reach a package index, and no key or model setting.
 KEPT = re.compile(r"PATH$|LANG$|TMPDIR$|PYTEST_|PIP_|HF_HUB_|.*(_CA_|_CERT|_PROXY)", re.I)
@@ -106,6 +107,26 @@ def serve(request, thread):
             yield worker
 
     return serve
+
+
+@pytest.fixture
+async def sandbox(server, tmp_path):
+    """The default tests must pass on a machine that has no sandbox, so those that need one skip."""
+    return await _available(Sandbox(), tmp_path)
+
+
+@pytest.fixture
+async def networked(server, tmp_path):
+    """A sandbox with a network, which outside agents need too."""
+    return await _available(Sandbox(network=True), tmp_path)
+
+
+async def _available(sandbox, folder):
+    try:
+        await sandbox.require(folder / "work")
+    except NoSandbox as missing:
+        pytest.skip(str(missing))
+    return sandbox
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Real, unmodified coding agents from npm, driven over ACP against the scripted model."""
+"""Real, unmodified coding agents from npm, in the sandbox, against the scripted model."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from filelock import FileLock
 from tests.support.coding_models import AnyFormatServer, Detailed
 from tests.support.harness import PROGRAMS, alive, cli, state_when, until
 from tests.support.model_server import call
-from threadgoal import Settings
+from threadgoal import Sandbox, Settings
 from threadgoal.agents.outside.acp import AcpAgent
 from threadgoal.display.words import why
 
@@ -109,7 +109,7 @@ EOF"""
 
 AGENTS = {
     "opencode": Program(
-        "opencode-ai@1.19.5",
+        "opencode-ai@1.19.6",
         opencode,
         lambda command: call("bash", command=command, description="Run it"),
         lambda path, text: call("write", filePath=str(path), content=text),
@@ -122,13 +122,13 @@ AGENTS = {
         lambda path, text: call("write_file", file_path=str(path), content=text),
     ),
     "codex": Program(
-        "@agentclientprotocol/codex-acp@2.6.0 @openai/codex@0.166.0",
+        "@agentclientprotocol/codex-acp@2.18.0 @openai/codex@0.182.0",
         codex,
         lambda command: call("exec_command", cmd=command, yield_time_ms=30_000),
         lambda path, text: call("exec_command", cmd=PATCH.format(path=path, text=text)),
     ),
     "claude": Program(
-        "@agentclientprotocol/claude-agent-acp@0.117.1",
+        "@agentclientprotocol/claude-agent-acp@0.119.2",
         claude,
         lambda command: call("Bash", command=command),
         lambda path, text: call("Write", file_path=str(path), content=text),
@@ -163,9 +163,10 @@ class Setup:
     steps: list
     workspace: object
     preset: str
+    sandbox: Sandbox
 
     def agent(self, allow_shell):
-        return AcpAgent(self.preset, self.workspace, allow_shell=allow_shell)
+        return AcpAgent(self.preset, self.workspace, allow_shell=allow_shell, sandbox=self.sandbox)
 
     @property
     def requests(self):
@@ -193,7 +194,8 @@ def set_up(name, tmp_path, monkeypatch, *, worker_has_keys):
         for key, value in {"HOME": str(home), **env}.items():
             monkeypatch.setenv(key, value)
         monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
-        yield Setup(program, model, steps, workspace, name)
+        # Without the gateway, the agent has to reach the model's own port.
+        yield Setup(program, model, steps, workspace, name, Sandbox(network=not worker_has_keys))
 
 
 @pytest.fixture(params=["opencode", "gemini", "codex"])
@@ -384,6 +386,7 @@ async def test_run_drives_it_from_the_command_line(real, thread, server):
     write = real.program.write(real.workspace / "notes.md", "v2")
     real.steps += [write, ours("goal_complete", evidence="Written."), "Done."]
     options = ["--acp", real.preset, "--check", "grep v2 notes.md", "--thread", thread.id]
+    options += ["--sandbox", "--allow-network"]
     ran = await cli("run", "Write notes.md", *options, "--workspace", ".", cwd=real.workspace)
     assert ran.code == 0 and "complete" in ran.out, ran
 

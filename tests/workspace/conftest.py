@@ -1,21 +1,10 @@
-"""The default tests must pass on a machine that has no sandbox, so those that need one skip."""
+"""Fixtures for the tests of workspaces."""
 
 import pytest
 
 from tests.support.harness import PROGRAMS
-from threadgoal import Sandbox
-from threadgoal.workspace.sandbox import NoSandbox, program
 
 from .repositories import new_repository
-
-
-@pytest.fixture
-async def sandbox(server):
-    try:
-        await program()
-    except NoSandbox as missing:
-        pytest.skip(str(missing))
-    return Sandbox()
 
 
 @pytest.fixture(params=["bare", "sandboxed"])

@@ -45,12 +45,12 @@ async def test_writes_reach_only_the_workspace(inside, work, tmp_path):
     name = uuid.uuid4().hex
     outside = [tmp_path / name, Path.home() / name, Path("/tmp", name), work / ".git" / name]
     (work / "go.sh").write_text("".join(f"touch {path}\n" for path in (*outside, "mine")))
-    assert "Read-only file system" in (await inside("sh go.sh")).output
+    await inside("sh go.sh")
     assert (work / "mine").exists() and not [path for path in outside if path.exists()]
 
 
 async def test_secrets_and_other_processes_are_out_of_sight(inside, work, tmp_path, home):
-    secrets = [work / name for name in (".env", "app/prod.env", "server.key", ".git/config")]
+    secrets = [work / name for name in (".env", "app/prod.env", "server.key", ".git/config", "b/.git/config")]
     secrets += [Path.home() / ".ssh/id_rsa", Path.home() / "notes", home / "x", tmp_path / "other"]
     for file in secrets:
         write(file.parent, {file.name: "[core]\n# swordfish"})
@@ -65,10 +65,10 @@ async def test_secrets_and_other_processes_are_out_of_sight(inside, work, tmp_pa
     assert not result.passed  # the test's own process is not there
 
 
-async def test_the_network_is_closed_until_it_is_opened_and_a_failure_says_so(inside, listener):
+async def test_the_network_is_closed_until_it_is_opened_and_a_failure_says_so(inside, listener, networked):
     closed = await inside(listener)
     assert not closed.passed and "--allow-network" in closed.output
-    assert (await inside(listener, Sandbox(network=True))).passed
+    assert (await inside(listener, networked)).passed
 
 
 @pytest.mark.parametrize(("name", "value"), [("APP_TOKEN", "t"), ("DB_URL", "pg://me:pw@db/x")])

@@ -30,8 +30,8 @@ def _agent(name: str, text: str, metavar: str = "", **more: Any) -> Any:
     return _setting(name, text, metavar, "Agent", **more)
 
 
-def _safety(name: str, text: str, metavar: str = "") -> Any:
-    return _setting(name, text, metavar, "Safety")
+def _safety(name: str, text: str, metavar: str = "", **more: Any) -> Any:
+    return _setting(name, text, metavar, "Safety", **more)
 
 
 def _away(name: str, text: str, metavar: str) -> Any:
@@ -42,6 +42,15 @@ _AWAY: dict[str, Any] = {"rich_help_panel": "While you are away"}
 _LIST: dict[str, Any] = {"rich_help_panel": "A list of goals"}
 Thread = Annotated[str | None, _setting("thread", "Default: this folder's thread.", "ID")]
 TaskQueue = Annotated[str | None, _setting("task-queue", "Default: threadgoal.", "NAME")]
+Sandboxed = Annotated[bool | None, _safety("sandbox", "Confine the model's code. Default: on.")]
+AllowNetwork = Annotated[
+    bool | None, _safety("allow-network", "Let the sandbox reach the network.")
+]
+AllowPath = Annotated[
+    list[Path] | None,
+    _safety("allow-path", "Open this path to the sandbox.", "PATH", exists=True, resolve_path=True),
+]
+Env = Annotated[list[str] | None, _safety("env", "Pass this variable in.", "NAME")]
 Json = Annotated[bool, flag("json", "Print JSON.")]
 Replace = Annotated[bool, flag("replace", "Drop an unfinished goal.")]
 DryRun = Annotated[bool, flag("dry-run", "Only name the threads.")]
@@ -112,13 +121,10 @@ class AgentOptions:
     judge: Annotated[str | None, _agent("judge", "The model for criteria.", "NAME")] = None
     workspace: Annotated[Path | None, _agent("workspace", "The folder to work in.", "DIR")] = None
     allow_shell: Annotated[bool | None, _agent("allow-shell", "Let it run commands.")] = None
-    sandbox: Annotated[
-        bool | None, _safety("sandbox", "Confine the check and the shell. Default: on.")
-    ] = None
-    allow_network: Annotated[
-        bool | None, _safety("allow-network", "Let the sandbox reach the network.")
-    ] = None
-    env: Annotated[list[str] | None, _safety("env", "Pass this variable in.", "NAME")] = None
+    sandbox: Sandboxed = None
+    allow_network: AllowNetwork = None
+    allow_path: AllowPath = None
+    env: Env = None
     protect: Annotated[list[str] | None, _safety("protect", "Treat as tests.", "GLOB")] = None
     allow_test_changes: Annotated[
         bool | None, _safety("allow-test-changes", "The goal's job is the tests.")

@@ -47,6 +47,10 @@ class Recorded:
     """Those that hold for the thread. None if they were not read, as only an intent needs them."""
 
 
+OPENED: set[str] = set()
+"""The journals that this process has opened, which a sandbox keeps out of reach."""
+
+
 def default_location() -> str | None:
     return os.environ.get("THREADGOAL_JOURNAL") or None
 
@@ -70,6 +74,7 @@ class Journal:
 
     def __init__(self, location: str | Path | None = None, codec: PayloadCodec | None = None):
         place = str(location or default_location() or _in_data_folder())
+        OPENED.add(place)
         self._codec = self._unbound_codec = codec
         self.ends = LRUCache[str, int](10_000)
         """Where this process last wrote to each journal."""

@@ -15,7 +15,8 @@ from . import process, protected_files
 from .claim import Claim
 from .files import listing, require_present
 from .history import History
-from .sandbox import Sandbox
+from .prepared import Prepared, Ran
+from .sandbox import Needs, Sandbox
 from .shadow import Shadow
 from .workspace import Workspace
 
@@ -49,18 +50,22 @@ class CommandCheck:
         self, timeout: float | None = None, stand_in: Shadow | None = None
     ) -> CheckResult:
         """Run it in the workspace, or in a folder that stands in for that."""
+        return self._result(await self._run(timeout, stand_in), timeout)
+
+    async def _run(self, timeout: float | None, stand_in: Shadow | None = None) -> Ran:
         command, env = self.command, process.without()
-        if workspace := self.workspace:
-            env.pop("PYTHONPYCACHEPREFIX", None)  # or stale bytecode could be anywhere
-            await asyncio.to_thread(workspace.drop_bytecode)
-            code, output = await workspace.run(
-                command, env, timeout, sandbox=self.sandbox, named=command, stand_in=stand_in
-            )
-        else:
-            code, output = await process.run(command, None, env, timeout=timeout)
-        stopped = code is None
+        if not self.workspace:
+            return await Prepared(command, None, env).run(timeout=timeout)
+        env.pop("PYTHONPYCACHEPREFIX", None)  # or stale bytecode could be anywhere
+        needs = Needs(named=command, stand_in=stand_in)
+        return await self.workspace.run(
+            command, env, timeout, sandbox=self.sandbox, needs=needs, fresh=True
+        )
+
+    def _result(self, ran: Ran, timeout: float | None) -> CheckResult:
+        code, stopped = ran.code, ran.code is None
         ending = f"The check was stopped after {timeout:g} s." if stopped else f"Exit code {code}."
-        lines = [f"$ {command}", output.strip(), ending]
+        lines = [f"$ {self.command}", ran.told, ending]
         return CheckResult(code == 0, "\n".join(filter(None, lines)))
 
     async def record_start(self, goal: Goal, history: History | None, ran_at: int = 0) -> None:
@@ -76,7 +81,9 @@ class CommandCheck:
         """Run it, and record the start with what it left. Returns the result, and the files."""
         began = time.time_ns()
         await asyncio.sleep(0.02)  # the clock that dates files lags by a few milliseconds
-        result = await self.run(timeout)
+        result = self._result(ran := await self._run(timeout), timeout)
+        if self.sandbox and ran.lacks:
+            raise Permanent(self.sandbox.refusal(ran.lacks))
         named = {Path(word).name for word in re.split(r"[\s;&|()'\"]+", self.command)}
         for found in () if result.passed else _MISSING.finditer(result.output):
             name = Path(next(filter(None, found.groups()))).name

@@ -1,5 +1,6 @@
 """What a model is told about a workspace's files, and which of them are off limits."""
 
+import os
 from functools import cache
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from ..errors import Permanent
 from ..local.home import home
 from ..rules.text import KB, clip, headline
 from . import git
-from .folders import TEST_KEY, is_gits, is_secret, walk
+from .folders import SECRET_FILES, is_gits, is_secret, walk
 
 LISTED = 30
 
@@ -61,19 +62,43 @@ def refusal(folder: Path, path: str, *, write: bool) -> str | None:
     return None
 
 
-def environments(folder: Path) -> list[str]:
-    """The folders of installed packages, and the caches."""
-    return [name.rstrip("/") for name in walk(folder) if name.endswith("/")]
+class Survey:
+    """What one walk through a project finds for a command."""
 
+    def __init__(self, workspace: Path) -> None:
+        root = repository(workspace)
+        self.root = workspace if Path.home().is_relative_to(root) else root
+        # As one text, since searching that is many times faster than looking at each name.
+        self._names = "\0".join(["", *walk(self.root, disposable=True), ""])
+        self.environments = [self.root / name for name in self._with("/\0")]
+        """The folders of installed packages, and the caches."""
+        self.bytecode = self._with("__pycache__\0")
+        self.repositories = [(self.root / name).parent for name in self._with("/.git/config\0")]
+        """The Git folders of the repositories inside the project's."""
 
-def secrets(root: Path) -> list[Path]:
-    """What a sandbox hides. Keys that are committed among the tests are only fixtures."""
-    names = [name for name in walk(root) if is_secret(name) and not (root / name).is_symlink()]
-    keys = {name for name in names if TEST_KEY.search(name)}
-    fixtures = keys and keys & _committed_at_first(root)
-    return [root / name for name in names if name not in fixtures]
+    def secrets(self) -> list[Path]:
+        """What a sandbox hides. A file that Git tracks is in its history anyway."""
+        parts = {max(pattern.split("*"), key=len) for pattern in SECRET_FILES}
+        names = [name for name in self._with(*parts) if is_secret(name) and not is_gits(name)]
+        tracked = set(git.tracked(self.root)) if _was_repository(self.root) and names else set()
+        for path in git.submodules(self.root) if tracked else ():
+            tracked.update(f"{path}/{name}" for name in git.tracked(self.root / path))
+        paths = (self.root / name for name in names if name not in tracked)
+        return [path for path in paths if not path.is_symlink()]
+
+    def _with(self, *parts: str) -> list[str]:
+        """The names that hold one of these texts, in any case."""
+        names = os.fsencode(self._names)
+        lowered, found = names.lower(), set()
+        for part in map(os.fsencode, parts):
+            end = 0
+            while (at := lowered.find(part, end)) > 0:
+                end = names.index(0, at)
+                found.add(os.fsdecode(names[names.rindex(0, 0, at) + 1 : end]))
+        return sorted(found)
 
 
 @cache
-def _committed_at_first(root: Path) -> set[str]:
-    return set(git.tracked(root))
+def _was_repository(root: Path) -> bool:
+    """In any other folder, the model could make one, and have it track a secret file."""
+    return (root / ".git").exists()

@@ -15,14 +15,14 @@ import psutil
 from .files import require_present
 
 KEPT_OUTPUT = 256 * 1024
-_SECRET = re.compile(
+SECRET = re.compile(
     r"KEY|TOKEN(?!IZER)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|CONNECTION_?STRING"
     r"|(^|_)(PASS|PAT|DSN|AUTH|COOKIE)$|_PWD$|_HEADERS$|^(AWS|TEMPORAL|THREADGOAL)_",
     re.IGNORECASE,
 )
 
 
-def without(pattern: re.Pattern[str] = _SECRET) -> dict[str, str]:
+def without(pattern: re.Pattern[str] = SECRET) -> dict[str, str]:
     """This process's environment, less its secrets."""
     return {name: value for name, value in os.environ.items() if not pattern.search(name)}
 

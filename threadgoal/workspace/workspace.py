@@ -6,13 +6,13 @@ import shutil
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from ..rules.text import digest
-from . import files, git, process, snapshots
-from .folders import DISPOSABLE, is_installed, parents, walk
+from . import files, git, snapshots
+from .folders import DISPOSABLE, is_installed, parents
 from .lock import FolderLock
-from .sandbox import Sandbox
+from .prepared import Prepared, Ran
+from .sandbox import Needs, Sandbox
 from .shadow import Shadow, shadow
 from .snapshots import LARGEST_FILE, Scanner, Version
 from .worktree import Worktree, aside, commits, packages
@@ -109,14 +109,6 @@ class Workspace:
             with shadow(self.folder, scratch, swaps, mounted=sandboxed) as stand_in:
                 yield stand_in
 
-    def drop_bytecode(self) -> None:
-        """Python trusts its bytecode if a file's size and second are the same, so that goes."""
-        root = self.worktree.root if self.worktree else self.folder
-        found = [name for name in walk(root, disposable=True) if name.endswith("__pycache__")]
-        committed = {os.path.dirname(name) for name in git.tracked(root)} if found else ()
-        for name in (name for name in found if name not in committed):
-            shutil.rmtree(root / name, ignore_errors=True)
-
     def renew_times(self, names: list[str]) -> None:
         """Build tools pass over a changed file if it has an old time, as after a move."""
         for path in (self.folder / name for name in names):
@@ -124,21 +116,43 @@ class Workspace:
                 if (about := path.lstat()).st_mtime < about.st_ctime - 1:
                     os.utime(path, follow_symlinks=False)
 
-    async def adapted(self, command: str, env: Mapping[str, str]) -> tuple[str, dict[str, str]]:
-        """In a worktree, each path to the user's checkout is made to lead to the worktree."""
-        files.require_present(self.folder)
-        if not self.worktree:
-            return command, dict(env)
-        return await asyncio.to_thread(packages.redirect, self.worktree, command, env)
-
     @asynccontextmanager
-    async def spawn(
-        self, command: str, env: Mapping[str, str], **streams: Any
-    ) -> AsyncIterator[asyncio.subprocess.Process]:
-        """Start a shell command here. On the way out, end it and everything that it started."""
-        command, env = await self.adapted(command, env)
-        async with process.spawn(command, self.folder, env, **streams) as child:
-            yield child
+    async def prepared(
+        self,
+        command: str,
+        env: Mapping[str, str],
+        sandbox: Sandbox | None = None,
+        needs: Needs | None = None,
+        *,
+        fresh: bool = False,
+    ) -> AsyncIterator[Prepared]:
+        """A shell command as it has to be run here. With `fresh`, it finds no Python bytecode.
+
+        In a worktree, each path to the user's checkout is made to lead to the worktree.
+        """
+        files.require_present(self.folder)
+        needs = needs or Needs()
+        survey = await asyncio.to_thread(files.Survey, self.folder) if sandbox or fresh else None
+        if survey and fresh:
+            await asyncio.to_thread(self._drop_bytecode, survey)
+        if self.worktree:
+            command, env = await asyncio.to_thread(packages.redirect, self.worktree, command, env)
+        if sandbox and survey:
+            async with sandbox.entered(self.folder, self.worktree, survey, env, needs) as entered:
+                yield Prepared(command, self.folder, env, entered.launcher, entered.limits)
+        elif needs.stand_in:
+            folder = needs.stand_in.folder
+            yield Prepared(command.replace(str(self.folder), str(folder)), folder, env)
+        else:
+            yield Prepared(command, self.folder, env)
+
+    def _drop_bytecode(self, survey: files.Survey) -> None:
+        """Python trusts its bytecode if a file's size and second are the same, so that goes."""
+        ours = self.worktree.root if self.worktree else self.folder
+        tracked = git.tracked(survey.root) if survey.bytecode else ()
+        for name in set(survey.bytecode) - {name.rpartition("/")[0] for name in tracked}:
+            if (survey.root / name).is_relative_to(ours):
+                shutil.rmtree(survey.root / name, ignore_errors=True)
 
     async def run(
         self,
@@ -147,19 +161,10 @@ class Workspace:
         timeout: float | None = None,
         *,
         sandbox: Sandbox | None = None,
-        named: str = "",
-        stand_in: Shadow | None = None,
-    ) -> tuple[int | None, str]:
-        """Run the model's code, in the sandbox if there is one. A failure says what it lacked.
-
-        The sandbox shows the paths in `named`, which is the user's own text.
-        """
-        command, env = await self.adapted(command, sandbox.environment(env) if sandbox else env)
-        cwd, launcher = self.folder, []
-        if sandbox:
-            launcher = await sandbox.launcher(self.folder, self.worktree, named, stand_in)
-        elif stand_in:
-            command, cwd = command.replace(str(cwd), str(stand_in.folder)), stand_in.folder
-        code, output = await process.run(command, cwd, env, timeout=timeout, launcher=launcher)
-        hints = sandbox.explain(output, env) if sandbox and code else ""
-        return code, f"{output.strip()}\n{hints}".strip()
+        needs: Needs | None = None,
+        fresh: bool = False,
+    ) -> Ran:
+        """Run the model's code, in the sandbox if there is one."""
+        env = sandbox.environment(env) if sandbox else env
+        async with self.prepared(command, env, sandbox, needs, fresh=fresh) as prepared:
+            return await prepared.run(timeout=timeout)

@@ -16,8 +16,10 @@ from ...errors import GoalError, Permanent, Transient, Unusable
 from ...provider_errors import taken_out
 from ...rules.text import KB, clip, headline
 from ...turn.turn import Turn, TurnResult
+from ...workspace.prepared import Ran
+from ...workspace.sandbox import Sandbox
 from ...workspace.workspace import Workspace
-from . import failures, presets, turn_socket
+from . import failures, launching, presets, turn_socket
 from .usage import Counting, ReportedUsage
 from .watchdog import watching
 
@@ -47,10 +49,18 @@ class AcpAgent:
     tools_within: float = 15
     """How long the prompt waits for the agent to fetch our tools. Codex would start without."""
 
-    def __init__(self, command: str, workspace: Workspace | Path, *, allow_shell: bool) -> None:
+    def __init__(
+        self,
+        command: str,
+        workspace: Workspace | Path,
+        *,
+        allow_shell: bool,
+        sandbox: Sandbox | None = None,
+    ) -> None:
         self._launch = launch = presets.resolve(command, allow_shell=allow_shell)
+        self._sandbox = sandbox
         self._command, self._workspace = launch.command, Workspace.of(workspace)
-        self._policy = Policy(self._workspace, allow_shell, launch.reads_by_shell)
+        self._policy = Policy(self._workspace, allow_shell, launch.reads_by_shell, bool(sandbox))
         self._counting = Counting("Use an agent that reports it.")
 
     async def __call__(self, turn: Turn) -> TurnResult:
@@ -67,10 +77,14 @@ class AcpAgent:
         pipes: dict[str, Any] = dict.fromkeys(
             ("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE
         )
+        env = self._launch.env | (self._launch.confined_env if self._sandbox else {})
         async with (
-            turn_socket.serve(usage, has_tools.set) as env,
+            turn_socket.serve(usage, has_tools.set) as socket,
             turn.working("running the coding agent"),
-            self._workspace.spawn(self._command, env | self._launch.env, **pipes) as child,
+            launching.prepared(
+                self._command, self._workspace, self._sandbox, socket, usage.gateway, env
+            ) as prepared,
+            prepared.spawn(**pipes) as child,
         ):
             assert child.stdin and child.stderr
             logging = asyncio.create_task(_keep_end(child.stderr, log))
@@ -82,7 +96,7 @@ class AcpAgent:
             )
             try:
                 async with agent:
-                    modes = await self._open(agent, client, env[turn_socket.TURN])
+                    modes = await self._open(agent, client, str(socket))
                     if modes and self._launch.mode in (mode.id for mode in modes.available_modes):
                         await agent.set_session_mode(
                             session_id=client.saved.session, mode_id=self._launch.mode
@@ -97,6 +111,7 @@ class AcpAgent:
             except ConnectionError:
                 await asyncio.wait([logging], timeout=1)
                 said = clip(b"".join(log).decode(errors="replace").strip(), KB)
+                said = Ran(None, said, await prepared.lacks(said)).told
                 raise GoalError(
                     f"The agent exited early. Check that {headline(self._command)!r} starts an "
                     f"ACP agent. {said}".strip()

@@ -23,9 +23,11 @@ class Policy:
     allow_shell: bool
     reads_by_shell: bool = False
     """The commands that the agent does not ask about can only read."""
+    confined: bool = False
+    """It runs in the sandbox, where a tool can do no more than a command could."""
 
     def refusal(self, call: Call) -> str | None:
-        if is_ours(call) or call.kind == "think":
+        if is_ours(call) or call.kind == "think" or (self.confined and self.allow_shell):
             return None
         if call.kind in ("execute", "fetch"):
             return None if self.allow_shell else "Refused: the worker has no --allow-shell."

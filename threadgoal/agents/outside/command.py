@@ -11,8 +11,10 @@ from ...rules.todos import markdown
 from ...toolbox import ToolResult
 from ...turn.turn import Turn, TurnResult
 from ...workspace import process
+from ...workspace.prepared import Ran
+from ...workspace.sandbox import Sandbox
 from ...workspace.workspace import Workspace
-from . import failures, turn_socket
+from . import failures, launching, turn_socket
 from .notes import newest
 from .usage import Counting
 from .watchdog import watching
@@ -28,11 +30,13 @@ class CommandAgent:
 
     sees_check = True
 
-    def __init__(self, command: str, workspace: Workspace | Path) -> None:
+    def __init__(
+        self, command: str, workspace: Workspace | Path, sandbox: Sandbox | None = None
+    ) -> None:
         if not command.strip():
             raise GoalError("The agent's command is blank. Give one that reads a prompt.")
         self._command, self._workspace = command, Workspace.of(workspace)
-        self._counting = Counting(ADVICE)
+        self._sandbox, self._counting = sandbox, Counting(ADVICE)
 
     async def __call__(self, turn: Turn) -> TurnResult:
         found = await self._fingerprint(turn)
@@ -48,8 +52,11 @@ class CommandAgent:
     async def _run(self, turn: Turn, found: str) -> str:
         async with (
             self._counting.run(turn) as usage,
-            turn_socket.serve(usage) as env,
+            turn_socket.serve(usage) as socket,
             turn.working("running the agent's command"),
+            launching.prepared(
+                self._command, self._workspace, self._sandbox, socket, usage.gateway
+            ) as prepared,
         ):
             await usage.begin()
             began, kept, seen = time.monotonic(), process.Output(), found
@@ -59,11 +66,10 @@ class CommandAgent:
                 before, seen = seen, await self._fingerprint(turn)
                 return seen != before
 
-            code, folder = None, self._workspace.folder
-            command, env = await self._workspace.adapted(self._command, env)
+            ran = Ran(None, "")
             async with watching(usage, lambda: kept.heard_at, has_stirred):
-                code, _ = await process.run(command, folder, env, _prompt(turn), kept=kept)
-            output = kept.data.decode(errors="replace").strip()
+                ran = await prepared.run(_prompt(turn), kept=kept)
+            code, output = ran.code, kept.data.decode(errors="replace").strip()
             if code and (failure := failures.in_output(output)):
                 if turn.verdict_given.is_set():
                     return output  # only its last word is lost
@@ -72,7 +78,7 @@ class CommandAgent:
                 raise failure
             if code:
                 kind = Permanent if code in NOT_RUNNABLE else GoalError
-                raise kind(f"The agent's command exited with {code}. {clip(output, KB)}".strip())
+                raise kind(f"The agent's command exited with {code}. {clip(ran.told, KB)}".strip())
         return output
 
     async def _record_change(self, turn: Turn, before: str) -> bool:

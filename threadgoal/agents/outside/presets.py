@@ -19,6 +19,8 @@ class Launch:
     package: str = ""
     """What npm installs it from."""
     env: dict[str, str] = field(default_factory=dict)
+    confined_env: dict[str, str] = field(default_factory=dict)
+    """What is laid over `env` in the sandbox."""
     meta: dict[str, Any] = field(default_factory=dict)
     """The agent's own options for a session."""
     mode: str = ""
@@ -46,6 +48,8 @@ def _codex(allow_shell: bool) -> Launch:
         "codex-acp",
         "@agentclientprotocol/codex-acp",
         env={"INITIAL_AGENT_MODE": "workspace-write" if allow_shell else "read-only"},
+        # Its own sandbox would keep commands from the network, and from the caches in ours.
+        confined_env={"INITIAL_AGENT_MODE": "agent-full-access"} if allow_shell else {},
         reads_by_shell=not allow_shell,
     )
 

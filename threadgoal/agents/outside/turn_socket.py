@@ -7,12 +7,11 @@ The commands that call `ask` start once for each tool call, so this module impor
 import asyncio
 import json
 import os
-import re
 import socket
-import sysconfig
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 TURN = "THREADGOAL_TURN"
 LONGEST_REQUEST = 4 << 20
-_OURS = re.compile(r"^(TEMPORAL|THREADGOAL)_")
 
 
 def ask(**request: object) -> Any:
@@ -47,11 +45,9 @@ def ask(**request: object) -> Any:
 @asynccontextmanager
 async def serve(
     usage: ReportedUsage, on_listed: Callable[[], None] = lambda: None
-) -> AsyncIterator[dict[str, str]]:
-    """Yields the child's environment, in which the gateway stands in for the providers."""
+) -> AsyncIterator[Path]:
+    """Yields the socket's path."""
     from ...gateway.tasks import task_group
-    from ...workspace.process import without
-    from .routing import variables
 
     callers: set[asyncio.Task[None]] = set()
     # In a task group, so that what would fail a turn still does when a child asks for it.
@@ -62,12 +58,9 @@ async def serve(
             task.add_done_callback(callers.discard)
 
         with TemporaryDirectory(prefix="threadgoal-") as folder:
-            path = f"{folder}/turn"
+            path = Path(folder, "turn")
             with closing(await asyncio.start_unix_server(accept, path, limit=LONGEST_REQUEST)):
-                # Last, so that the child finds threadgoal and still runs its own Python.
-                programs = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
-                routed = variables(usage.gateway) if usage.gateway else {}
-                yield {**without(_OURS), **routed, TURN: path, "PATH": programs}
+                yield path
         for task in callers:
             task.cancel()
 

@@ -53,8 +53,11 @@ def builtin_agent(
     async def run_command(command: str, timeout_seconds: float = 300) -> ToolReturn:
         """Run a shell command in the workspace. What it starts in the background ends with it."""
         assert workspace
-        env, before = process.without(_ALL_BUT_BASICS), await to_thread(workspace.fingerprint)
-        code, output = await workspace.run(command, env, timeout_seconds, sandbox=sandbox)
+        # In the sandbox it gets what the check gets, so that the same tools work in both.
+        env = process.without() if sandbox else process.without(_ALL_BUT_BASICS)
+        before = await to_thread(workspace.fingerprint)
+        ran = await workspace.run(command, env, timeout_seconds, sandbox=sandbox)
+        code, output = ran.code, ran.told
         ending = f"Stopped after {timeout_seconds:g} s." if code is None else f"Exit code {code}."
         # Output can differ for no reason, so a command is known by the files that it leaves.
         after = await to_thread(workspace.fingerprint)

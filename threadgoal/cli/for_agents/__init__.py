@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..app import FOR_AGENTS, command
-from ..options import flag
+from ..options import AllowNetwork, AllowPath, Env, Sandboxed, flag
 
 
 @command(FOR_AGENTS, 'mcp --thread release --check "pytest -q"')
@@ -14,6 +14,10 @@ async def _mcp(
     thread: Annotated[str | None, Option(help="The thread to act on.", metavar="ID")] = None,
     check: Annotated[str | None, Option(help="Must exit 0 to complete.", metavar="COMMAND")] = None,
     host_tools: Annotated[bool, flag("host-tools", "Also pause, resume and clear.")] = False,
+    sandbox: Sandboxed = None,
+    allow_network: AllowNetwork = None,
+    allow_path: AllowPath = None,
+    env: Env = None,
 ) -> None:
     """Serve the model's tools for one thread over MCP, on standard input and output.
 
@@ -32,9 +36,11 @@ async def _mcp(
         return await mcp_server.serve(turn_socket.ask, in_turn)
     if thread is None:
         raise GoalError("Name the thread that the tools act on: threadgoal mcp --thread ID")
+    from ...workspace.sandbox import Sandbox
     from .own_loop import serve
 
-    return await serve(thread, check, host_tools)
+    confined = Sandbox(bool(allow_network), env or (), allow_path or ())
+    return await serve(thread, check, host_tools, None if sandbox is False else confined)
 
 
 @command(FOR_AGENTS, """tool goal_complete '{"evidence": "All 31 tests pass."}'""")

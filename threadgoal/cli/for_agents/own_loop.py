@@ -12,6 +12,7 @@ from ...plugin import GoalPlugin
 from ...rules import tools
 from ...toolbox import ToolResult
 from ...workspace.check import command_check
+from ...workspace.sandbox import Sandbox
 from ..names import MCP_QUEUE
 from ..session import Session
 from ..start.worker import hosting
@@ -20,7 +21,11 @@ from ..start.worker import hosting
 VERDICT_WITHIN = 45
 
 
-async def serve(thread_id: str, check: str | None, host_tools: bool) -> None:
+async def serve(
+    thread_id: str, check: str | None, host_tools: bool, sandbox: Sandbox | None
+) -> None:
+    if check is not None and sandbox:
+        await sandbox.require(Path.cwd())
     async with Session() as session, AsyncExitStack() as stack:
         # A queue of its own, so that this process never takes another agent's turn or check.
         ours = MCP_QUEUE + thread_id.strip()
@@ -52,7 +57,8 @@ async def serve(thread_id: str, check: str | None, host_tools: bool) -> None:
         if await is_ours():
             # Some clients start their servers in the home folder or the root, which is no project.
             project = None if Path.home().is_relative_to(Path.cwd()) else Path.cwd()
-            plugin = GoalPlugin(check=None if check is None else command_check(check, project))
+            checker = None if check is None else command_check(check, project, sandbox=sandbox)
+            plugin = GoalPlugin(check=checker)
             await stack.enter_async_context(hosting(session, ours, plugin))
         await mcp_server.serve(lambda: tools.offered(host_tools), call)
 

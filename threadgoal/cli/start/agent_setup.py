@@ -59,16 +59,19 @@ class AgentSetup(AgentOptions):
         if not (sandbox := self._sandbox()):
             return
         try:
-            await sandbox.launcher(self.workspace or Path.cwd())
+            await sandbox.require(
+                self.workspace or Path.cwd(), internet=bool(self.acp or self.exec)
+            )
         except NoSandbox as missing:
             if not (sys.stdin.isatty() and typer.confirm(f"{missing}\nDo that now?")):
                 raise
             self.sandbox = False
 
     def _sandbox(self) -> Sandbox | None:
-        needed = self.check or (self.allow_shell and self.model)
-        wanted = needed and self.sandbox is not False
-        return Sandbox(bool(self.allow_network), self.env or ()) if wanted else None
+        needed = self.check or self.acp or self.exec or (self.allow_shell and self.model)
+        if not needed or self.sandbox is False:
+            return None
+        return Sandbox(bool(self.allow_network), self.env or (), self.allow_path or ())
 
     def _check(self, workspace: Workspace | None) -> CommandCheck | None:
         if not self.check:
@@ -105,11 +108,13 @@ class AgentSetup(AgentOptions):
         if self.acp and workspace:
             from ...agents.outside.acp import AcpAgent
 
-            return AcpAgent(self.acp, workspace, allow_shell=bool(self.allow_shell))
+            return AcpAgent(
+                self.acp, workspace, allow_shell=bool(self.allow_shell), sandbox=self._sandbox()
+            )
         if self.exec and workspace:
             from ...agents.outside.command import CommandAgent
 
-            return CommandAgent(self.exec, workspace)
+            return CommandAgent(self.exec, workspace, self._sandbox())
         if self.agent:
             return _imported(self.agent, self.folder)
         from ...agents.pydantic.builtin import builtin_agent

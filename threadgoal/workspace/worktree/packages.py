@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import mkdtemp
@@ -16,7 +16,6 @@ from tempfile import mkdtemp
 from ...errors import Permanent
 from ...local.home import home, private_folder
 from ...rules.text import digest
-from .. import files
 from ..folders import walk
 from ..git import ELSEWHERE
 from .worktree import Worktree
@@ -98,18 +97,12 @@ def redirect(
     return move(command, quoting=True), moved
 
 
-def borrowed(worktree: Worktree) -> list[Path]:
-    """What a sandbox has to show for the stand-ins and Git to work."""
-    source = Path(worktree.repository)
-    originals = [source / name for name in files.environments(worktree.root)]
+def borrowed(worktree: Worktree, stand_ins: Iterable[Path]) -> list[Path]:
+    """What a sandbox has to show for the stand-ins to work."""
+    originals = [worktree.repository / path.relative_to(worktree.root) for path in stand_ins]
     originals += [Path(worktree.environment)] if worktree.environment else []
     originals = [p for p in originals if p.name not in ("node_modules", ".cache") and p.is_dir()]
-    return [_ours(worktree), *originals, *(file.parent for file in git_settings(worktree))]
-
-
-def git_settings(worktree: Worktree) -> list[Path]:
-    """The settings of the repository and its submodules, which may hold passwords."""
-    return [worktree.linked(name).common_dir / "config" for name in ("", *worktree.submodules)]
+    return [_ours(worktree), *originals]
 
 
 def _ours(worktree: Worktree) -> Path:

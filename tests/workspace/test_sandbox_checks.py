@@ -1,0 +1,163 @@
+"""An honest check passes in the sandbox, and one that cannot pass there costs nothing."""
+
+import os
+import shlex
+import shutil
+import socket
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.agents import DONE
+from tests.support.harness import cli
+from threadgoal import command_check
+from threadgoal.workspace.git import git
+from threadgoal.workspace.sandbox import programs
+from threadgoal.workspace.workspace import Workspace
+from threadgoal.workspace.worktree import making
+
+from .repositories import write
+
+PYTEST = "pytest -q --disable-plugin-autoload"
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    """A home folder of the test's own."""
+    (folder := tmp_path / "user").mkdir()
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+def committed(folder, files, *init):
+    write(folder, files)
+    for words in (["init", "-q", *init], ["add", "."], ["commit", "-qm", "First"]):
+        git(folder, *words)
+    return folder
+
+
+async def passes(command, place, sandbox):
+    result = await command_check(command, place, sandbox=sandbox).run(60)
+    assert result.passed, result.output
+    return result.output.partition("\n")[2]
+
+
+@pytest.mark.parametrize("place", ["checkout", "worktree", "the user's worktree"])
+@pytest.mark.parametrize("hashes", ["sha1", "sha256"])
+async def test_git_sees_tracked_files_as_they_are_and_puts_one_back(
+    sandbox, tmp_path, hashes, place
+):
+    files = {".env.test": "A=heron\n", ".npmrc": "fund=false\n", "a": "1\n"}
+    folder = repo = committed(tmp_path / "repo", files, f"--object-format={hashes}")
+    git(repo, "remote", "add", "origin", "https://me:swordfish@example.test/a")
+    git(repo, "config", "http.extraheader", "Authorization: swordfish")
+    if place == "worktree":
+        making.create(folder := making.plan(tmp_path / "thread", "t", repo))
+    elif place == "the user's worktree":
+        git(repo, "worktree", "add", "-q", str(folder := tmp_path / "linked"))
+    workspace = Workspace.of(folder)
+    write(workspace.folder, {".env": "swordfish"})
+    command = """set -e; git diff --exit-code; cat .env .env.test; git config -l; git log
+        echo 2 > a; if git stash || git commit -am Second; then false; fi; grep 2 a; git restore a"""
+    output = await passes(command, workspace, sandbox)
+    assert "heron" in output and "First" in output and "swordfish" not in output
+    assert (workspace.folder / "a").read_text() == "1\n"
+
+
+async def test_git_lfs_works(sandbox, tmp_path, user):
+    if not shutil.which("git-lfs"):
+        pytest.skip("Git LFS is not installed.")
+    git(user, "lfs", "install", "--skip-repo")
+    files = {".gitattributes": "*.bin filter=lfs -text\n", "a.bin": "large"}
+    repo = committed(tmp_path / "repo", files)
+    command = "touch a.bin && git diff --exit-code && echo > a.bin && git restore a.bin"
+    await passes(command, repo, sandbox)
+    assert (repo / "a.bin").read_text() == "large"
+
+
+async def test_caches_and_settings_are_there_and_the_real_ones_stay(sandbox, tmp_path, user):
+    files = {
+        ".cache/uv/wheel": "cached",
+        ".npmrc": "registry=https://me:swordfish@a.test/\n//a.test/:_authToken=swordfish\n",
+        ".config/uv/uv.toml": 'python-preference = "system"\n# password = "swordfish"\n',
+        ".gitconfig": "[user]\nname = Heron\n[github]\ntoken = swordfish\n",
+    }
+    write(user, files)
+    write(tmp_path, {"work/a": ""})
+    names = " ".join(f"~/{name}" for name in files)
+    command = f"cat {names}; for name in {names}; do echo changed > $name && echo wrote; done; true"
+    output = await passes(command, tmp_path / "work", sandbox)
+    assert all(word in output for word in ("cached", "https://a.test/", "system", "Heron"))
+    assert "swordfish" not in output
+    assert {name: (user / name).read_text() for name in files} == files
+    overlays = programs.can_overlay(await programs.bubblewrap(), str(user))
+    assert output.count("wrote") == len(files) - (not overlays)
+
+
+@pytest.mark.parametrize("top", ["/opt", "/run"])
+async def test_toolchains_are_found_in_unusual_places(sandbox, tmp_path, monkeypatch, top):
+    if not os.access(top, os.W_OK):
+        pytest.skip(f"This user cannot write to {top}.")
+    folder = Path(top, f"test-{os.getpid()}")
+    try:
+        write(folder, {".cargo/bin/tool": "#!/bin/sh\necho heron", "notes": "swordfish"})
+        (folder / ".cargo/bin/tool").chmod(0o755)
+        monkeypatch.setenv("HOME", str(folder))
+        monkeypatch.setenv("PATH", str(folder / ".cargo/bin"), prepend=os.pathsep)
+        write(tmp_path, {"work/go.sh": "cat ~/notes; tool"})
+        output = await passes("sh go.sh", tmp_path / "work", sandbox)
+    finally:
+        shutil.rmtree(folder)
+    assert "heron" in output and "swordfish" not in output
+
+
+@pytest.mark.parametrize("lack", ["port", "variable", "path", "secret file"])
+async def test_a_check_that_cannot_pass_costs_nothing_and_next_fixes_it(
+    networked, tmp_path, scripted, lack
+):
+    write(tmp_path, {"data/rows.csv": "", "work/.env": "DATABASE=a\n"})
+    with socket.create_server(("127.0.0.1", 0)) as database:
+        code, option = {
+            "port": (f"socket.create_connection({database.getsockname()})", "--allow-network"),
+            "variable": ("os.environ['APP_TOKEN']", "--env APP_TOKEN"),
+            "path": (f"open('{tmp_path}/data/rows.csv')", f"--allow-path {tmp_path}/data/rows.csv"),
+            "secret file": (
+                "dict(line.split('=') for line in open('.env'))['DATABASE']",
+                f"--allow-path {tmp_path}/work/.env",
+            ),
+        }[lack]
+        write(tmp_path, {"work/test_a.py": f"import os, socket\ndef test_a():\n    {code}\n"})
+        model = scripted(DONE, "Done.")
+        terms = {"cwd": tmp_path / "work", "env": model.env | {"APP_TOKEN": "t"}}
+        options = ["--model", "openai-chat:scripted", "--check", PYTEST, "--sandbox"]
+        stopped = await cli("run", "Do it", *options, **terms)
+        step = stopped.out.rpartition("Next: ")[2].partition("\n")[0]
+        assert stopped.code and not model.requests and step.endswith(option), stopped
+        assert (await cli(*shlex.split(step)[1:], **terms)).code == 0
+
+
+ORDINARY = f"""
+import os, socket, urllib.request, warnings
+def test_file(): open("/tmp/not/there.csv")
+def test_own_file(): open("missing.csv")
+def test_variable(): os.environ["NOT_SET_ANYWHERE"]
+def test_key(): assert "APP_TOKEN" in {{}}, "APP_TOKEN is missing"
+def test_own_server():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        socket.create_connection(unused.getsockname())
+def test_wording():
+    warnings.warn("Network is unreachable")
+    assert "Network is unreachable" == "Temporary failure in name resolution"
+def test_mock():
+    raise OSError("Network is unreachable")
+def test_program(): open({sys.executable!r} + "x")
+"""
+
+
+async def test_ordinary_failures_are_not_taken_for_the_sandboxs(sandbox, tmp_path, monkeypatch):
+    monkeypatch.setenv("APP_TOKEN", "t")
+    write(tmp_path, {"work/test_a.py": ORDINARY})
+    output = (await command_check(PYTEST, tmp_path / "work", sandbox=sandbox).run(60)).output
+    assert "8 failed" in output and "The user can allow" not in output, output

@@ -1,0 +1,102 @@
+"""The user's choices for a sandbox, and the making of one for a command."""
+
+import asyncio
+import os
+import re
+import shlex
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ...display.sandbox_halt import sandbox_halt
+from .. import files
+from ..worktree import Worktree
+from . import network, programs
+from .lacks import Lack, Limits
+from .layout import Layout
+from .mounts import Mounts
+from .mounts import Needs as Needs
+
+_URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
+_POINTS_OUT = re.compile(r"XDG_(?!(CACHE|CONFIG|DATA|STATE)_HOME)|DBUS_|SSH_AUTH_SOCK")
+# Without these, the tools would try the network although their caches have what they need.
+_OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "npm_config_prefer_offline": "true"}
+
+
+@dataclass(frozen=True)
+class Entered:
+    """A sandbox that is ready for one command."""
+
+    launcher: list[str]
+    """The words to put before the command."""
+    limits: Limits
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """What a project needs beyond its folder: the network, secret variables and other paths."""
+
+    network: bool = False
+    env: Sequence[str] = ()
+    paths: Sequence[str | Path] = ()
+
+    async def require(self, workspace: Path, *, internet: bool = False) -> None:
+        """Raise NoSandbox unless one can be made here."""
+        await self._programs(internet)
+        Mounts.require_project(workspace)
+
+    def environment(self, allowed: Mapping[str, str], *, internet: bool = False) -> dict[str, str]:
+        """What a command would get anyway, less what points out of the sandbox, plus `env`."""
+        kept = {
+            name: value
+            for name, value in allowed.items()
+            if not (_POINTS_OUT.match(name) or _URL_WITH_PASSWORD.search(value))
+        }
+        asked = {name: os.environ[name] for name in self.env if name in os.environ}
+        offline = {} if self.network or internet else _OFFLINE
+        # A cache and the workspace are different mounts, so uv could not link between them.
+        return kept | offline | {"TMPDIR": "/tmp", "UV_LINK_MODE": "copy"} | asked
+
+    def refusal(self, lacks: Sequence[Lack]) -> str:
+        """Why a check cannot pass. An option that is given again replaces its saved values."""
+        options = [lack.option for lack in lacks]
+        for flag, values in (("--env", self.env), ("--allow-path", self.paths)):
+            if any(option.startswith(flag) for option in options):
+                options += [shlex.join([flag, str(value)]) for value in values]
+        return sandbox_halt(" ".join(lack.cause for lack in lacks), " ".join(options))
+
+    @asynccontextmanager
+    async def entered(
+        self,
+        workspace: Path,
+        worktree: Worktree | None,
+        survey: files.Survey,
+        env: Mapping[str, str],
+        needs: Needs,
+    ) -> AsyncIterator[Entered]:
+        bwrap, pasta = await self._programs(needs.internet)
+        allowed = [Path(path).expanduser().resolve() for path in self.paths]
+
+        def prepare(scratch: Path) -> Entered:
+            layout, words = Layout(bwrap, scratch), [bwrap, *programs.ISOLATED]
+            secrets = Mounts(layout, workspace, worktree).fill(survey, needs, allowed)
+            if pasta:
+                ports, rules = network.plan(needs.ports, whole=self.network)
+                words = [*network.launcher(pasta, ports, rules), *words, "--share-net"]
+                if settings := network.resolver_settings():
+                    layout.write(network.RESOLVER_SETTINGS.resolve(), settings)
+            words += [*layout.words(), "--chdir", str(workspace)]
+            return Entered(words, Limits(layout, env, self.network, secrets))
+
+        with TemporaryDirectory(prefix="threadgoal-", ignore_cleanup_errors=True) as scratch:
+            yield await asyncio.to_thread(prepare, Path(scratch))
+
+    async def _programs(self, internet: bool) -> tuple[str, str | None]:
+        bwrap = await programs.bubblewrap()
+        if not (self.network or internet):
+            return bwrap, None
+        pasta = await programs.pasta()
+        await programs.require(*network.launcher(pasta, rules=[network.Rule("127.0.0.1")]))
+        return bwrap, pasta
