@@ -46,7 +46,7 @@ async def test_an_exec_agent_gets_its_tools_and_the_gateway_and_nothing_of_the_u
         """
         write(work, {"agent.sh": script, "ask.py": ask, ".env": "swordfish", ".git/HEAD": ""})
         (tmp_path / "logs").mkdir()
-        options = ["--exec", "sh agent.sh", "--check", "true", "--thread", thread.id]
+        options = ["--exec", "sh agent.sh", "--check", "test -e seen", "--thread", thread.id]
         env = model.env | {"THREADGOAL_SANDBOX": "", "GITHUB_TOKEN": "swordfish"}
         ran = await cli("run", "Do it", *options, "--allow-path", "../logs", cwd=work, env=env)
     seen = (work / "seen").read_text()

@@ -50,7 +50,10 @@ async def test_writes_reach_only_the_workspace(inside, work, tmp_path):
 
 
 async def test_secrets_and_other_processes_are_out_of_sight(inside, work, tmp_path, home):
-    secrets = [work / name for name in (".env", "app/prod.env", "server.key", ".git/config", "b/.git/config")]
+    secrets = [
+        work / name
+        for name in (".env", "app/prod.env", "server.key", ".git/config", "b/.git/config")
+    ]
     secrets += [Path.home() / ".ssh/id_rsa", Path.home() / "notes", home / "x", tmp_path / "other"]
     for file in secrets:
         write(file.parent, {file.name: "[core]\n# swordfish"})
@@ -65,7 +68,9 @@ async def test_secrets_and_other_processes_are_out_of_sight(inside, work, tmp_pa
     assert not result.passed  # the test's own process is not there
 
 
-async def test_the_network_is_closed_until_it_is_opened_and_a_failure_says_so(inside, listener, networked):
+async def test_the_network_is_closed_until_it_is_opened_and_a_failure_says_so(
+    inside, listener, networked
+):
     closed = await inside(listener)
     assert not closed.passed and "--allow-network" in closed.output
     assert (await inside(listener, networked)).passed

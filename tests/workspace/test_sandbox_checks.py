@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.agents import DONE
 from tests.support.harness import cli
-from threadgoal import command_check
+from threadgoal import Goal, command_check
 from threadgoal.workspace.git import git
 from threadgoal.workspace.sandbox import programs
 from threadgoal.workspace.workspace import Workspace
@@ -59,7 +59,7 @@ async def test_git_sees_tracked_files_as_they_are_and_puts_one_back(
     workspace = Workspace.of(folder)
     write(workspace.folder, {".env": "swordfish"})
     command = """set -e; git diff --exit-code; cat .env .env.test; git config -l; git log
-        echo 2 > a; if git stash || git commit -am Second; then false; fi; grep 2 a; git restore a"""
+        echo 2 > a; if git stash || git commit -am B; then false; fi; grep 2 a; git restore a"""
     output = await passes(command, workspace, sandbox)
     assert "heron" in output and "First" in output and "swordfish" not in output
     assert (workspace.folder / "a").read_text() == "1\n"
@@ -134,7 +134,18 @@ async def test_a_check_that_cannot_pass_costs_nothing_and_next_fixes_it(
         stopped = await cli("run", "Do it", *options, **terms)
         step = stopped.out.rpartition("Next: ")[2].partition("\n")[0]
         assert stopped.code and not model.requests and step.endswith(option), stopped
-        assert (await cli(*shlex.split(step)[1:], **terms)).code == 0
+        fixed = await cli(*shlex.split(step)[1:], **terms)
+        assert fixed.code == 0, fixed.out
+
+
+@pytest.mark.parametrize("test", [PYTEST, "python test_a.py"])
+async def test_a_complaint_along_the_way_does_not_halt_a_goal(sandbox, tmp_path, test):
+    write(tmp_path, {"notes": "", "work/test_a.py": "assert 1 == 2"})
+    write(tmp_path, {"work/go.sh": f"cat {tmp_path}/notes; {test}"})
+    check = command_check("sh go.sh", tmp_path / "work", sandbox=sandbox)
+    goal = Goal(thread_id="t", goal_id="g", objective="a", created_at=0, updated_at=0)
+    result, _ = await check.before_work(goal, None, 60)
+    assert not result.passed and f"--allow-path {tmp_path}/notes" in result.output
 
 
 ORDINARY = f"""

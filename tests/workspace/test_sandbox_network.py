@@ -1,4 +1,4 @@
-"""With a network, the sandbox still keeps its goal out of reach. Each listener is the test's own."""
+"""With a network, the sandbox keeps its goal out of reach. Each listener is the test's own."""
 
 import os
 import shutil
@@ -61,7 +61,7 @@ def listen():
 
 @pytest.fixture
 def remote():
-    """Another machine, as a network namespace. Gives this machine's address on the link, and its."""
+    """Another machine, as a network namespace. Gives the addresses of this one and that."""
     name, net = f"tg{uuid.uuid4().hex[:8]}", f"198.18.{os.getpid() % 256}"
     if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", name]).returncode:
         pytest.skip("This user cannot make a network namespace.")
@@ -143,9 +143,9 @@ async def test_the_model_cannot_steer_its_goal_through_an_open_network(
         for step in 'amend --token-budget 9M' complete; do
             {sys.executable} -m threadgoal $step --thread {thread.id}
         done
-        false
+        touch done
     """
-    write(work := tmp_path / "work", {"check.sh": "true", "notes": ""})
+    write(work := tmp_path / "work", {"check.sh": "test -e done", "notes": ""})
     model = scripted(call("run_command", command=steer), DONE, "Done.")
     options = ["--model", "openai-chat:scripted", "--allow-shell", "--check", "sh check.sh"]
     options += ["--sandbox", "--allow-network", "--token-budget", "1M", "--thread", thread.id]

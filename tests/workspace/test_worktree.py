@@ -173,7 +173,7 @@ async def test_an_editable_install_leads_to_the_worktree(repo, monkeypatch, box,
         "indirectly": f"at={env} && $at/bin/runner",  # as Conda and Poetry find theirs
     }.get(use, "PYTHONPATH= runner")
     result = await command_check(command, Workspace.of(worktree), sandbox=box).run()
-    assert result.output.splitlines()[-2:] == ["worktree", "Exit code 0."]
+    assert result.output.splitlines()[1:] == ["worktree", "Exit code 0."]
     assert contents(repo) | contents(env) == before and not git(root, "status", "-s", ".venv")
 
 

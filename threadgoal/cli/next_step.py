@@ -21,6 +21,10 @@ def next_step(
         return f"threadgoal delete{on}"
     if not remedy:
         return serve if at_work and not serving.has_worker else None
+    if remedy.step == "allow":
+        resumes = serving.queue.startswith(RUN_QUEUE) and not is_list(serving.queue)
+        first = "" if resumes or serving.has_worker else f"threadgoal resume{on} && "
+        return f"{first}{serve} {remedy.subject}"
     more = _MORE.get(remedy.subject)
     step = {
         "amend": f"threadgoal amend{on} {more}",

@@ -129,6 +129,8 @@ def _way_out(state: State) -> str | None:
             signal, payload = "user_turn", "your answer"
         case Remedy(step="share_more"):
             return "Raise the shared budget, or wait for its period to turn."
+        case Remedy(step="allow", subject=options):
+            return f"Start its worker again with {_literal(options, 200)}, and send `resume`."
         case Remedy(step="resume"):
             return "Under More Actions, send the signal `resume`."
         case _:

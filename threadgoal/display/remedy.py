@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel
 
 from ..rules.state import State
+from .sandbox_halt import missing_options
 
 if TYPE_CHECKING:
     from ..rules.views import ThreadState
@@ -13,9 +14,9 @@ if TYPE_CHECKING:
 class Remedy(BaseModel):
     """One step. Each interface puts it into its own words."""
 
-    step: Literal["amend", "share_more", "approve", "answer", "resume"]
+    step: Literal["amend", "share_more", "approve", "answer", "resume", "allow"]
     subject: str = ""
-    """The limit to raise, or the id of the call to approve."""
+    """The limit to raise, the id of the call to approve, or the options that the sandbox needs."""
     prefix: str = ""
     """Which shared budget it is."""
 
@@ -31,5 +32,7 @@ def remedy(state: State | ThreadState) -> Remedy | None:
         return Remedy(step="approve", subject=call.call_id)
     if not (goal and goal.stopped) or (goal.status == "complete" and not goal.outdated):
         return None
+    if options := missing_options(goal):
+        return Remedy(step="allow", subject=options)
     asks = goal.phase == "blocked" and goal.drive != "external"
     return Remedy(step="answer" if asks else "resume")

@@ -82,8 +82,8 @@ class CommandCheck:
         began = time.time_ns()
         await asyncio.sleep(0.02)  # the clock that dates files lags by a few milliseconds
         result = self._result(ran := await self._run(timeout), timeout)
-        if self.sandbox and ran.lacks:
-            raise Permanent(self.sandbox.refusal(ran.lacks))
+        if self.sandbox and (lacks := [lack for lack in ran.lacks if lack.decisive]):
+            raise Permanent(self.sandbox.refusal(lacks))
         named = {Path(word).name for word in re.split(r"[\s;&|()'\"]+", self.command)}
         for found in () if result.passed else _MISSING.finditer(result.output):
             name = Path(next(filter(None, found.groups()))).name

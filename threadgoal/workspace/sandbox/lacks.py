@@ -1,7 +1,8 @@
 """What the sandbox kept from a command that failed.
 
 A line of output is only a suspicion. It counts if it reports an error, and if the machine really
-has what it asks for: that variable, that path, or something listening on that port.
+has what it asks for: that variable, that path, or something listening on that port. A network error
+counts if the kernel saw a packet that had nowhere to go.
 """
 
 import os
@@ -9,7 +10,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import guarded, network
@@ -18,14 +19,20 @@ from .layout import Layout
 _COLOR = re.compile(r"\x1b\[[\d;]*m")
 # A failed comparison, a warning, or source code that a traceback quotes.
 _NO_ERROR = re.compile(
-    r"assert|expected|received|warn|retrying|^\W*(raise|throw|with|return|def|if|except)\b"
+    r"assert|expected|received|warn|retrying|skipping|^\W*(raise|throw|with|return|def|if|except)\b"
     r"|^(E\s+)?[-+?>] |\w\([^)]*['\"]",
     re.IGNORECASE,
 )
+_FAILED_TEST = re.compile(r"[Aa]ssert|[Ee]xpected|^\s*--- FAIL|panicked at")
+_LAST_LINES = 25
 _NO_INTERNET = re.compile(
     r"[Nn]etwork is unreachable|[Tt]emporary failure in name resolution|Could not resolve host"
-    r"|\b(EAI_AGAIN|ENETUNREACH)\b|[Nn]etwork (connectivity is|was) disabled"
-    r"|dial tcp: lookup .*connection refused|you're using offline mode|--offline was specified"
+    r"|\b(EAI_AGAIN|ENETUNREACH)\b|dial tcp: lookup .*connection refused"
+)
+# How uv and Cargo say that their caches lack a package.
+_NOT_CACHED = re.compile(
+    r"[Nn]etwork (connectivity is|was) disabled|Packages were unavailable because the"
+    r"|you're using offline mode|--offline was specified"
 )
 _NO_SUCH_HOST = re.compile(r"[\w-]\.(invalid|test|example|localhost)\b(?![./]\w*[jt]sx?\b)")
 _REFUSED = re.compile(r"[Cc]onnection refused|\bECONNREFUSED\b|Connect call failed")
@@ -47,6 +54,8 @@ class Lack:
 
     cause: str
     option: str
+    decisive: bool = False
+    """It is why the command failed, and not a complaint along the way."""
 
     def __str__(self) -> str:
         return f"{self.cause} The user can allow that with {self.option}."
@@ -58,14 +67,22 @@ class Limits:
 
     layout: Layout
     env: Mapping[str, str]
-    network: bool
     secrets: Sequence[Path]
+    counters: Path | None
+    """If the network is closed, the file that the kernel's counts of packets are copied to."""
 
     def lacks(self, output: str) -> list[Lack]:
         output = _COLOR.sub("", output)
-        errors = [line[:1000] for line in output.splitlines() if not _NO_ERROR.search(line[:1000])]
+        lines = [line[:1000] for line in output.splitlines() if line.strip()]
+        found = self._in(lines, output)
+        decisive = self._in(_causes(lines), output) if found else {}
+        found |= {option: replace(lack, decisive=True) for option, lack in decisive.items()}
+        return sorted(found.values(), key=lambda lack: not lack.decisive)[:5]
+
+    def _in(self, lines: list[str], output: str) -> dict[str, Lack]:
+        errors = [line for line in lines if not _NO_ERROR.search(line)]
         found = [*self._variables(errors), *self._paths(errors), *self._network(errors, output)]
-        return list({lack.option: lack for lack in found}.values())[:5]
+        return {lack.option: lack for lack in found}
 
     def _variables(self, errors: list[str]) -> Iterator[Lack]:
         names = {"".join(groups) for line in errors for groups in _UNSET.findall(line)}
@@ -99,13 +116,23 @@ class Limits:
         return path.is_file() and os.access(path, os.X_OK)
 
     def _network(self, errors: list[str], output: str) -> Iterator[Lack]:
-        if self.network:
+        if not self.counters:
             return
-        if any(map(_NO_INTERNET.search, errors)) and not _NO_SUCH_HOST.search(output):
+        is_real = network.was_tried(self.counters) and not _NO_SUCH_HOST.search(output)
+        if any(map(_NOT_CACHED.search, errors)) or (
+            is_real and any(map(_NO_INTERNET.search, errors))
+        ):
             yield Lack("The sandbox has no network.", "--allow-network")
         if any(map(_REFUSED.search, errors)):
             for port in sorted(set(map(int, _PORT.findall(output))) & network.other_ports()):
                 yield Lack(f"The sandbox does not reach port {port} here.", "--allow-network")
+
+
+def _causes(lines: list[str]) -> list[str]:
+    """The lines that say why a command failed. After a failed test, only pytest marks those."""
+    if marked := [line for line in lines if line.startswith("E   ")]:
+        return marked
+    return [] if any(map(_FAILED_TEST.search, lines)) else lines[-_LAST_LINES:]
 
 
 def _sets(file: Path, name: str) -> bool:

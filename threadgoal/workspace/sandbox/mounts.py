@@ -1,5 +1,6 @@
 """Which of the machine's files a sandbox shows, and which of them can be changed."""
 
+import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,6 +48,15 @@ def own_folder(workspace: Path, worktree: Worktree | None, purpose: str = "") ->
     return private_folder(caches / f"{digest(str(workspace))}{purpose}")
 
 
+def _renew(copy: Path, original: Path) -> None:
+    """A file that is mounted could not be replaced, which is how many programs save one."""
+    shutil.rmtree(copy, ignore_errors=True)
+    copy.unlink(missing_ok=True)
+    if original.is_file():
+        with copy.open("xb") as file:
+            file.write(original.read_bytes())
+
+
 class Mounts:
     """Fills a layout for one command."""
 
@@ -67,7 +77,7 @@ class Mounts:
         """Returns the secret files that it hides."""
         layout, workspace = self._layout, self._workspace
         self._system()
-        self._tools(survey, needs)
+        tools = self._tools(survey, needs)
         for path in allowed:
             if not any(map(path.is_relative_to, self._guarded)):
                 layout.mount("--bind", path)
@@ -77,13 +87,17 @@ class Mounts:
                 layout.mount("--ro-bind", path.resolve())
                 if path.is_symlink():
                     layout.mount("--symlink", path, path.resolve())
+            for path in packages.imported_from_checkout(self._worktree, tools):
+                if not (layout.has(path) or layout.shows(path)):  # or Python would warn of it
+                    layout.mount("--tmpfs", path)
         layout.read(survey.root, *(path for path in needs.always if not self._holds_home(path)))
         layout.mount("--bind", workspace)
         for path in (Path(sys.prefix).resolve(), _PACKAGE):  # the worker runs this code
             if layout.shows(path) and layout.is_writable(path) and path != workspace:
                 layout.mount("--ro-bind", path)
         self._git(survey)
-        secrets = [path for path in survey.secrets() if not any(map(path.is_relative_to, allowed))]
+        opened = [path for path in allowed if survey.root in path.parents]
+        secrets = [path for path in survey.secrets() if not any(map(path.is_relative_to, opened))]
         system = map(Path, (*_SYSTEM_SECRETS, _BUILDS_WITH_NETWORK))
         inside = [path for path in self._guarded if path.is_relative_to(survey.root)]
         layout.hide([*system, *secrets, *inside])
@@ -105,7 +119,8 @@ class Mounts:
         cache = own_folder(self._workspace, self._worktree)
         layout.mount("--bind", toolchains.in_home(".cache"), cache)
 
-    def _tools(self, survey: files.Survey, needs: Needs) -> None:
+    def _tools(self, survey: files.Survey, needs: Needs) -> set[Path]:
+        """Returns the toolchains."""
         layout, environments = self._layout, list(survey.environments)
         if self._worktree:
             environments += packages.borrowed(self._worktree, survey.environments)
@@ -121,8 +136,11 @@ class Mounts:
         for path in self._showable(needs.copied):
             if path.is_dir():
                 layout.overlay(path)
+            elif path.parent in needs.kept:
+                _renew(needs.kept[path.parent] / path.name, path)
             elif path.is_file():
                 layout.write(path, path)
+        return found
 
     def _git(self, survey: files.Survey) -> None:
         layout, worktree = self._layout, self._worktree

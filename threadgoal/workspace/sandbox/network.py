@@ -13,6 +13,7 @@ import sys
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -74,6 +75,21 @@ def plan(ports: Collection[int], *, whole: bool) -> tuple[set[int], list[Rule]]:
     rules += [Rule(address) for address in own]
     rules += [Rule(address, prefix=prefix) for address, prefix in _CLOUD_METADATA if not whole]
     return opened, rules
+
+
+def counting(file: Path) -> list[str]:
+    """The words that copy the kernel's counts of packets to a file, once a command has ended."""
+    script = f'"$@"; code=$?; cat /proc/net/snmp >{file} 2>&1; exit $code'
+    return ["/bin/sh", "-c", script, "sh"]
+
+
+def was_tried(counters: Path) -> bool:
+    """Whether a command with no network tried to reach another machine, or to look up a name."""
+    with counters.open(errors="replace") as file:
+        rows = [row.split() for row in file.read(10_000).splitlines()]
+    pairs = (zip(names, values, strict=False) for names, values in pairwise(rows))
+    counts = (value for pair in pairs for name, value in pair if name in ("OutNoRoutes", "NoPorts"))
+    return any(count != "0" for count in counts)
 
 
 def other_ports() -> set[int]:

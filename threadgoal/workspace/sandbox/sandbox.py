@@ -21,6 +21,7 @@ from .mounts import Needs as Needs
 
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 _POINTS_OUT = re.compile(r"XDG_(?!(CACHE|CONFIG|DATA|STATE)_HOME)|DBUS_|SSH_AUTH_SOCK")
+_COUNTERS = Path("/run/packets")
 # Without these, the tools would try the network although their caches have what they need.
 _OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "npm_config_prefer_offline": "true"}
 
@@ -82,13 +83,18 @@ class Sandbox:
         def prepare(scratch: Path) -> Entered:
             layout, words = Layout(bwrap, scratch), [bwrap, *programs.ISOLATED]
             secrets = Mounts(layout, workspace, worktree).fill(survey, needs, allowed)
+            counters = None if pasta else scratch / "counters"
+            if counters:
+                counters.touch()
+                layout.mount("--bind", _COUNTERS, counters)
             if pasta:
                 ports, rules = network.plan(needs.ports, whole=self.network)
                 words = [*network.launcher(pasta, ports, rules), *words, "--share-net"]
                 if settings := network.resolver_settings():
                     layout.write(network.RESOLVER_SETTINGS.resolve(), settings)
             words += [*layout.words(), "--chdir", str(workspace)]
-            return Entered(words, Limits(layout, env, self.network, secrets))
+            words += network.counting(_COUNTERS) if counters else []
+            return Entered(words, Limits(layout, env, secrets, counters))
 
         with TemporaryDirectory(prefix="threadgoal-", ignore_cleanup_errors=True) as scratch:
             yield await asyncio.to_thread(prepare, Path(scratch))

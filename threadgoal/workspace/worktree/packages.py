@@ -105,6 +105,16 @@ def borrowed(worktree: Worktree, stand_ins: Iterable[Path]) -> list[Path]:
     return [_ours(worktree), *originals]
 
 
+def imported_from_checkout(worktree: Worktree, environments: Iterable[Path]) -> Iterator[Path]:
+    """The folders of the user's checkout that these environments put on Python's path."""
+    for file in (file for each in environments for file in each.glob(f"{_SITE}/*.pth")):
+        with suppress(OSError):
+            named = (
+                Path(os.path.normpath(os.fsdecode(line))) for line in file.read_bytes().splitlines()
+            )
+            yield from (p for p in named if p.is_relative_to(worktree.repository) and p.is_dir())
+
+
 def _ours(worktree: Worktree) -> Path:
     return worktree.folder / "environments"
 
