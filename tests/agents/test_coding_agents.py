@@ -281,7 +281,7 @@ async def test_it_finishes_a_goal_in_two_turns_with_todos_and_a_check(real, thre
         assert goal.cost_used == pytest.approx(billed * 2 / 1e6) and goal.tokens_used < billed
 
 
-async def test_a_pause_in_mid_turn_ends_it_with_what_it_started(real, thread, serve):
+async def test_a_pause_in_mid_turn_ends_it_with_what_it_started(routed, thread, serve):
     def sleeper():
         """By its name, as a sandbox gives it another process id than the one it has here."""
         for process in psutil.Process().children(recursive=True):
@@ -290,9 +290,12 @@ async def test_a_pause_in_mid_turn_ends_it_with_what_it_started(real, thread, se
                     return process
         return None
 
-    real.steps += [real.program.shell("exec sleep 300")]
-    real.steps += [ours("goal_complete", evidence="Done."), "Done."]
-    async with serve(real.agent(allow_shell=True)):
+    routed.steps += [
+        routed.program.shell("echo heron > /tmp/a && cp /tmp/a a"),
+        routed.program.shell("exec sleep 300"),
+    ]
+    routed.steps += [ours("goal_complete", evidence="Done."), "Done."]
+    async with serve(routed.agent(allow_shell=True)):
         await thread.set_goal("Wait for the build")
         line = (await until(sleeper, 120)).parents()
         top = next(process for process in line if process.ppid() == os.getpid())
@@ -303,9 +306,10 @@ async def test_a_pause_in_mid_turn_ends_it_with_what_it_started(real, thread, se
         assert time.monotonic() - paused < 1.5
         state = await state_when(thread, lambda s: not s.turn)
         assert (state.goal.status, state.turns[-1].ending) == ("paused", "interrupted")
-        assert len(real.requests) == 1
+        assert len(routed.requests) == 2
         await thread.resume()
         assert (await thread.wait()).status == "complete"
+    assert (routed.workspace / "a").exists() and "heron" in routed.requests[-1].text  # one session
 
 
 async def test_by_default_it_edits_the_workspace_and_nothing_else(routed, thread, serve, tmp_path):
@@ -343,6 +347,18 @@ async def test_by_default_it_reads_the_workspace_but_no_secret(
     assert goal.phase != "error", goal.halt
     assert "heron" in routed.requests[-1].text and "osprey" not in routed.requests[-1].text
     assert not routed.steps
+
+
+@pytest.mark.parametrize("routed", ["codex"], indirect=True)
+async def test_by_default_codexs_commands_read_the_workspace_but_no_secret(routed, thread, serve):
+    for name, text in {"notes.md": "heron", "secrets.toml": "osprey"}.items():
+        (routed.workspace / name).write_text(text)
+    routed.steps += [routed.program.shell("cat notes.md secrets.toml")]
+    async with serve(routed.agent(allow_shell=False)):
+        await thread.set_goal("Read them", max_turns=1)
+        await thread.wait()
+    told = routed.requests[-1].text
+    assert "heron" in told and "osprey" not in told, told[-1500:]
 
 
 @pytest.mark.parametrize(

@@ -95,3 +95,13 @@ async def test_it_leaves_another_queues_claim_to_that_queues_worker(thread, serv
     assert ran.code == 1 and "Leave out --check" in ran.err
     async with serve(check="true"):
         assert (await thread.wait()).verified_by == "check"
+
+
+async def test_its_check_runs_in_the_sandbox(sandbox, thread, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    check = ("--check", "touch ../outside && test -e done", "--sandbox")
+    async with mcp(thread, *check, cwd=work) as tools:
+        await tools.ok("goal_set", objective="Finish")
+        (work / "done").touch()
+        assert await tools.ok("goal_complete", evidence="Done.") == "The goal is complete."
+    assert not (tmp_path / "outside").exists()

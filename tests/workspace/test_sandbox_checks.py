@@ -129,8 +129,9 @@ async def test_a_check_that_cannot_pass_costs_nothing_and_next_fixes_it(
         }[lack]
         write(tmp_path, {"work/test_a.py": f"import os, socket\ndef test_a():\n    {code}\n"})
         model = scripted(DONE, "Done.")
-        terms = {"cwd": tmp_path / "work", "env": model.env | {"APP_TOKEN": "t"}}
-        options = ["--model", "openai-chat:scripted", "--check", PYTEST, "--sandbox"]
+        env = model.env | {"APP_TOKEN": "t", "THREADGOAL_SANDBOX": ""}
+        terms = {"cwd": tmp_path / "work", "env": env}
+        options = ["--model", "openai-chat:scripted", "--check", PYTEST]
         stopped = await cli("run", "Do it", *options, **terms)
         step = stopped.out.rpartition("Next: ")[2].partition("\n")[0]
         assert stopped.code and not model.requests and step.endswith(option), stopped

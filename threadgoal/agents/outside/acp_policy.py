@@ -45,6 +45,8 @@ def is_ours(call: Call) -> bool:
     ours = call.kind == "execute" and _arguments(call).get("server") == SERVER
     if "command" in _arguments(call) or not (ours or call.kind in (None, "other")):
         return False
+    if ours:  # Codex gives the server and the tool as arguments
+        return str(_arguments(call).get("tool")) in TOOLS
     names = (call.name or "", call.title or "", call.tool_call_id.partition("__")[0])
     return any(map(_OUR_TOOL.fullmatch, names))
 

@@ -83,6 +83,8 @@ class Sandbox:
         def prepare(scratch: Path) -> Entered:
             layout, words = Layout(bwrap, scratch), [bwrap, *programs.ISOLATED]
             secrets = Mounts(layout, workspace, worktree).fill(survey, needs, allowed)
+            if needs.internet and os.getuid() == 0:  # or Codex could not make its own sandbox
+                words += ["--cap-add", "CAP_SETFCAP"]
             counters = None if pasta else scratch / "counters"
             if counters:
                 counters.touch()
