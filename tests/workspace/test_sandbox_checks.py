@@ -84,10 +84,10 @@ async def test_caches_and_settings_are_there_and_the_real_ones_stay(sandbox, tmp
         ".gitconfig": "[user]\nname = Heron\n[github]\ntoken = swordfish\n",
     }
     write(user, files)
-    write(tmp_path, {"work/a": ""})
     names = " ".join(f"~/{name}" for name in files)
     command = f"cat {names}; for name in {names}; do echo changed > $name && echo wrote; done; true"
-    output = await passes(command, tmp_path / "work", sandbox)
+    write(tmp_path, {"work/go.sh": command})
+    output = await passes("sh go.sh", tmp_path / "work", sandbox)
     assert all(word in output for word in ("cached", "https://a.test/", "system", "Heron"))
     assert "swordfish" not in output
     assert {name: (user / name).read_text() for name in files} == files

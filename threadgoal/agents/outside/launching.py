@@ -40,7 +40,7 @@ async def prepared(
             yield ready
         return
     known = homes.named_in(command)
-    env = sandbox.environment(process.without(), internet=True)
+    env = sandbox.environment(process.without())
     for home in known:
         env |= home.env()
     needs = Needs(

@@ -28,6 +28,7 @@ _LAST_LINES = 25
 _NO_INTERNET = re.compile(
     r"[Nn]etwork is unreachable|[Tt]emporary failure in name resolution|Could not resolve host"
     r"|\b(EAI_AGAIN|ENETUNREACH)\b|dial tcp: lookup .*connection refused"
+    r"|No matching distribution found"
 )
 # How uv and Cargo say that their caches lack a package.
 _NOT_CACHED = re.compile(

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from ...display.sandbox_halt import sandbox_halt
 from .. import files
 from ..worktree import Worktree
-from . import network, programs
+from . import network, offline, programs
 from .lacks import Lack, Limits
 from .layout import Layout
 from .mounts import Mounts
@@ -22,8 +22,6 @@ from .mounts import Needs as Needs
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 _POINTS_OUT = re.compile(r"XDG_(?!(CACHE|CONFIG|DATA|STATE)_HOME)|DBUS_|SSH_AUTH_SOCK")
 _COUNTERS = Path("/run/packets")
-# Without these, the tools would try the network although their caches have what they need.
-_OFFLINE = {"UV_OFFLINE": "1", "CARGO_NET_OFFLINE": "true", "npm_config_prefer_offline": "true"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Sandbox:
         await self._programs(internet)
         Mounts.require_project(workspace)
 
-    def environment(self, allowed: Mapping[str, str], *, internet: bool = False) -> dict[str, str]:
+    def environment(self, allowed: Mapping[str, str]) -> dict[str, str]:
         """What a command would get anyway, less what points out of the sandbox, plus `env`."""
         kept = {
             name: value
@@ -56,9 +54,8 @@ class Sandbox:
             if not (_POINTS_OUT.match(name) or _URL_WITH_PASSWORD.search(value))
         }
         asked = {name: os.environ[name] for name in self.env if name in os.environ}
-        offline = {} if self.network or internet else _OFFLINE
         # A cache and the workspace are different mounts, so uv could not link between them.
-        return kept | offline | {"TMPDIR": "/tmp", "UV_LINK_MODE": "copy"} | asked
+        return kept | {"TMPDIR": "/tmp", "UV_LINK_MODE": "copy"} | asked
 
     def refusal(self, lacks: Sequence[Lack]) -> str:
         """Why a check cannot pass. An option that is given again replaces its saved values."""
@@ -88,6 +85,8 @@ class Sandbox:
             counters = None if pasta else scratch / "counters"
             if counters:
                 counters.touch()
+                added = offline.variables(workspace).items()
+                words += [w for pair in added if pair[0] not in env for w in ("--setenv", *pair)]
                 layout.mount("--bind", _COUNTERS, counters)
             if pasta:
                 ports, rules = network.plan(needs.ports, whole=self.network)

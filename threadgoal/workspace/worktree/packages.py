@@ -40,6 +40,8 @@ def lend(worktree: Worktree) -> None:
             original, target = source / name, root / name
             if _borrows_from_nowhere(target):
                 shutil.rmtree(target)
+            if target.parent.name == ".tox" and target.parent.parent.is_dir():
+                target.parent.mkdir(exist_ok=True)
             if original.is_dir() and target.parent.is_dir() and not os.path.lexists(target):
                 _stand_in(worktree, original, target)
     worktree.environment = worktree.environment or _kept_environment(source / worktree.subfolder)
@@ -199,7 +201,8 @@ def _layer_over(
     original: Path, draft: Path, move: Callable[..., str], move_code: Callable[..., str]
 ) -> None:
     """A virtual environment with no packages of its own, which imports those of the original."""
-    shutil.copy(original / "pyvenv.cfg", draft)
+    for file in (original / "pyvenv.cfg", *original.glob(".tox-info.json")):
+        shutil.copy(file, draft)  # tox would make the environment again without its record
     (draft / "bin").mkdir()
     for program in original.glob("bin/*"):
         _carry_over(program, draft / "bin" / program.name, move)
