@@ -201,8 +201,9 @@ def _layer_over(
     original: Path, draft: Path, move: Callable[..., str], move_code: Callable[..., str]
 ) -> None:
     """A virtual environment with no packages of its own, which imports those of the original."""
-    for file in (original / "pyvenv.cfg", *original.glob(".tox-info.json")):
-        shutil.copy(file, draft)  # tox would make the environment again without its record
+    shutil.copy(original / "pyvenv.cfg", draft)
+    for record in original.glob(".tox-info.json"):  # without it, tox makes the environment again
+        (draft / record.name).write_text(move(record.read_text()))
     (draft / "bin").mkdir()
     for program in original.glob("bin/*"):
         _carry_over(program, draft / "bin" / program.name, move)
