@@ -1,7 +1,8 @@
 """What a model provider's error means, whichever client or agent met it."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from .errors import GoalError, Permanent, Transient
 from .rules.text import headline
@@ -9,6 +10,17 @@ from .rules.text import headline
 TAKEN_OUT = "The provider refused the conversation over a tool's output, so that was taken out."
 FINAL = (401, 402, 403, 404, 429)
 """The statuses of a bad key, an unknown model, and an account with no credit."""
+TIMEOUTS = (408, 499, 504, 524, 598, 599)
+"""The statuses of a proxy or a provider that gave up waiting, while the model may have worked."""
+LOST = (502, 520)
+"""The statuses of a proxy that lost its connection to the provider, or could make none."""
+AT_ONCE = 5
+"""An error that comes within this many seconds was not held up by a model's work."""
+KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+SHORTEST_SECRET = 20
+"""A shorter key may be a word, such as `ollama`, that a model has every right to write."""
+_KEY_VARIABLE = re.compile(r"(KEY|TOKEN|SECRET)$|BEARER")
+_TIMEOUT = re.compile(rf"time[d _-]*out|deadline|^({'|'.join(map(str, TIMEOUTS))})\b", re.I)
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance is too low")
 _CONTENT = re.compile(
     r"image|pdf|document|audio|video|media.?type|mime|(invalid|unsupported|corrupt\w*) file"
@@ -43,9 +55,40 @@ def taken_out(said: str) -> str:
     return f"{TAKEN_OUT} {advice} The provider said: {headline(said, 300)}"
 
 
-def never_ran(error: BaseException) -> bool:
+def is_timeout(said: str) -> bool:
+    """Whether an error inside an answer says that somebody gave up waiting."""
+    return bool(_TIMEOUT.search(said))
+
+
+def is_rejection(status: int, seconds: float) -> bool:
+    """Whether a status that came after so long shows that no model ran. If not, it was cut off."""
+    return status not in TIMEOUTS and (status not in LOST or seconds < AT_ONCE)
+
+
+def never_ran(error: BaseException, seconds: float = 0) -> bool:
     """Whether a client's error shows that the request was turned away, or never sent."""
-    return bool(_status(error) or _kinds(error) & _NOT_CONNECTED)
+    if status := _status(error):
+        return is_rejection(status, seconds)
+    return bool(_kinds(error) & _NOT_CONNECTED)
+
+
+def keys_in(headers: Mapping[str, str]) -> list[str]:
+    """The keys that a request carries."""
+    return [key for name in KEY_HEADERS if (key := headers.get(name, "").rpartition(" ")[2])]
+
+
+def redact(content: bytes, keys: Iterable[str], *, is_error: bool) -> bytes:
+    """A server may quote the key, above all in an error."""
+    for key in keys:
+        if is_error or len(key) >= SHORTEST_SECRET:
+            content = content.replace(key.encode(errors="replace"), b"[key]")
+    return content
+
+
+def without_keys(said: str) -> str:
+    """An error's text without the keys in the environment, which any agent's client may use."""
+    keys = (value.strip() for name, value in os.environ.items() if _KEY_VARIABLE.search(name))
+    return redact(said.encode(errors="replace"), keys, is_error=False).decode()
 
 
 def translate(error: BaseException) -> GoalError | None:

@@ -182,6 +182,7 @@ async def test_a_model_with_no_price_halts_a_goal_with_a_cost_budget(provider, p
 
     goal = await play(work, cost_budget=1)
     assert goal.phase == "error" and "no known price" in goal.halt.detail and not model.requests
+    assert "base URL" in goal.halt.detail
 
 
 @each_api
@@ -278,11 +279,16 @@ async def test_compressed_bodies_are_read_both_ways(provider, ask, monkeypatch):
 
 async def test_free_calls_pass_and_what_cannot_be_metered_is_refused(provider, play, monkeypatch):
     model, statuses = provider("Hello."), []
+    handler = model.RequestHandlerClass
+    monkeypatch.setattr(handler, "do_DELETE", handler.do_GET, raising=False)
     calls = [
         ("GET", "/openai/v1/models", None, 200),
         ("GET", "/anthropic/v1/models?limit=5", None, 200),
         ("POST", "/anthropic/messages/count_tokens", {}, 200),
         ("POST", "/gemini/v1beta/models/gemini-2.5-pro:countTokens", {}, 200),
+        ("GET", "/openai/v1/responses/resp_1", None, 200),
+        ("GET", "/openai/v1/responses/resp_1/input_items", None, 200),
+        ("DELETE", "/openai/v1/responses/resp_1", None, 200),
         ("POST", "/openai/v1/embeddings", {"input": LONG}, 403),
         ("POST", "/anthropic/v1/messages/batches", {}, 403),
         ("GET", "/openai/v1/files", None, 403),
@@ -302,7 +308,7 @@ async def test_free_calls_pass_and_what_cannot_be_metered_is_refused(provider, p
     assert statuses.pop() == "threadgoal: The worker has no GEMINI_API_KEY."
     assert statuses == [status for *_, status in calls]
     assert model.paths[1:3] == ["/v1/models?limit=5", "/v1/messages/count_tokens"]
-    assert (len(model.paths), goal.tokens_used) == (4, 0)
+    assert (len(model.paths), goal.tokens_used) == (7, 0)
 
 
 async def test_the_token_dies_with_the_turn(provider, thread, serve):
@@ -323,6 +329,24 @@ async def test_the_token_dies_with_the_turn(provider, thread, serve):
     with pytest.raises(httpx2.ConnectError):
         async with client_for(gateways[1]) as http:
             await CHAT.ask(http)
+
+
+async def test_the_gateway_sends_the_workers_custom_headers_in_the_agents_place(
+    provider, thread, serve, monkeypatch
+):
+    model, seen = provider(Fail(401, "Unknown key other-key.")), []
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "X-Api-Key: other-key\nx-team: a, b")
+
+    async def agent(turn):
+        async with turn.gateway() as gateway, client_for(gateway) as http:
+            seen.extend([gateway.env["ANTHROPIC_CUSTOM_HEADERS"], (await MESSAGES.ask(http)).text])
+        return TurnResult()
+
+    async with serve(agent):
+        await thread.say("Hello.")
+    headers = model.requests[0].headers
+    assert (headers.get_all("x-api-key"), headers["x-team"]) == (["other-key"], "a, b")
+    assert seen[0] == "" and "Unknown key [key]." in seen[1]
 
 
 async def test_a_key_in_the_query_is_not_passed_on(provider, ask):

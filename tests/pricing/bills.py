@@ -91,6 +91,11 @@ def grounded(n):
     return gemini(n) | {"grounding": {"webSearchQueries": queries, "groundingChunks": [source]}}
 
 
+def in_the_choice(n):
+    said = {"message": {"role": "assistant", "content": "Hi."}, "delta": {}}
+    return {"choices": [{"index": 0, "finish_reason": "stop", **said, **chat(n)}]}
+
+
 def declined(n):
     steps = [
         step("message", "claude-fable-5", n.read, n.written),
@@ -280,6 +285,50 @@ ROWS = [
         lambda n: chat(n, cost=at(n, 1.25, 10) + 0.004),
         lambda n: at(n, 1.25, 10) + 0.004,
         seller="openrouter",
+    ),
+    Row(
+        "a stated cost of three times the listed price",
+        CHAT,
+        "gpt-4.1",
+        lambda n: chat(n, cost=3 * at(n, 2, 8)),
+        lambda n: 3 * at(n, 2, 8),
+        body={"max_completion_tokens": 5000},
+        settings={"max_tokens": 5000},
+    ),
+    Row(
+        "an account whose default tier is priority",
+        CHAT,
+        "gpt-5",
+        lambda n: chat(n) | {"service_tier": "priority"},
+        lambda n: at(n, 2.5, 20),
+    ),
+    Row(
+        "an account whose default tier is priority",
+        RESPONSES,
+        "gpt-6.2-sol",
+        lambda n: responses(n) | {"service_tier": "priority"},
+        lambda n: at(n, 4, 20),
+    ),
+    Row(
+        "an account whose default region is the US",
+        MESSAGES,
+        "claude-opus-5",
+        lambda n: {"usage": claude(n.read, n.written, inference_geo="us")},
+        lambda n: at(n, 5.5, 27.5),
+    ),
+    Row(
+        "usage in a field of Groq's own",
+        CHAT,
+        "gpt-5",
+        lambda n: {"x_groq": chat(n)},
+        lambda n: at(n, 1.25, 10),
+    ),
+    Row(
+        "usage inside the choice",
+        CHAT,
+        "gpt-5",
+        in_the_choice,
+        lambda n: at(n, 1.25, 10),
     ),
     Row(
         "DeepSeek, which reads only max_tokens",

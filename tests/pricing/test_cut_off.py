@@ -83,7 +83,7 @@ async def test_a_pause_charges_a_request_at_its_cap(path, provider, thread, serv
         await thread.pause()
         goal = (await state_when(thread, lambda s: not s.turn)).goal
     assert goal.usage.output_tokens == model.requests[0].max_output == 32_000
-    assert 0.32 < goal.cost_used == goal.usage.estimated_cost < 0.33
+    assert 0.64 < goal.cost_used == goal.usage.estimated_cost < 0.66  # as for the priority tier
 
 
 async def test_the_goal_shows_how_much_of_its_spend_is_estimated(provider, thread, serve):
@@ -92,7 +92,7 @@ async def test_the_goal_shows_how_much_of_its_spend_is_estimated(provider, threa
         await thread.set_goal("Ship it", cost_budget=5, max_turns=1)
         goal = await thread.wait()
     (_, tokens, _), (_, cost, _), _ = words.spend(goal)
-    assert cost == "$0.42 of $5.00 ($0.32 estimated)" and "(32,0" in tokens
+    assert cost == "$0.74 of $5.00 ($0.64 estimated)" and "(32,0" in tokens
 
 
 @pytest.mark.parametrize("api", APIS, ids=lambda api: api.name)

@@ -53,6 +53,8 @@ class Gateway:
             held = [name for name in others if os.environ.get(name)]
             env |= dict.fromkeys([usual, *held], self.token)
             env[provider.url_variable] = self.url + provider.base_path
+            if os.environ.get(provider.headers_variable):
+                env[provider.headers_variable] = ""
         direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
         if env and direct != "*":  # a proxy could not reach this machine's loopback
             hosts = ",".join(filter(None, [direct, "127.0.0.1"]))

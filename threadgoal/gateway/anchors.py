@@ -26,16 +26,23 @@ class Size:
 class Anchors:
     """The provider's counts for a thread's recent requests to one model."""
 
-    def __init__(self) -> None:
+    def __init__(self, model: str = "") -> None:
+        self._model = model
         self._counted: deque[Size] = deque(maxlen=8)  # an agent's subagents have their own contexts
 
-    def size(self, body: Json, held: int | None = None) -> Size:
-        """`held` is the size of a context that the provider holds, and adds to this request."""
+    def size(
+        self, body: Json, held: int | None = None, named: dict[str, int] | None = None
+    ) -> Size:
+        """`held` is the size of a context that the provider holds, and adds to this request.
+
+        `named` has the size of what it puts in place of a piece that is only an id.
+        """
         pieces = _by_key(body)
         alike = reversed(self._counted)
         anchor = max(alike, key=lambda one: len(one.pieces.keys() & pieces), default=Size(0, {}))
         weights = {
-            key: anchor.pieces.get(key) or PER_PIECE + weigh(piece) for key, piece in pieces.items()
+            key: anchor.pieces.get(key) or self._weigh(piece, named or {})
+            for key, piece in pieces.items()
         }
         whole = sum(weights.values()) + (PER_TOOLSET if body.get("tools") else 0)
         if held is not None:
@@ -47,6 +54,10 @@ class Anchors:
         # What was dropped may have counted for little, so it lowers the figure only to the whole.
         return Size(min(grown, max(whole, grown - dropped)), weights)
 
+    def _weigh(self, piece: object, named: dict[str, int]) -> int:
+        unseen = named.get(str(piece.get("id")), 0) if isinstance(piece, dict) else 0
+        return PER_PIECE + weigh(piece, self._model) + unseen
+
     def learn(self, size: Size, read: int) -> None:
         if size.pieces:
             self._counted.append(Size(read, size.pieces))
@@ -57,7 +68,7 @@ _anchors: LRUCache[tuple[str, str], Anchors] = LRUCache(256)
 
 def anchors(journal_id: str, model: str) -> Anchors:
     """They outlast a turn, as an agent's session does."""
-    return _anchors.setdefault((journal_id, model), Anchors())
+    return _anchors.setdefault((journal_id, model), Anchors(model))
 
 
 def _by_key(body: Json) -> dict[int, object]:

@@ -6,12 +6,13 @@ import httpx2
 from cachetools import LRUCache
 from pydantic_core import from_json, to_json
 
-from ..pricing.prompt import Prompt
-from ..pricing.sizes import weigh
+from ..pricing.prompt import Json, Prompt, parts
+from ..pricing.reply import Reply
+from ..pricing.sizes import PER_LINKED_FILE, PER_RESULT, weigh
 from .upstream import Upstream
 
 _UNREADABLE = (KeyError, TypeError, ValueError, AttributeError)
-_sizes: LRUCache[tuple[str, str], int] = LRUCache(4096)
+_sizes: LRUCache[tuple[str, str], int] = LRUCache(50_000)
 
 
 class Held:
@@ -36,9 +37,30 @@ class Held:
         """The tokens in the request's context. None if the provider has not said, and cannot."""
         if (known := _sizes.get((self._journal_id, prompt.held))) is not None:
             return known
-        if call := prompt.count_held():
-            path, body, field = call
-            with suppress(httpx2.HTTPError, TimeoutError, *_UNREADABLE):
-                _, content = await upstream.fetch(path, to_json(body), as_asked=False)
-                return int(from_json(content)[field])
-        return None
+        return await _count(prompt.count_held(), upstream)
+
+    def learn_items(self, reply: Reply, written: int) -> None:
+        """A later request may name an item of this reply. None is longer than all of the reply."""
+        searched = {call_id for _, call_id in reply.calls}
+        for item in (str(item.get("id") or "") for item in parts(reply.answer, "output")):
+            self.learn(item, written + PER_RESULT * (item in searched))
+
+    async def named(self, prompt: Prompt, upstream: Upstream, window: int) -> dict[str, int]:
+        """By id, the tokens in the items and the stored prompt that the request only names."""
+        references = prompt.references
+        seen = [item for item in references if (self._journal_id, item) in _sizes]
+        sizes = {item: _sizes[self._journal_id, item] for item in seen}
+        if unseen := [item for item, counts in references.items() if counts and item not in sizes]:
+            sizes[unseen[-1]] = await _count(prompt.count_references(), upstream) or window
+        if prompt.stored_prompt:
+            sizes[prompt.stored_prompt] = PER_LINKED_FILE
+        return sizes
+
+
+async def _count(call: tuple[str, Json, str] | None, upstream: Upstream) -> int | None:
+    if call:
+        path, body, field = call
+        with suppress(httpx2.HTTPError, TimeoutError, *_UNREADABLE):
+            _, content = await upstream.fetch(path, to_json(body), as_asked=False)
+            return int(from_json(content)[field])
+    return None

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 
 _NAME = r"\w[\w.-]*"
+_HEADER_ENDS = re.compile(r"\n|,(?=\s*[\w-]+:(?!//))")  # Gemini CLI has commas between them
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Provider:
     key_header: str
     url_variable: str
     usual_url: str
+    headers_variable: str
+    """The provider's clients add its lines to each request. They often hold a key."""
     free: re.Pattern[str]
     """The calls that cost nothing, as a method and a path."""
     base_path: str
@@ -37,9 +40,13 @@ class Provider:
         return (os.environ.get(self.url_variable) or self.usual_url).rstrip("/")
 
     def credentials(self) -> dict[str, str]:
+        """The headers that the gateway adds to each request, in the agent's place."""
+        lines = _HEADER_ENDS.split(os.environ.get(self.headers_variable, ""))
+        pairs = (line.split(":", 1) for line in lines if ":" in line)
+        custom = {name.strip().lower(): value.strip() for name, value in pairs}
         if self.key_header == "authorization" or self.key_variable == "ANTHROPIC_AUTH_TOKEN":
-            return {"authorization": f"Bearer {self.key}"}
-        return {self.key_header: self.key}
+            return {"authorization": f"Bearer {self.key}"} | custom
+        return {self.key_header: self.key} | custom
 
     def url_for(self, path: str) -> str:
         """Clients disagree on whether a base URL ends in the API's version, so either will do."""
@@ -55,6 +62,7 @@ ANTHROPIC = Provider(
     key_header="x-api-key",
     url_variable="ANTHROPIC_BASE_URL",
     usual_url="https://api.anthropic.com",
+    headers_variable="ANTHROPIC_CUSTOM_HEADERS",
     free=re.compile(rf"GET (v1/)?models(/{_NAME})?|POST (v1/)?messages/count_tokens"),
     base_path="/anthropic",
 )
@@ -65,9 +73,11 @@ OPENAI = Provider(
     key_header="authorization",
     url_variable="OPENAI_BASE_URL",
     usual_url="https://api.openai.com/v1",
+    headers_variable="OPENAI_CUSTOM_HEADERS",
     free=re.compile(
         rf"GET models(/{_NAME})?|POST (responses/input_tokens|moderations|conversations)"
         rf"|(GET|POST|DELETE) conversations/{_NAME}(/items(/{_NAME})?)?"
+        rf"|(GET|DELETE) responses/{_NAME}(/input_items)?|POST responses/{_NAME}/cancel"
     ),
     base_path="/openai/v1",
 )
@@ -78,6 +88,7 @@ GEMINI = Provider(
     key_header="x-goog-api-key",
     url_variable="GOOGLE_GEMINI_BASE_URL",
     usual_url="https://generativelanguage.googleapis.com",
+    headers_variable="GEMINI_CLI_CUSTOM_HEADERS",
     free=re.compile(rf"GET v1\w*/models(/{_NAME})?|POST v1\w*/models/{_NAME}:countTokens"),
     base_path="/gemini",
 )

@@ -12,14 +12,14 @@ from ..errors import GoalError, Permanent, Transient, Unusable
 from ..pricing import apis, tariff
 from ..pricing.admission import Admitted, Payer, admit
 from ..pricing.prompt import Invalid, Json, Prompt
-from ..pricing.reply import Reply
+from ..pricing.reply import Reply, is_page
 from ..pricing.request import LONG_WINDOW, safe_cap
-from ..provider_errors import never_ran
+from ..provider_errors import KEY_HEADERS, is_rejection, never_ran
 from .anchors import anchors
 from .held import Held
 from .loopback import Exchange, HttpError
 from .providers import PROVIDERS, Provider
-from .upstream import KEY_HEADERS, Upstream
+from .upstream import Upstream
 
 CONNECT_WITHIN = 30
 READ_ON_AT_CLOSE = 60
@@ -106,8 +106,9 @@ class Relay:
         window = turn.settings.context_window or prompt.tariff.window or prompt.usual_window
         if prompt.held and (held := await self._held.size(prompt, upstream)) is None:
             held = window or LONG_WINDOW
+        named = await self._held.named(prompt, upstream, window or LONG_WINDOW)
         earlier = anchors(turn.journal_id, prompt.tariff.model)
-        size = earlier.size(prompt.body, held)
+        size = earlier.size(prompt.body, held, named)
         prompt.ask_for_usage()
         async with admit(turn, prompt, size.tokens, safe_cap(window)) as admitted:
             admitted.limit(prompt)
@@ -120,6 +121,7 @@ class Relay:
                 earlier.learn(size, used.input_tokens)
             for context in (prompt.held, reply.id):
                 self._held.learn(context, used.tokens)
+            self._held.learn_items(reply, used.output_tokens)
 
     async def _ask(
         self,
@@ -140,7 +142,10 @@ class Relay:
             raise HttpError(502, str(self.failure)) from None
         async with sent as response:
             if not response.is_success:
-                request.rejected()
+                if is_rejection(response.status_code, request.seconds):
+                    request.rejected()
+                else:
+                    admitted.charge(Reply(prompt, ""))
                 content = b""
                 with suppress(httpx2.HTTPError):
                     content = await upstream.read(response)
@@ -148,11 +153,15 @@ class Relay:
                 request.text = str(self.failure)
                 await exchange.respond(response.status_code, upstream.headers(response), content)
                 return None
+            if await is_page(response):
+                request.rejected()
+                self.failure = Transient(await upstream.page(response))
+                raise HttpError(503, str(self.failure))
             reply = Reply(prompt, response.headers.get("content-type", ""))
             broken = None
             try:
                 await upstream.pass_on(response, reply, request.alive)
-            except httpx2.HTTPError:
+            except httpx2.HTTPError, httpx2.StreamError:
                 broken = None if reply.final else Transient("The model's answer broke off.")
             finally:
                 admitted.charge(reply)

@@ -9,14 +9,19 @@ import httpx2
 
 from ..errors import GoalError, Permanent, Transient, Unusable
 from ..pricing.reply import Reply
-from ..provider_errors import blames_content, is_passing, retry_after, taken_out
+from ..provider_errors import (
+    KEY_HEADERS,
+    blames_content,
+    is_passing,
+    keys_in,
+    redact,
+    retry_after,
+    taken_out,
+)
 from ..rules.text import headline
 from .loopback import Exchange, Headers
 from .providers import Provider
 
-KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
-SHORTEST_SECRET = 20
-"""A shorter key may be a word, such as `ollama`, that a model has every right to write."""
 READ_ON = 10
 """Seconds of silence after which a stream that the agent hung up on is given up."""
 _TOOL_RESULT = re.compile(rb'"(tool_result|tool_call_id|\w+_call_output|functionResponse)"')
@@ -34,7 +39,7 @@ class Upstream:
         self, client: httpx2.AsyncClient, provider: Provider, exchange: Exchange, timeout: float
     ) -> None:
         self._client, self.provider, self._exchange = client, provider, exchange
-        self._key, self._timeout = provider.key.encode(), timeout
+        self._keys, self._timeout = {provider.key, *keys_in(provider.credentials())}, timeout
 
     async def send(
         self, path: str, body: bytes, as_asked: bool = True
@@ -117,9 +122,7 @@ class Upstream:
         return _refused_content(400, said, sent) or kind(said)
 
     def redact(self, content: bytes, *, is_error: bool) -> bytes:
-        """A server may quote the key, above all in an error."""
-        is_secret = is_error or len(self._key) >= SHORTEST_SECRET
-        return content.replace(self._key, b"[key]") if is_secret else content
+        return redact(content, self._keys, is_error=is_error)
 
     def headers(self, response: httpx2.Response) -> Headers:
         return [
@@ -130,6 +133,10 @@ class Upstream:
 
     async def read(self, response: httpx2.Response) -> bytes:
         return self.redact(await response.aread(), is_error=not response.is_success)
+
+    async def page(self, response: httpx2.Response) -> str:
+        text = headline((await self.read(response)).decode(errors="replace"), 200)
+        return f"{self.provider.name} sent a page in place of an answer: {text}"
 
     def no_answer(self, error: Exception) -> str:
         return f"{self.provider.name} did not answer ({type(error).__name__})."

@@ -2,7 +2,8 @@
 
 The gateway and the Pydantic AI adapter both take their figures from here.
 
-- `tariff` has the prices, and `sizes` the tokens in a file or a piece of JSON.
+- `tariff` has the listed prices, and `terms` what replies have shown that an account pays.
+- `sizes` has the tokens in a file or a piece of JSON.
 - `prompt` reads and limits a request's body. `anthropic`, `openai` and `gemini` have what differs
   between the APIs.
 - `admission` finds the most that a request can cost, and fits it to the budget as a `request`.

@@ -6,18 +6,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, NoReturn, Protocol
 
-from cachetools import LRUCache
-
 from ..rules.budget import Price
 from ..rules.usage import Usage
 from ..settings import Settings
+from . import terms
 from .prompt import Prompt
 from .reply import Reply
-from .request import ANY_OUTPUT, SAFE_OUTPUT_CAP, Request
+from .request import ANY_OUTPUT, FASTEST_OUTPUT, LEAST_RETRY_CAP, SAFE_OUTPUT_CAP, Request
 from .tariff import Tariff
-
-_given: LRUCache[Tariff, Tariff] = LRUCache(256)
-"""The terms that answered a request, where an account's own defaults made them dearer."""
 
 
 class Payer(Protocol):
@@ -27,7 +23,13 @@ class Payer(Protocol):
     journal_id: str
 
     def request(
-        self, input_tokens: int, *, price: Price | None, max_output: int | None, safe_cap: int
+        self,
+        input_tokens: int,
+        *,
+        price: Price | None,
+        max_output: int | None,
+        safe_cap: int,
+        least_cap: int,
     ) -> AbstractAsyncContextManager[Request]: ...
 
     def room(self, input_tokens: int, price: Price | None) -> int: ...
@@ -54,7 +56,7 @@ def quote(prompt: Prompt, tokens: int, uses: int = 0) -> Quote:
     shares = sum(each.rereads + each.writes for each in passes)
     reading = writing = fee = 0.0
     for each in passes:
-        if not (price := _given.get(each.tariff, each.tariff).most(each.reads, each.searches)):
+        if not (price := terms.most(each.tariff, each.reads, each.searches)):
             return Quote(read, shares, None)
         reading += price.input * each.reads
         writing += price.input * each.rereads + price.output * each.writes
@@ -67,6 +69,7 @@ class Admitted:
     """A request that fits, with the limits that make it fit."""
 
     request: Request
+    asked: Tariff
     tokens: int
     cap: int | None
     uses: int
@@ -81,16 +84,23 @@ class Admitted:
         request, prompt, counted = self.request, reply.prompt, reply.bill()
         if counted and reply.final:
             request.usage = counted + Usage(requests=1)
-            _learn(prompt.tariff, prompt.given(reply.answer))
+            self._learn(reply)
             return True
-        arrived = reply.arrived()
-        if reply.error and not arrived:
+        if reply.is_refusal():
             request.rejected()  # the same error before the stream opens is free too
-        elif reply.whole:
-            request.usage = request.uncounted(arrived) + Usage(requests=1)
+        elif reply.whole and not reply.error:
+            self._learn(reply)
+            request.price = quote(prompt, self.tokens, self.uses).price or request.price
+            request.usage = request.uncounted(reply.arrived()) + Usage(requests=1)
         else:
             request.usage = self._most(reply, counted)
         return False
+
+    def _learn(self, reply: Reply) -> None:
+        """The adapter admits a request by a sketch, whose terms may differ from those sent."""
+        given, markup = reply.prompt.given(reply.answer), reply.markup()
+        for asked in {self.asked, reply.prompt.tariff}:
+            terms.learn(asked, given, markup)
 
     def _most(self, reply: Reply, counted: Usage | None) -> Usage:
         """A stream shows each use of a tool as it begins, and some begin by counting the input."""
@@ -99,15 +109,20 @@ class Admitted:
         most = quote(prompt, read, min(seen, self.uses) if reply.streamed else self.uses)
         cap = prompt.max_output
         written = most.shares * (ANY_OUTPUT if cap is None else cap)
+        if reply.stopped:  # after any other end, the model may have written on
+            in_time = int(FASTEST_OUTPUT * self.request.seconds) * prompt.answers
+            written = min(written, reply.arrived() + in_time)
         cost = most.price.of(most.input_tokens, written) if most.price else 0
-        if counted and (first := prompt.tariff.most(read)):
+        if counted and (first := terms.most(prompt.tariff, read)):
+            written = max(written, counted.output_tokens)
             cost -= max(first.of(read, counted.output_tokens) - counted.cost, 0)
+            cost = max(cost, counted.cost)
         return Usage.of(most.input_tokens, written, max(cost, 0)).as_estimate()
 
 
 @asynccontextmanager
 async def admit(
-    payer: Payer, prompt: Prompt, tokens: int, safe_cap: int
+    payer: Payer, prompt: Prompt, tokens: int, safe_cap: int, least_cap: int = 0
 ) -> AsyncIterator[Admitted]:
     """Wrap the sending of a request that holds `tokens`. If it does not fit, the turn ends here."""
     for name in prompt.uncounted:
@@ -118,14 +133,19 @@ async def admit(
     if own is None and most.shares > prompt.answers:
         own = safe_cap  # each further run multiplies what an answer with no cap could cost
     wanted = None if own is None else max(own, 1) * most.shares
+    least = max(prompt.least_output, least_cap, LEAST_RETRY_CAP) * most.shares
     async with payer.request(
-        most.input_tokens, price=most.price, max_output=wanted, safe_cap=safe_cap * most.shares
+        most.input_tokens,
+        price=most.price,
+        max_output=wanted,
+        safe_cap=safe_cap * most.shares,
+        least_cap=least,
     ) as request:
         cap = request.max_output and request.max_output // most.shares
         if cap is not None and request.max_output != wanted and cap < prompt.least_output:
             request.rejected()
             await payer.fall_short(request)
-        yield Admitted(request, tokens, cap, uses)
+        yield Admitted(request, prompt.tariff, tokens, cap, uses)
 
 
 def _affordable_uses(payer: Payer, prompt: Prompt, tokens: int) -> int:
@@ -138,10 +158,3 @@ def _affordable_uses(payer: Payer, prompt: Prompt, tokens: int) -> int:
         return payer.room(2 * most.input_tokens, price) < 2 * most.shares * answer
 
     return choices[bisect_left(choices[1:], True, key=is_too_many)]
-
-
-def _learn(asked: Tariff, given: Tariff) -> None:
-    """An account may have a dearer tier or region as its default, which only an answer shows."""
-    usual, real = asked.most(0), given.most(0)
-    if usual and real and real.output > usual.output:
-        _given[asked] = given

@@ -71,6 +71,11 @@ class Chat(Prompt):
     def ended(event: Json) -> int:
         return sum(bool(choice.get("finish_reason")) for choice in parts(event, "choices"))
 
+    def usage(self, answer: Json) -> Json:
+        """Moonshot puts a stream's usage in the choice, and Groq in a field of its own."""
+        places = (answer, *parts(answer, "choices"), part(answer, "x_groq"))
+        return next(filter(None, (part(place, "usage") for place in places)), {})
+
     def calls(self, event: Json) -> Iterable[Call]:
         return [("web_searches", "")] if self._searches else []
 
@@ -103,6 +108,25 @@ class Responses(Prompt):
         names = ("model", "conversation", "previous_response_id")
         asked = {name: self.body[name] for name in names if self.body.get(name)}
         return "responses/input_tokens", asked, "input_tokens"
+
+    @property
+    def stored_prompt(self) -> str:
+        return str(part(self.body, "prompt").get("id") or "")
+
+    @property
+    def references(self) -> dict[str, bool]:
+        """Reasoning that is sent by its id counts only while the model is on the same task."""
+        found = {}
+        for item in parts(self.body, "input"):
+            is_reference = item.get("type") in (None, "item_reference") and not item.get("role")
+            is_thought = kind(item) == "reasoning" and not item.get("encrypted_content")
+            if item.get("id") and (is_reference or is_thought):
+                found[str(item["id"])] = is_reference
+        return found
+
+    def count_references(self) -> tuple[str, Json, str]:
+        path, asked, field = self.count_held()
+        return path, asked | {"input": self.body["input"]}, field
 
     @property
     def max_output(self) -> int | None:

@@ -89,6 +89,20 @@ class Prompt(ABC):
         return None
 
     @property
+    def stored_prompt(self) -> str:
+        """The id of instructions that the provider holds, and has no call to count."""
+        return ""
+
+    @property
+    def references(self) -> dict[str, bool]:
+        """The ids of input items whose content the provider holds, and whether each must count."""
+        return {}
+
+    def count_references(self) -> tuple[str, Json, str] | None:
+        """The same kind of call, for the input with those items."""
+        return None
+
+    @property
     @abstractmethod
     def max_output(self) -> int | None:
         """The agent's own cap on each answer."""
@@ -132,12 +146,16 @@ class Prompt(ABC):
     def ended(event: Json) -> int:
         """How many answers end with this event."""
 
+    def usage(self, answer: Json) -> Json:
+        """The counts that an answer, or one event of a stream, states."""
+        return part(answer, self.usage_field)
+
     def calls(self, event: Json) -> Iterable[Call]:
         """The uses of hosted tools that this event shows."""
         return ()
 
     def bill(self, answer: Json, calls: set[Call]) -> Usage | None:
-        """By the provider's figures. A count of no input means that it did not count."""
+        """At the listed prices. A count of no input means that the provider did not count."""
         usage = part(answer, self.usage_field)
         if not (counts := self._counts(usage)).get("input_tokens"):
             return None
@@ -145,8 +163,7 @@ class Prompt(ABC):
         total = usage.get("total_tokens") or usage.get("totalTokenCount") or 0
         unlisted = total - counts["input_tokens"] if isinstance(total, int) else 0
         counts["output_tokens"] = max(counts.get("output_tokens", 0), unlisted)
-        used = self._itemize(answer, counts, calls)
-        return used.model_copy(update={"cost": max(used.cost, _stated_cost(usage))})
+        return self._itemize(answer, counts, calls)
 
     def _itemize(self, answer: Json, counts: Counts, calls: set[Call]) -> Usage:
         for unit, _ in calls:
@@ -171,7 +188,7 @@ class Prompt(ABC):
         return counts
 
 
-def _stated_cost(usage: Json) -> float:
+def stated_cost(usage: Json) -> float:
     """The dollars that the provider says it charged, as OpenRouter, Perplexity and xAI do."""
     match usage:
         case {"cost": int(cost) | float(cost)} | {"cost": {"total_cost": int(cost) | float(cost)}}:

@@ -1,10 +1,16 @@
 """Reading a provider's answer as it passes, to learn what it is billed at."""
 
 import json
+import time
+from contextlib import suppress
+from typing import Any
 
+from ..provider_errors import AT_ONCE, is_timeout
 from ..rules.usage import Usage
-from .prompt import Call, Json, Prompt, part
+from .prompt import Call, Json, Prompt, part, stated_cost
 from .sizes import weigh
+
+_ANSWER_BEGINS = (b"{", b"[", b":", b"data:", b"event:")
 
 
 class Reply:
@@ -21,6 +27,7 @@ class Reply:
         self._ended, self._counted_since = 0, False
         self._written: list[object] = []
         self._unread = bytearray()
+        self._opened_at, self._failed_at_once = time.monotonic(), False
 
     @property
     def final(self) -> bool:
@@ -33,7 +40,25 @@ class Reply:
 
     def bill(self) -> Usage | None:
         """By the provider's figures so far. Until they are `final`, the output is too low."""
-        return self.prompt.bill(self.answer, self.calls)
+        listed = self.prompt.bill(self.answer, self.calls)
+        return listed and listed.model_copy(update={"cost": max(listed.cost, self._stated_cost())})
+
+    def markup(self) -> float:
+        """How many times the listed price the provider says that it charged, if that is more."""
+        listed = (stated := self._stated_cost()) and self.prompt.bill(self.answer, self.calls)
+        return max(stated / listed.cost, 1) if listed and listed.cost else 1
+
+    def _stated_cost(self) -> float:
+        return stated_cost(part(self.answer, self.prompt.usage_field))
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the provider said that it gave up. A timeout may be a proxy's, so it does not."""
+        return bool(self.error) and not is_timeout(self.error)
+
+    def is_refusal(self) -> bool:
+        """Whether the answer began with an error, before any sign that a model had run."""
+        return self.stopped and self._failed_at_once and not (self.arrived() or self.bill())
 
     def arrived(self) -> int:
         """An estimate of the output that was shown. It is zero if the model has not begun."""
@@ -80,14 +105,26 @@ class Reply:
         prompt, field = self.prompt, self.prompt.usage_field
         answer = part(event, "message") or part(event, "response") or event
         if error := answer.get("error") or (event.get("type") == "error" and event):
-            told = [error.get("code"), error.get("message")] if isinstance(error, dict) else []
+            fields = error if isinstance(error, dict) else {}
+            told = [fields.get("code") or fields.get("type"), fields.get("message")]
+            self._failed_at_once = time.monotonic() - self._opened_at < AT_ONCE
             self.error = ": ".join(map(str, filter(None, told))) or str(error)
-        usage = part(self.answer, field) | _stated(part(answer, field))
+        usage = part(self.answer, field) | _stated(counts := prompt.usage(answer))
         self.answer |= _stated(answer) | {field: usage}
         self._ended += prompt.ended(event)
-        self._counted_since |= self._ended >= prompt.answers and bool(answer.get(field))
+        self._counted_since |= self._ended >= prompt.answers and bool(counts)
         self.calls.update(prompt.calls(event))
         self._written.append(prompt.written(event))
+
+
+async def is_page(response: Any) -> bool:
+    """Whether a successful HTTP response is a page for people, such as a notice of maintenance."""
+    content_type = response.headers.get("content-type", "")
+    if not content_type.startswith("text/") or "event-stream" in content_type:
+        return False
+    with suppress(Exception):  # if the body breaks off, whoever reads it next is told so
+        return not (await response.aread()).lstrip().startswith(_ANSWER_BEGINS)
+    return False
 
 
 def _stated(fields: Json) -> Json:

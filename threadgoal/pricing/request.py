@@ -1,5 +1,6 @@
 """A model request that fits the budget, and the caps on its output."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -15,6 +16,18 @@ SAFE_OUTPUT_CAP = 8192
 """An output cap that nearly every provider accepts."""
 LONG_WINDOW, LONG_OUTPUT_CAP = 200_000, 32_000
 """Models with a long window write, and think, at length."""
+LEAST_RETRY_CAP = 2048
+FASTEST_OUTPUT = 3000
+"""The tokens that the fastest of all models writes in a second."""
+
+
+def retry_cap(usual: int, room: int, cut_offs: int, least: int) -> int:
+    """The cap on a request that follows some that were cut off, when `room` tokens can be paid for.
+
+    Each is charged its whole cap, so the first retry stakes a sixteenth of the budget, and each
+    further one half as much. An outage then leaves most of the budget for when it has passed.
+    """
+    return min(usual, max(room >> (3 + cut_offs), LEAST_RETRY_CAP, least))
 
 
 def safe_cap(window: int | None) -> int:
@@ -43,6 +56,14 @@ class Request:
     """The shared budget that lowered `max_output`, if one did."""
     alive: Callable[[], None] = field(default=lambda: None, repr=False)
     """Call this whenever a part of the answer arrives. The time limit is on silence."""
+    is_retry: bool = False
+    """An earlier request was cut off, so `max_output` may be lower than the budget allows."""
+    sent_at: float = field(default_factory=time.monotonic, repr=False)
+
+    @property
+    def seconds(self) -> float:
+        """How long it has lasted."""
+        return time.monotonic() - self.sent_at
 
     def used(
         self,

@@ -29,6 +29,7 @@ GEMINI_PRIORITY = 1.8
 DEAREST_TIERS = {"priority": 2.5, "fast": 2.5, "ultrafast": 6}
 DEAREST_SPEED = 6
 DEAREST_SEARCH = 0.035
+_MAY_DEFAULT_TO_PRIORITY = ("openai", "azure", "openrouter")
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,15 @@ class Tariff:
         given = self.under(fields)
         return given if given.listing() else replace(given, model=self.model)
 
+    def dearest_default(self) -> Tariff:
+        """With the dearest terms that an account's settings can give where these name none."""
+        seller = listed[0].id if (listed := self.listing()) else ""
+        if seller == "anthropic":
+            return replace(self, inference_geo=self.inference_geo or "us")
+        if seller in _MAY_DEFAULT_TO_PRIORITY:
+            return replace(self, service_tier=self.service_tier or "priority")
+        return self
+
     def sellers(self) -> Iterator[Provider]:
         """The address comes first, as another company may serve a provider's API."""
         for name, url in ((None, self.url), (self.provider, None)):
@@ -83,6 +93,8 @@ class Tariff:
         if not (rates := self._rates()):
             return None
         reading = ["input_mtok", "cache_write_mtok", *["cache_write_1h_mtok"] * self.long_cache]
+        if rates.of("output_audio_mtok"):  # a model that speaks is likely to be spoken to
+            reading.append("input_audio_mtok")
         writing = [name for name in vars(rates.listed) if name.startswith("output_")]
         input_, output = (
             rates.factor * max((rates.of(name, tokens) for name in names), default=0)

@@ -24,7 +24,7 @@ from ...pricing.anthropic import Messages
 from ...pricing.gemini import Gemini
 from ...pricing.openai import Chat, Responses
 from ...pricing.prompt import Json, Prompt
-from ...pricing.sizes import PER_IMAGE, PER_PIECE, PER_TOOLSET, file_tokens
+from ...pricing.sizes import PER_LINKED_FILE, PER_PIECE, PER_TOOLSET, file_tokens
 from ...pricing.tariff import Tariff
 from ...rules.budget import Price, estimate_tokens
 
@@ -38,6 +38,11 @@ _PRICED_SETTINGS = (
     *("service_tier", "speed", "inference_geo", "thinking", "context_management"),
     "prompt_cache_options",
 )
+_HELD_SETTINGS = {
+    "openai_previous_response_id": "previous_response_id",
+    "openai_conversation_id": "conversation",
+    "google_cached_content": "cachedContent",
+}
 
 
 @dataclass
@@ -56,35 +61,39 @@ def new_messages(messages: Sequence[ModelMessage]) -> list[ModelMessage]:
     return list(messages[start:])
 
 
-def context_tokens(messages: Sequence[ModelMessage], anchor: Anchor | None, preamble: int) -> int:
+def context_tokens(
+    messages: Sequence[ModelMessage], anchor: Anchor | None, preamble: int, model: str = ""
+) -> int:
     """The last count by the provider plus an estimate of what is new, so the cost stays flat."""
     if not (anchor and anchor.tokens):
-        return preamble + message_tokens(messages)
-    return (
-        anchor.tokens + max(preamble - anchor.preamble, 0) + message_tokens(new_messages(messages))
-    )
+        return preamble + message_tokens(messages, model)
+    new = message_tokens(new_messages(messages), model)
+    return anchor.tokens + max(preamble - anchor.preamble, 0) + new
 
 
-def preamble_tokens(parameters: ModelRequestParameters) -> int:
+def preamble_tokens(parameters: ModelRequestParameters, prompt: Prompt) -> int:
+    """All that is not a message: tools, instructions, and what the provider holds and adds."""
     tools = [*parameters.function_tools, *parameters.output_tools]
     text = to_json([[t.name, t.description, t.parameters_json_schema] for t in tools]).decode()
     text += "".join(part.content for part in parameters.instruction_parts or ())
     text += parameters.prompted_output_instructions or ""
-    return estimate_tokens(text) + (PER_TOOLSET if tools else 0)
+    stored = PER_LINKED_FILE * (bool(prompt.held) + bool(prompt.stored_prompt))
+    return estimate_tokens(text) + (PER_TOOLSET if tools else 0) + stored
 
 
-def message_tokens(messages: Sequence[ModelMessage]) -> int:
+def message_tokens(messages: Sequence[ModelMessage], model: str = "") -> int:
     texts = (part_text(part) for message in messages for part in message.parts)
     return sum(
-        estimate_tokens(text) + PER_PIECE + sum(map(_file_tokens, files)) for text, files in texts
+        estimate_tokens(text) + PER_PIECE + sum(_file_tokens(file, model) for file in files)
+        for text, files in texts
     )
 
 
-def _file_tokens(file: object) -> int:
+def _file_tokens(file: object, model: str) -> int:
     if isinstance(file, BinaryContent):
-        return file_tokens(file.media_type, file.data)
+        return file_tokens(file.media_type, file.data, model)
     is_linked = isinstance(file, FileUrl) and not isinstance(file, ImageUrl)
-    return file_tokens("", None) if is_linked else PER_IMAGE
+    return file_tokens("" if is_linked else "image/", None, model)
 
 
 def part_text(part: object) -> tuple[str, Sequence[object]]:
@@ -113,6 +122,9 @@ def sketch(
     body["generationConfig"] = {"maxOutputTokens": cap}
     for key in sorted(settings, key=len):  # a provider's own setting outranks the common one
         body |= {name: dict(settings)[key] for name in _PRICED_SETTINGS if key.endswith(name)}
+    for key, name in _HELD_SETTINGS.items():  # with "auto", the messages show what is held
+        if (held := dict(settings).get(key)) not in (None, "auto"):
+            body[name] = held
     tools = parameters.native_tools if parameters else ()
     body["tools"] = [vars(tool) | {"type": tool.kind} for tool in tools]
     for own in ("openai_native_tools", "openai_builtin_tools"):

@@ -5,7 +5,7 @@ import re
 from pydantic_ai import exceptions
 
 from ...errors import Permanent, Transient
-from ...provider_errors import blames_content, is_passing
+from ...provider_errors import blames_content, is_passing, is_rejection
 
 # Pydantic AI knows most wordings. These are llama.cpp's, vLLM's, and that of a rate limit which
 # this one request exceeds, so that waiting cannot help.
@@ -16,11 +16,11 @@ _LIMIT = re.compile(r"(?:\bLimit:?|maximum context length is|n_ctx['\"]?:|tokens
 _CAP = re.compile(r"max_(completion_|output_)?tokens|in the completion|output tokens")
 
 
-def never_ran(error: Exception) -> bool:
+def never_ran(error: Exception, seconds: float) -> bool:
     if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
         return True
     if isinstance(error, exceptions.ModelHTTPError):
-        return not error.in_stream
+        return not error.in_stream and is_rejection(error.status_code, seconds)
     return isinstance(error, exceptions.UserError | exceptions.ModelRequestRejectedError)
 
 

@@ -17,11 +17,13 @@ from pydantic_ai.settings import ModelSettings
 from pydantic_ai_harness.compaction import estimate_context_tokens
 
 from ...errors import Transient
+from ...pricing import terms
 from ...pricing.admission import Admitted, admit
 from ...pricing.reply import Reply
 from ...pricing.request import Request, safe_cap
 from ...pricing.sizes import PER_PIECE
 from ...pricing.tariff import Tariff
+from ...provider_errors import is_timeout
 from ...rules.budget import estimate_tokens
 from ...rules.prompt import WRAP_UP, quoted
 from ...rules.text import KB, clip
@@ -33,6 +35,8 @@ from .wire import Wire
 
 _WRAP_UP_TOKENS = estimate_tokens(WRAP_UP) + PER_PIECE
 _accepted_caps: dict[tuple[str | None, str], int] = {}
+_needed_caps: dict[tuple[str | None, str], int] = {}
+"""For the models that have refused a retry's low cap, the cap that their thinking needs."""
 LONGEST_UNSTREAMED = 21_333
 CLIENT_TIMEOUT = 600  # the providers' clients give up after this, unless told otherwise
 
@@ -109,7 +113,8 @@ class _BudgetedModel(WrapperModel):
                 if (response := stream.get()).state != "interrupted":
                     call.answered(response)
         except exceptions.ModelAPIError as error:
-            if error.in_stream and not (call.wire.reply or (stream and stream.get().parts)):
+            has_begun = call.wire.reply or (stream and stream.get().parts)
+            if error.in_stream and not (has_begun or is_timeout(str(error))):
                 call.request.rejected()  # the same error before the stream opens is free too
             raise
 
@@ -131,13 +136,14 @@ class _BudgetedModel(WrapperModel):
             pinned = InstructionPart(quoted("objective", clip(goal.objective, 2 * KB)))
             parts = [*(parameters.instruction_parts or ()), pinned]
             parameters = replace(parameters, instruction_parts=parts)
-        preamble = estimates.preamble_tokens(parameters)
-        tokens = estimates.context_tokens(messages, self._anchor, preamble) + _WRAP_UP_TOKENS
         prompt = estimates.sketch(self.wrapped, settings, parameters)
+        preamble = estimates.preamble_tokens(parameters, prompt)
+        tokens = estimates.context_tokens(messages, self._anchor, preamble, self.model_name)
+        tokens += _WRAP_UP_TOKENS
         server, wanted = (self.base_url, self.model_id), settings.get("max_tokens")
         usual = safe_cap(worker.context_window or self.context_window)
         cap = min(_accepted_caps.get(server, usual), usual)
-        async with admit(self._turn, prompt, tokens, cap) as admitted:
+        async with admit(self._turn, prompt, tokens, cap, _needed_caps.get(server, 0)) as admitted:
             request, wire = admitted.request, Wire(admitted, self.wrapped)
             if self._run:
                 self._run.on_request(request)
@@ -163,11 +169,14 @@ class _BudgetedModel(WrapperModel):
             try:
                 yield _Call(request, wire, (messages, settings, parameters), answered)
             except (exceptions.ModelAPIError, exceptions.UserError) as error:
-                if not failures.never_ran(error):
+                if not failures.never_ran(error, request.seconds):
                     raise
                 request.rejected()
                 sent = admitted.cap or 0
                 if 0 < sent < (wanted or cap) and failures.cap_too_low(error):
+                    if request.is_retry and server not in _needed_caps:
+                        _needed_caps[server] = wanted or cap
+                        raise Transient(f"Trying again with the usual cap: {error}") from error
                     await self._turn.fall_short(request)
                 if not wanted and sent > 512 and failures.cap_too_high(error, sent, tokens):
                     _accepted_caps[server] = sent // 2
@@ -206,6 +215,8 @@ def _charge(admitted: Admitted, wire: Wire, asked: Tariff, response: ModelRespon
             {**(response.provider_details or {}), "model": response.model_name}
         )
         used = given.bill(vars(genai_prices.Usage.from_raw(usage))) + Usage(requests=1)
+        markup = float(usage.cost or 0) / used.cost if used.cost else 1
+        terms.learn(admitted.asked, given, max(markup, 1))
     elif response.state == "suspended":  # its bill comes when it is taken up again
         used = request.estimate() + Usage(requests=1)
     else:

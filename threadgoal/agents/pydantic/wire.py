@@ -16,7 +16,8 @@ from pydantic_core import from_json, to_json
 from ...pricing import apis
 from ...pricing.admission import Admitted
 from ...pricing.prompt import Prompt
-from ...pricing.reply import Reply
+from ...pricing.reply import Reply, is_page
+from ...provider_errors import keys_in, redact
 from .estimates import seller
 
 _current: ContextVar[Wire | None] = ContextVar("wire", default=None)
@@ -61,18 +62,28 @@ class Wire:
             # A hook cannot return another request, so this one is made anew.
             request.__init__("POST", request.url, content=to_json(prompt.body), **same)
 
-    def follow(self, response: Any) -> None:
-        if not (self.prompt and response.is_success):
+    async def follow(self, response: Any) -> None:
+        """Read the answer as the client does, and keep the key out of what the client gets."""
+        if self.prompt and response.is_success and await is_page(response):
+            response.status_code = 503
+        keys = keys_in(response.request.headers)
+        if self.prompt and response.is_success:
+            self.reply = Reply(self.prompt, response.headers.get("content-type", ""))
+        elif not response.is_error:
             return
-        self.reply = reply = Reply(self.prompt, response.headers.get("content-type", ""))
 
         async def read(*args: Any, **options: Any) -> AsyncIterator[bytes]:
             del response.aiter_bytes  # a body that has been read may be gone through again
-            async for data in response.aiter_bytes(*args, **options):
+            body = response.aiter_bytes(*args, **options)
+            if response.is_error or not (reply := self.reply):
+                yield redact(b"".join([data async for data in body]), keys, is_error=True)
+                return
+            async for data in body:
                 self._admitted.request.alive()
-                reply.feed(data)
-                yield data
-            reply.finish()
+                lines = reply.feed(data)  # a key is never split between whole lines
+                yield redact(lines if reply.streamed else data, keys, is_error=bool(reply.error))
+            if (rest := reply.finish()) and reply.streamed:
+                yield redact(rest, keys, is_error=bool(reply.error))
 
         response.aiter_bytes = read  # every way to read a decoded body goes through this
 
@@ -91,4 +102,4 @@ async def _on_request(request: Any) -> None:
 
 async def _on_response(response: Any) -> None:
     if wire := _current.get():
-        wire.follow(response)
+        await wire.follow(response)
