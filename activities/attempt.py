@@ -129,6 +129,7 @@ class Attempt:
         if not isinstance(error, GoalError):
             error = provider_errors.translate(error) or error
         named = str(error) if isinstance(error, GoalError) else f"{type(error).__name__}: {error}"
+        named = provider_errors.without_keys(named)
         message, retry_for = clip(named, 2 * KB), self.settings.retry_for
         failure = Failure(message=message, kind="transient", retry_for=retry_for)
         final = isinstance(error, ApplicationError) and error.non_retryable

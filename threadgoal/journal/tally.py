@@ -19,6 +19,8 @@ class Tally:
         """For each tool call, its result, or its intent if it has none."""
         self.latest: dict[str, Entry] = {}
         """The newest entry of each kind."""
+        self.cut_offs = 0
+        """How many requests have been cut off since one was answered."""
 
     def add(self, entry: Entry) -> None:
         self.latest[entry.kind] = entry
@@ -26,7 +28,8 @@ class Tally:
             self.unanswered[str(entry.seq)] = entry
         elif entry.kind == "response":
             self.unanswered.pop(entry.ref, None)
-            self.usage += entry.usage or Usage()
+            self.usage += (used := entry.usage or Usage())
+            self.cut_offs = 0 if used.requests else self.cut_offs + bool(used.estimated_tokens)
         elif entry.kind in ("tool", "result"):
             self.calls[entry.ref] = entry
         if entry.kind == "tool":

@@ -14,8 +14,8 @@ from ..errors import GoalError, JournalMissing, Permanent, Transient
 from ..gateway import Gateway, serve
 from ..hooks import Event, ShellCheck
 from ..journal import Entry, Kind
-from ..pricing.request import SAFE_OUTPUT_CAP, Request
-from ..provider_errors import never_ran
+from ..pricing.request import SAFE_OUTPUT_CAP, Request, retry_cap
+from ..provider_errors import never_ran, without_keys
 from ..rules import prompt, tools
 from ..rules.budget import Price
 from ..rules.goal import Goal
@@ -145,15 +145,20 @@ class Turn:
         price: Price | None = None,
         max_output: int | None = None,
         safe_cap: int = SAFE_OUTPUT_CAP,
+        least_cap: int = 0,
     ) -> AsyncIterator[Request]:
         """Wrap one model request. If it does not fit the budget, the turn ends here.
 
         `max_output` is the caller's own cap. `safe_cap` is used if only the budget needs one.
+        After a request was cut off, the cap is lowered, though not below `least_cap`.
         """
         if self._journal.repeats >= REPEATS_TO_END:
             await self._stopper.end("done", reply="(Stopped, as it kept repeating the same calls.)")
         if not price:
             self.unmeasured("cost", NO_PRICE)
+        if cut_offs := self._journal.cut_offs:
+            room = self.room(input_tokens, price)
+            max_output = retry_cap(max_output or safe_cap, room, cut_offs, least_cap)
         async with self._allowance.admit(input_tokens, price, max_output, safe_cap) as request:
             ref = str((await self._allowance.shared.announce(request, safe_cap)).seq)
             deadline, loop = asyncio.timeout(None), asyncio.get_running_loop()
@@ -164,6 +169,7 @@ class Turn:
                     deadline.reschedule(loop.time() + self.settings.request_timeout)
 
             request.alive, is_open = alive, True
+            request.is_retry, request.sent_at = bool(cut_offs), time.monotonic()
             try:
                 async with deadline:
                     alive()
@@ -172,9 +178,9 @@ class Turn:
             except Exception as error:
                 if deadline.expired():
                     raise Transient("The model did not answer in time.") from error
-                if not request.usage and never_ran(error):
+                if not request.usage and never_ran(error, request.seconds):
                     request.rejected()
-                request.text = request.text or headline(str(error), 500)
+                request.text = request.text or headline(without_keys(str(error)), 500)
                 raise
             finally:
                 usage, is_open = request.usage or request.most(), False
