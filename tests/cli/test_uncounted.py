@@ -10,3 +10,5 @@ async def test_under_a_total_budget_it_runs_once_for_the_list(server, tmp_path):
     ran = await cli("run", "--each", "tonight.md", *agent, "--total-budget", "5usd", cwd=project)
     assert (tmp_path / "runs").read_text() == "\n", ran
     assert "1 error, 1 budget_limited, 1 waiting" in ran.out
+    assert "and then resume that goal." in " ".join(ran.out.split())
+    assert "--cost-budget +" not in ran.out

@@ -25,6 +25,8 @@ def next_step(
         resumes = serving.queue.startswith(RUN_QUEUE) and not is_list(serving.queue)
         first = "" if resumes or serving.has_worker else f"threadgoal resume{on} && "
         return f"{first}{serve} {remedy.subject}"
+    if remedy.step == "count":  # the step to take is another goal's
+        return None
     more = _MORE.get(remedy.subject)
     step = {
         "amend": f"threadgoal amend{on} {more}",

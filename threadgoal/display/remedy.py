@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class Remedy(BaseModel):
     """One step. Each interface puts it into its own words."""
 
-    step: Literal["amend", "share_more", "approve", "answer", "resume", "allow"]
+    step: Literal["amend", "share_more", "count", "approve", "answer", "resume", "allow"]
     subject: str = ""
     """The limit to raise, the id of the call to approve, or the options that the sandbox needs."""
     prefix: str = ""
@@ -27,6 +27,8 @@ def remedy(state: State | ThreadState) -> Remedy | None:
     if goal and spent and (goal.status != "complete" or state.messages):
         return Remedy(step="amend", subject=spent)
     if limit := state.shared_limit:
+        if limit.uncounted:  # a higher budget would only allow another run that is not counted
+            return Remedy(step="count", prefix=limit.prefix)
         return Remedy(step="share_more", subject=limit.budget, prefix=limit.prefix)
     for call in (call for call in state.approvals if call.allow is None):
         return Remedy(step="approve", subject=call.call_id)

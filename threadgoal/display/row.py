@@ -67,6 +67,7 @@ def listing(state: State) -> Row:
 def row_of(goal: Goal) -> Row:
     """The part of a row that the goal alone gives."""
     detail = headline(reason := why(goal), 120)
+    has_advice = goal.halt or (goal.shared_limit and goal.shared_limit.uncounted)
     return Row(
         thread_id=goal.thread_id,
         goal_id=goal.goal_id,
@@ -74,7 +75,7 @@ def row_of(goal: Goal) -> Row:
         phase=goal.phase,
         detail=detail,
         remarks=headline(remarks(goal), 240),
-        long_detail=clip(reason, KB) if goal.halt and detail != reason else "",
+        long_detail=clip(reason, KB) if has_advice and detail != reason else "",
         after=goal.after,
         queued=goal.queued,
         drive=goal.drive,

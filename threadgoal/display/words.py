@@ -105,6 +105,8 @@ def spend(goal: Goal) -> list[tuple[str, str, float | None]]:
     for (label, form), (budget, field) in zip(forms.items(), BUDGETS.items(), strict=True):
         used, amount = getattr(goal.usage, field), getattr(goal, budget)
         words = form(used) + (f" of {form(amount)}" if amount else "")
+        if field == "cost" and goal.tokens_used and not (used or amount):
+            words = "none known"  # the model has no price, or the agent reported only tokens
         if guessed := getattr(goal.usage, f"estimated_{field}", 0):
             words += f" ({form(guessed)} estimated)"
         rows.append((label, words, used / amount if amount else None))

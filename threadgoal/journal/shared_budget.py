@@ -70,7 +70,7 @@ class SharedBudget(BaseModel):
     def why_uncounted(self) -> str:
         return (
             f"The {self.name()} cannot tell what is left, as another goal's agent reported no "
-            "usage. Have that agent report it and resume that goal, or set the budget again."
+            "usage. Have that agent report it, and then resume that goal."
         )
 
     def why_no_room(self, need: Usage) -> str:

@@ -63,6 +63,8 @@ class SharedLimit(BaseModel):
     """The least that the request needs."""
     budget: Budget = "cost_budget"
     """Which of its limits to raise."""
+    uncounted: bool = False
+    """It cannot tell what is left, as another goal's agent reported no usage."""
 
 
 class Goal(BaseModel):

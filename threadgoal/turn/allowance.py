@@ -22,7 +22,11 @@ PLENTY_OF_OUTPUT = 10 * ANY_OUTPUT
 """While this much can be paid for, a request needs no cap. With less, too much of the budget would
 go to a single answer that is cut off, and so is charged as if it were as long as any can be."""
 REQUESTS_TO_CONCLUDE = 2
-NO_PRICE = "the model has no known price."
+NO_PRICE = (
+    "the model has no known price. A price is looked up by the model's name, among those of the "
+    "company that the base URL belongs to. At any other address, only the models of the API's "
+    "owner have one."
+)
 _PLENTY = 10**15
 
 AMPLE_OUTPUT = 100 * ANY_OUTPUT
@@ -250,6 +254,7 @@ class SharedAllowance:
         limit = SharedLimit(
             thread_id=self._stopper.feed.brief.thread_id,
             prefix=budget.prefix,
+            uncounted=bool(why),
             detail=why or budget.why_no_room(need),
             tokens=need.tokens,
             cost=need.cost,

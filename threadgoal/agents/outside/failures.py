@@ -59,6 +59,7 @@ _STATUS = re.compile(
     r"|Server|Unauthorized|Forbidden|Not Found|Payload))",
     re.I,
 )
+_OWN_REFUSAL = re.compile(r"""["']threadgoal: (.{1,500}?\.)["']""")
 _LAST_STATUS = re.compile(r".*\(Status: (\d{3})\)$")
 _FINAL = re.compile(f"{_LABELS}(?:{'|'.join(_FINAL_WORDINGS)})", re.I)
 _PASSING_KINDS = re.compile(  # those of Claude Code's adapter, and of Codex's
@@ -188,4 +189,6 @@ def _passing(said: str) -> Transient:
 
 
 def _final(said: str) -> Permanent:
+    if own := _OWN_REFUSAL.search(said):
+        return Permanent(f"threadgoal's gateway refused the agent's request: {own[1]}")
     return Permanent(f"The agent's provider turned it away. It said: {headline(said, 500)}")

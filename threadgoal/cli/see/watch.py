@@ -120,7 +120,7 @@ def goes_on(row: Row, rows: Rows) -> bool:
 
 def is_out_of_budget(rows: Iterable[Row]) -> bool:
     """Whether a shared budget holds one of these goals, and so would hold the next to begin."""
-    return any(row.remedy and row.remedy.step == "share_more" for row in rows)
+    return any(row.remedy and row.remedy.step in ("share_more", "count") for row in rows)
 
 
 def worst_code(rows: Iterable[Row]) -> int:
