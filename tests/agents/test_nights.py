@@ -65,7 +65,6 @@ def test_a_commands_last_error_says_whether_it_will_pass(output, kind):
     assert type(failures.in_output(output)) is (kind or type(None))
 
 
-@pytest.mark.parametrize("times", [8, 10_000])
 def test_the_gateways_own_refusal_is_not_put_down_to_the_provider():
     refusal = "POST /embeddings cannot be metered, so it is refused."
     error = {"type": "invalid_request_error", "message": f"threadgoal: {refusal}"}
@@ -74,6 +73,7 @@ def test_the_gateways_own_refusal_is_not_put_down_to_the_provider():
     assert str(failure) == f"threadgoal's gateway refused the agent's request: {refusal}"
 
 
+@pytest.mark.parametrize("times", [8, 10_000])
 async def test_an_exec_agent_backs_off_from_an_overload_for_as_long_as_the_worker_retries(
     times, thread, serve, tmp_path
 ):

@@ -50,7 +50,9 @@ def file_tokens(media_type: str, data: bytes | str | None, model: str = "") -> i
 
 def _opened(data: bytes | str) -> io.BytesIO:
     """Google's client writes base64 with the alphabet for URLs. This reads both alphabets."""
-    return io.BytesIO(data if isinstance(data, bytes) else base64.urlsafe_b64decode(data))
+    if isinstance(data, str):
+        data = base64.b64decode(data.replace("-", "+").replace("_", "/"))
+    return io.BytesIO(data)
 
 
 def weigh(value: object, model: str = "") -> int:
