@@ -68,9 +68,9 @@ def test_a_commands_last_error_says_whether_it_will_pass(output, kind):
 def test_the_gateways_own_refusal_is_not_put_down_to_the_provider():
     refusal = "POST /embeddings cannot be metered, so it is refused."
     error = {"type": "invalid_request_error", "message": f"threadgoal: {refusal}"}
-    said = f"openai.PermissionDeniedError: Error code: 403 - {{'error': {error}}}"
-    failure = failures.in_output(said)
-    assert str(failure) == f"threadgoal's gateway refused the agent's request: {refusal}"
+    for body in (error["message"], {"error": error}):
+        failure = failures.in_output(f"openai.PermissionDeniedError: Error code: 403 - {body}")
+        assert str(failure) == f"threadgoal's gateway refused the agent's request: {refusal}"
 
 
 @pytest.mark.parametrize("times", [8, 10_000])

@@ -59,7 +59,7 @@ _STATUS = re.compile(
     r"|Server|Unauthorized|Forbidden|Not Found|Payload))",
     re.I,
 )
-_OWN_REFUSAL = re.compile(r"""["']threadgoal: (.{1,500}?\.)["']""")
+_OWN_REFUSAL = re.compile(r"""["' ]threadgoal: (.{1,500}?\.)(?:["',]|$)""")
 _LAST_STATUS = re.compile(r".*\(Status: (\d{3})\)$")
 _FINAL = re.compile(f"{_LABELS}(?:{'|'.join(_FINAL_WORDINGS)})", re.I)
 _PASSING_KINDS = re.compile(  # those of Claude Code's adapter, and of Codex's
