@@ -7,10 +7,11 @@ import socket
 import pytest
 
 from tests.support.harness import cli, until
-from tests.workspace.repositories import write
+from tests.workspace.repositories import new_repository, write
 from threadgoal import Sandbox
 from threadgoal.agents.outside.command import CommandAgent
 from threadgoal.agents.outside.sign_in import SignIn
+from threadgoal.workspace.git import git
 
 pytestmark = pytest.mark.unforked  # the fork server is out of the sandbox's reach
 CLAIM = """threadgoal tool goal_complete '{"evidence": "Done."}'"""
@@ -102,3 +103,12 @@ def test_the_users_own_renewal_and_sign_out_reach_the_agent(tmp_path):
     sign_in.real.unlink()
     sign_in.exchange()
     assert not sign_in.copy.exists()
+
+
+async def test_an_agent_works_in_a_worktree(networked, tmp_path, user, thread):
+    script = f"git log --format=%s > seen; cat {tmp_path}/repo/draft >> seen; {CLAIM}"
+    write(repo := new_repository(tmp_path / "repo", {"agent.sh": script}), {"draft": "swordfish"})
+    options = ["--exec", "sh agent.sh", "--check", "test -s seen", "--worktree", "--sandbox"]
+    ran = await cli("run", "Do it", *options, "--thread", thread.id, cwd=repo)
+    seen = git(repo, "show", f"threadgoal/{thread.id}:seen")
+    assert ran.code == 0 and git(repo, "log", "--format=%s") in seen and "swordfish" not in seen

@@ -9,6 +9,7 @@ import asyncio
 import json
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -93,4 +94,5 @@ def _write(content: bytes, *files: Path) -> None:
     for file in files:
         with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
             draft.write(content)
+        shutil.rmtree(file, ignore_errors=True)  # if the agent has left a folder there
         os.replace(draft.name, file)

@@ -69,6 +69,8 @@ class Limits:
     layout: Layout
     env: Mapping[str, str]
     secrets: Sequence[Path]
+    has_ports: bool
+    """Whether it reaches this machine's other ports."""
     counters: Path | None
     """If the network is closed, the file that the kernel's counts of packets are copied to."""
 
@@ -117,16 +119,17 @@ class Limits:
         return path.is_file() and os.access(path, os.X_OK)
 
     def _network(self, errors: list[str], output: str) -> Iterator[Lack]:
-        if not self.counters:
-            return
-        is_real = network.was_tried(self.counters) and not _NO_SUCH_HOST.search(output)
-        if any(map(_NOT_CACHED.search, errors)) or (
-            is_real and any(map(_NO_INTERNET.search, errors))
-        ):
+        if self.counters and _needs_internet(errors, output, self.counters):
             yield Lack("The sandbox has no network.", "--allow-network")
-        if any(map(_REFUSED.search, errors)):
+        if not self.has_ports and any(map(_REFUSED.search, errors)):
             for port in sorted(set(map(int, _PORT.findall(output))) & network.other_ports()):
                 yield Lack(f"The sandbox does not reach port {port} here.", "--allow-network")
+
+
+def _needs_internet(errors: list[str], output: str, counters: Path) -> bool:
+    is_real = network.was_tried(counters) and not _NO_SUCH_HOST.search(output)
+    patterns = (_NOT_CACHED, _NO_INTERNET) if is_real else (_NOT_CACHED,)
+    return any(pattern.search(line) for pattern in patterns for line in errors)
 
 
 def _causes(lines: list[str]) -> list[str]:

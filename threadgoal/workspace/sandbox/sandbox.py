@@ -95,7 +95,7 @@ class Sandbox:
                     layout.write(network.RESOLVER_SETTINGS.resolve(), settings)
             words += [*layout.words(), "--chdir", str(workspace)]
             words += network.counting(_COUNTERS) if counters else []
-            return Entered(words, Limits(layout, env, secrets, counters))
+            return Entered(words, Limits(layout, env, secrets, self.network, counters))
 
         with TemporaryDirectory(prefix="threadgoal-", ignore_cleanup_errors=True) as scratch:
             yield await asyncio.to_thread(prepare, Path(scratch))
