@@ -14,6 +14,7 @@ CLAIM = """threadgoal tool goal_complete '{"evidence": "Done."}'"""
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)
 async def test_commands_read_and_undo_with_no_worker(own_server, tmp_path):
     address = (await own_server.ensure()).address
     (folder := tmp_path / "project").mkdir()
