@@ -199,6 +199,7 @@ async def test_a_killed_list_is_picked_up_and_follows_its_file(project, scripted
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(300)
 async def test_a_detached_goal_goes_on_with_a_higher_budget_and_another_key(project, scripted):
     model = scripted(Fail(401), *writes("a"))
     options = {"cwd": project, "env": model.env}

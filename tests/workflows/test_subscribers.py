@@ -4,6 +4,7 @@ import asyncio
 import uuid
 from collections import Counter
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 
 import pytest
 from temporalio import workflow
@@ -151,3 +152,39 @@ async def test_a_word_during_the_request_that_stops_the_goal_is_not_lost(thread,
         answered.set()
         assert (await thread.wait()).phase == "complete"
     assert thread.now == began
+
+
+@pytest.mark.parametrize("relief", ["a higher budget", "a deletion"])
+async def test_a_goal_that_a_shared_budget_holds_is_woken(goals, serve, relief):
+    async def agent(turn):
+        await turn.require_counted()
+        return await finisher(turn)
+
+    prefix = f"{goals.task_queue}/"
+    silent, held = goals.thread(f"{prefix}silent"), goals.thread(f"{prefix}held")
+
+    async def is_listed():
+        return any([row.held async for row in goals.threads(prefix=prefix)])
+
+    async def rests_for_long():
+        events = (await held._rpc.handle.fetch_history()).events
+        return any(
+            e.timer_started_event_attributes.start_to_fire_timeout.seconds > 3 for e in events
+        )
+
+    await goals.set_budget(prefix, token_budget=10**6)
+    async with serve(agent):
+        await silent.set_goal("Report nothing", queued=True)
+        journal_id = (await silent.state()).journal.id
+        await goals.journal.ledger.mark_uncounted(journal_id, [prefix], datetime.now(UTC))
+        await held.set_goal("Ship")
+        await until(is_listed)
+        await until(rests_for_long, 60)
+        if relief == "a deletion":
+            await silent.delete()
+        else:
+            await goals.set_budget(prefix, token_budget=10**7)
+        await state_when(held, lambda state: state.goal.phase == "complete")
+    events = (await held._rpc.handle.fetch_history()).events
+    names = [event.workflow_execution_signaled_event_attributes.signal_name for event in events]
+    assert "look_again" in names

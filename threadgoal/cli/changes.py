@@ -63,7 +63,7 @@ async def _undo(
         raise Refused("not_allowed", "Another goal has a turn in this folder. Nothing was undone.")
 
     async with connect() as session:
-        thread, to = await session.thread(which.id, own_worker=True), to.strip()
+        thread, to = await session.thread(which.id), to.strip()
         await _require_rest(session, thread)
         history = await _history(thread, of_any_goal=to.startswith(undo.BEFORE_UNDO))
         async with history.workspace.locked(give_up):
@@ -82,17 +82,12 @@ async def _undo(
 async def _carry_out(thread: Thread, history: History, planned: Undo) -> int:
     import shlex
 
-    from ..errors import NoWorker
     from ..rules.text import KB, clip, counted
     from ..workspace import undo
 
     # The thread hears first, so that a kill cannot leave it verified with its files gone.
     news = f"The user put these files back as they were {planned.point}. Read them again:"
-    try:
-        await thread.notice(clip(listed(news, planned.names), 3 * KB), files_changed=True)
-    except NoWorker as error:
-        if not error.stored:  # otherwise the next worker reads it before any turn
-            raise
+    await thread.post("notice", text=clip(listed(news, planned.names), 3 * KB), files_changed=True)
     failed = undo.carry_out(history, planned)
     tell(f"Put back {counted(sum(name not in failed for name in planned.names), 'file')}.")
     back = f"{shlex.quote(thread.id)} --to {undo.BEFORE_UNDO}{planned.number}"

@@ -62,13 +62,8 @@ class Session:
             for nearest in get_close_matches(error.thread_id, names, 1):
                 raise NoThread(error.thread_id, f"Did you mean {nearest}?") from None
 
-    async def thread(
-        self, thread_id: str | None, queue: str | None = None, *, own_worker: bool = False
-    ) -> Thread:
-        """The thread, ready to answer. If `queue` is given, the thread is on it or starts on it.
-
-        With that or `own_worker`, a thread of `run` takes commands even where there is no standby.
-        """
+    async def thread(self, thread_id: str | None, queue: str | None = None) -> Thread:
+        """The thread, ready to answer. If `queue` is given, the thread is on it or starts on it."""
         default = protocol.TASK_QUEUE
         if thread_id is None:  # this folder's thread is the one that `run` serves
             thread_id, default = folder_thread(), RUN_QUEUE + folder_thread()
@@ -83,9 +78,7 @@ class Session:
                 f"Thread {thread.id} belongs to task queue {found!r}, and so to another agent. "
                 f"Use another --thread, or delete this one.{served}",
             )
-        await self.stand_by(
-            found, anywhere=bool(queue or own_worker) and found.startswith(RUN_QUEUE)
-        )
+        await self.stand_by(found, anywhere=found == queue and found.startswith(RUN_QUEUE))
         if found in SERVED_HERE or (self.server.embedded and await self.has_worker(found)):
             return thread
         return goals.thread(thread_id, calls=ReplayingRpc)

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -19,6 +20,7 @@ from ..rules.todos import Todo, Todos
 from ..rules.views import Result, ThreadState
 from ..toolbox import ToolResult, call_tool
 from .erase import erase
+from .listing import wake_held
 from .order import require_possible
 from .rpc import ThreadRpc, payload_of, read_memo
 
@@ -288,7 +290,12 @@ class Thread:
         If its worktree had files that no commit holds, the result is the folder that has them now.
         """
         journal, journal_id = await self._journal(required=not without_journal)
-        return await erase(self._rpc, lambda: journal.erase(journal_id))
+        budgets = await journal.ledger.over(self.id, now := datetime.now(UTC))
+        uncounted = await journal.ledger.uncounted(budgets, now)
+        kept = await erase(self._rpc, lambda: journal.erase(journal_id))
+        for prefix in (prefix for prefix, whose in uncounted if whose == journal_id):
+            await wake_held(self._rpc.client, prefix)  # its run held the others of that budget
+        return kept
 
     async def _journal(self, *, required: bool = True) -> tuple[Journal, str]:
         journal = self._open_journal()
