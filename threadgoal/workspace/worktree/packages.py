@@ -96,6 +96,8 @@ def redirect(
     moved["WORKTREE_REDIRECT"] = f"{worktree.repository}\n{worktree.root}"
     if (worktree.root / ".venv/pyvenv.cfg").exists():
         moved.setdefault("UV_NO_SYNC", "1")  # or `uv run` would download it all again
+    if (worktree.root / "node_modules/.modules.yaml").exists():  # and so would `pnpm run`
+        moved.setdefault("pnpm_config_verify_deps_before_run", "false")
     return move(command, quoting=True), moved
 
 
