@@ -23,10 +23,21 @@ class Layout:
         self._mounts[path] = how, source or (path if how.endswith(("bind", "overlay")) else None)
 
     def read(self, *paths: Path) -> None:
-        """Show paths as read-only, unless they are shown already."""
+        """Show paths as read-only, unless they are shown already.
+
+        A link to another of them stays a link, as tools know a program by its real path.
+        """
         for path in sorted(paths):
-            if os.path.exists(path) and not self.shows(path):
+            if not os.path.exists(path) or self.shows(path) or self._is_linked(path):
+                continue
+            if path.is_symlink() and path.resolve() in paths and not self.has(path):
+                self.mount("--symlink", path, path.resolve())
+            else:
                 self.mount("--ro-bind", path)
+
+    def _is_linked(self, path: Path) -> bool:
+        mounts = (self._mounts.get(each) for each in (path, *path.parents))
+        return any(mount and mount[0] == "--symlink" for mount in mounts)
 
     def overlay(self, path: Path) -> None:
         """Show a folder, and keep what is written to it apart until the command ends."""
