@@ -9,8 +9,9 @@ from temporalio.exceptions import ApplicationError
 
 from threadgoal import provider_errors
 from threadgoal.errors import GoalError, Permanent, Transient, UsageLimit
-from threadgoal.hooks import Event, ShellCheck
+from threadgoal.hooks import ShellCheck
 from threadgoal.journal import Entry, Journal
+from threadgoal.journal.events import Event
 from threadgoal.rules import prompt
 from threadgoal.rules.brief import Failure, Outcome
 from threadgoal.rules.text import KB, clip
@@ -45,21 +46,18 @@ class Attempt:
         store: Journal,
         settings: Settings,
         check: ShellCheck | None,
-        on_event: Callable[[Event], None],
+        on_event: Callable[[Event], None] | None,
         *,
         checking: bool,
     ) -> None:
-        def on_entry(e: Entry) -> None:
-            on_event(Event(feed.brief.thread_id, e.turn, e.kind, e.text, e.name, e.failed))
-
         self.feed, self.settings = feed, settings
         self.stopper = Stopper(feed, settings.turn_timeout, checking)
-        self.journal = TurnJournal(store, feed, on_entry)
+        self.journal = TurnJournal(store, feed, on_event)
         self.allowance = Allowance(self.stopper, self.journal, settings)
         self.background = [prompt.check(check.command)] if check and feed.brief.goal else []
         """What the worker adds to the turn's prompt."""
         parts = (self.stopper, self.journal, self.allowance)
-        self.turn = Turn(*parts, settings, check, self.background, on_event)
+        self.turn = Turn(*parts, settings, check, self.background)
 
     def fail(self, error: BaseException) -> None:
         self.stopper.stop("error", failure=self._failure(error))
@@ -87,6 +85,8 @@ class Attempt:
         each_turn = self.settings.fresh_context and not (self.stopper.checking or brief.approvals)
         if (brief.journal.fresh or each_turn) and "fresh" not in self.journal.latest:
             await self.journal.write(kind="fresh")
+        if brief.turn.stage == "check" and "claim" not in self.journal.latest:
+            await self.journal.write(kind="claim", text=brief.claim or "")
         return await stage(self)
 
     async def _end(self, task: asyncio.Task[Outcome]) -> Outcome:

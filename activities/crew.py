@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from threadgoal.errors import Permanent
-from threadgoal.hooks import Check, Event, Judge, ShellCheck
+from threadgoal.hooks import Check, Judge, ShellCheck
 from threadgoal.journal import Journal
+from threadgoal.journal.events import Event
 from threadgoal.rules.brief import Outcome
 from threadgoal.rules.goal import Goal
 from threadgoal.settings import Settings
@@ -60,7 +61,7 @@ class Crew:
         feed: Feed,
         journal: Journal,
         history: History | None,
-        emit: Callable[[Event], None],
+        emit: Callable[[Event], None] | None,
     ) -> tuple[Attempt, Stage]:
         """The attempt that a brief asks for, and what it is to run."""
         # An app's own agent is not shown the check, which may do more than look.

@@ -17,10 +17,12 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from threadgoal import protocol
 from threadgoal.client import order
 from threadgoal.client.folder import thread_folder
+from threadgoal.client.journals import journal_of
 from threadgoal.client.listing import tick_pass, wake_held
 from threadgoal.errors import Permanent, Refused
-from threadgoal.hooks import Event, OnChange, OnEvent, ShellCheck, call_hook
+from threadgoal.hooks import OnChange, OnEvent, ShellCheck, call_hook
 from threadgoal.journal import Journal
+from threadgoal.journal.events import Event
 from threadgoal.rules.brief import Brief, Outcome, summarize
 from threadgoal.rules.goal import Goal, SharedLimit
 from threadgoal.rules.order import Order
@@ -85,8 +87,9 @@ class Activities:
 
     async def _attempt(self, crew: Crew, feed: WorkflowFeed) -> RawValue:
         history = await _history(crew, feed.brief.thread_id)
-        journal = self.journal.of(activity.client().namespace, feed.workflow_id)
-        attempt, stage = crew.prepare(feed, journal, history, self.emit)
+        queue = activity.info().task_queue
+        journal = await journal_of(self.journal, activity.client(), feed.brief.thread_id, queue)
+        attempt, stage = crew.prepare(feed, journal, history, self.on_event and self.emit)
         with closing(Upkeep(feed, attempt, self._throttle)) as upkeep:
             outcome = await attempt.run(stage, upkeep.on_cancel)
         if attempt.allowance.shared.is_marked:  # others wait until its run has been counted

@@ -22,10 +22,11 @@ lazy from .errors import Unusable as Unusable
 lazy from .gateway import Gateway as Gateway
 lazy from .hooks import Case as Case
 lazy from .hooks import CheckResult as CheckResult
-lazy from .hooks import Event as Event
 lazy from .hooks import Ruling as Ruling
 lazy from .journal import Entry as Entry
 lazy from .journal import SharedBudget as SharedBudget
+lazy from .journal.events import Event as Event
+lazy from .journal.usage import UsageRow as UsageRow
 lazy from .kinds import Kind as Kind
 lazy from .plugin import GoalPlugin as GoalPlugin
 lazy from .pricing.request import Request as Request

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel
 
@@ -14,7 +14,7 @@ from .rules.goal import Goal
 from .rules.state import Change
 
 if TYPE_CHECKING:
-    from .journal import Kind
+    from .journal.events import Event
     from .turn.turn import Turn
     from .workspace.history import History
     from .workspace.workspace import Workspace
@@ -79,22 +79,10 @@ class Ruling(BaseModel):
     met: bool
 
 
-@dataclass(frozen=True)
-class Event:
-    """For `on_event`: a piece of streamed text, or a journal entry as it is written."""
-
-    thread_id: str
-    turn: str
-    kind: Kind | Literal["text"]
-    text: str
-    name: str = ""
-    failed: bool = False
-
-
 Check = Callable[[Goal], bool | CheckResult | Awaitable[bool | CheckResult]]
 Judge = Callable[["Turn", Case], Awaitable[list[Ruling]]]
 OnChange = Callable[[Change], Any]
-OnEvent = Callable[[Event], Any]
+OnEvent = Callable[["Event"], Any]
 
 
 async def call_hook(hook: Callable[[Any], Any], argument: object) -> Any:

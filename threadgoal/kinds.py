@@ -37,9 +37,9 @@ class Kind:
     prepare: Prepare | None = None
     settings: Settings | None = None
 
-    def crew(self, settings: Settings, *, stream: bool) -> Crew:
+    def crew(self, settings: Settings) -> Crew:
         """Its parts in the form that activities use. A mistake in them is raised here."""
-        agent, check, judge = _adapt(self.agent, self.prepare, stream), self.check, self.judge
+        agent, check, judge = _adapt(self.agent, self.prepare), self.check, self.judge
         if isinstance(check, str):
             from .workspace.check import command_check
 
@@ -58,14 +58,14 @@ class Kind:
         )
 
 
-def _adapt(agent: Any, prepare: Prepare | None, stream: bool) -> Agent | None:
+def _adapt(agent: Any, prepare: Prepare | None) -> Agent | None:
     if library := sys.modules.get("pydantic_ai.agent"):  # a worker without it need not import it
         from .agents.pydantic.adapter import PydanticAgent
 
         if isinstance(agent, library.AbstractAgent):
             agent = PydanticAgent(agent)
         if isinstance(agent, PydanticAgent):
-            return agent.with_defaults(prepare, stream=stream)
+            return agent.with_defaults(prepare)
     if prepare:
         raise TypeError("prepare= is for a Pydantic AI agent. A function can prepare itself.")
     if agent is None or callable(agent):

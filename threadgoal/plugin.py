@@ -21,7 +21,7 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker, WorkerConfig
 
 from . import protocol
-from .activities import Activities, Crew, Wanted
+from .activities import Activities, Crew, Expiry, Wanted
 from .client.listing import is_indexed
 from .errors import GoalError
 from .hooks import Check, Judge, OnChange, OnEvent
@@ -137,9 +137,12 @@ class GoalPlugin(WorkflowPlugin):
         end = "" if hint.endswith("?") else "."
         raise GoalError(f"{cause}; {hint}{end} Amend the goal's kind, then resume.")
 
+    def _expiry(self, client: Client) -> Expiry:
+        return Expiry(self._activities[client].journal, self.settings.erase_after)
+
     def _crew(self, kind: Kind) -> Crew:
         if kind not in self._crews:
-            self._crews[kind] = kind.crew(self.settings, stream=self._hooks[1] is not None)
+            self._crews[kind] = kind.crew(self.settings)
         return self._crews[kind]
 
     def configure_worker(self, config: WorkerConfig) -> WorkerConfig:
@@ -148,7 +151,8 @@ class GoalPlugin(WorkflowPlugin):
         if client not in self._activities:
             journal = Journal(self._journal, client.data_converter.payload_codec)
             self._activities[client] = self.activities_on(journal)
-        config["activities"] = [*config.get("activities", ()), *self._activities[client].all()]
+        ours: list[Any] = [*self._activities[client].all(), self._expiry(client).expire]
+        config["activities"] = [*config.get("activities", ()), *ours]
         return super().configure_worker(config)
 
     async def run_worker(self, worker: Worker, next: Callable[[Worker], Awaitable[None]]) -> None:
@@ -168,6 +172,7 @@ class GoalPlugin(WorkflowPlugin):
                     reserve = not ours or worker.client.data_converter.payload_codec is not None
                     taken = working_on(worker.client, worker.task_queue, reserve=reserve)
                     await stack.enter_async_context(taken)
+                await self._expiry(worker.client).start(worker)
                 await super().run_worker(worker, next)
         finally:
             events.cancel()

@@ -13,8 +13,9 @@ from .rules.state import PREFIX as PREFIX
 WORKFLOW = "ThreadGoal"
 TICK_WORKFLOW = "GoalTick"
 BUDGET_WORKFLOW = "GoalBudget"
+EXPIRY_WORKFLOW = "GoalExpiry"
 LIST_WORKFLOW = "GoalList"
-WORKFLOW_TYPES = (WORKFLOW, LIST_WORKFLOW, TICK_WORKFLOW, BUDGET_WORKFLOW)
+WORKFLOW_TYPES = (WORKFLOW, LIST_WORKFLOW, TICK_WORKFLOW, BUDGET_WORKFLOW, EXPIRY_WORKFLOW)
 TASK_QUEUE = "threadgoal"
 MEMO = "threadgoal"
 PHASE = SearchAttributeKey.for_keyword("GoalPhase")
@@ -31,6 +32,7 @@ AWAIT_ROOM = "threadgoal.await_room"
 AWAIT_OTHERS = "threadgoal.await_others"
 TICK_PASS = "threadgoal.tick"
 BUDGETS = "threadgoal.budgets"
+EXPIRE = "threadgoal.expire"
 
 LONGEST_PREFIX = 200
 Period = Literal["day", "month"]

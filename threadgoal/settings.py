@@ -1,9 +1,11 @@
 """What a worker decides and no signal can."""
 
+import math
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from .rules.budget import Price
 from .rules.goal import SPEND_LIMIT
 
 Seconds = Annotated[float, Field(gt=0)]
@@ -30,3 +32,15 @@ class Settings(BaseModel):
     """Begin each turn with an empty conversation."""
     host_tools: bool = False
     """Also offer the model goal_pause, goal_resume and goal_clear."""
+    erase_after: float | None = Field(None, gt=0, le=10**10)
+    """How long a finished thread may be idle before it is erased. By default, for ever."""
+    prices: dict[str, Price] = {}
+    """By name, the prices of models that have none listed."""
+
+    @field_validator("prices")
+    @classmethod
+    def _are_amounts(cls, prices: dict[str, Price]) -> dict[str, Price]:
+        for model, price in prices.items():
+            if not all(0 <= amount < math.inf for amount in vars(price).values()):
+                raise ValueError(f"the price of {model} must be zero or more")
+        return prices

@@ -1,11 +1,12 @@
 """Runs an agent and a check under the real rules, in memory, with no server."""
 
 import asyncio
+import shutil
 import tempfile
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -17,9 +18,14 @@ from .activities import Activities, Wanted
 from .client.goals import BudgetTerms
 from .client.rpc import ThreadRpc
 from .client.thread import Thread
+from .client.timeline import AT_WORK, Chronicle, Timeline
+from .display.row import Row, listing
+from .errors import NoThread
 from .hooks import call_hook
 from .journal import Journal, SharedBudget
+from .journal.owners import Owner
 from .journal.shared_budget import renewal
+from .journal.usage import Group, UsageRow
 from .plugin import GoalPlugin
 from .rules import attempts, gate, views
 from .rules.apply import apply, receipt
@@ -41,8 +47,8 @@ class SimulatedThread(Thread):
     def __init__(self, thread_id: str = "test", *, skip_time: bool = True) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="threadgoal-")
         self._workflow = _Workflow(thread_id, skip_time, Path(self._folder.name, "thread"))
-        self._store = Journal(f"{self._folder.name}/journal.db")
-        super().__init__(self._workflow, lambda: self._store)
+        self._store = Journal(f"{self._folder.name}/journal.db").of("", Owner("", thread_id))
+        super().__init__(self._workflow, lambda: asyncio.sleep(0, self._store))
 
     @property
     def now(self) -> datetime:
@@ -94,6 +100,38 @@ class SimulatedThread(Thread):
     async def budgets(self, prefix: str = "") -> list[SharedBudget]:
         return await self._store.ledger.under(prefix, self.now)
 
+    async def usage(
+        self,
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        by: Group | Sequence[Group] = "thread",
+    ) -> list[UsageRow]:
+        """As `Goals.usage`, by this thread's clock."""
+        return await self._store.usage.read("", since, until, by)
+
+    async def listing(self, *, settled: bool = False) -> Row:
+        return listing(self._workflow.state)
+
+    async def exists(self) -> bool:
+        return bool(self._workflow.state.receipts)
+
+    async def delete(self, *, without_journal: bool = False) -> None:
+        workflow = self._workflow
+        if not await self.exists():
+            raise NoThread(self.id)
+        if workflow.running and (workflow.state.turn or gate.is_ready(workflow.state)):
+            with suppress(Refused):
+                await self.pause("The thread is being deleted.", hold=True)
+            await self.advance()
+        await self._store.owners.mark_deleted(self._store.owner)
+        await self._store.erase(workflow.state.journal.id)
+        shutil.rmtree(await self.folder(), ignore_errors=True)
+        workflow.start_over()
+
+    def _timeline(self, journal_id: str) -> Timeline:
+        return self._workflow.timeline
+
     async def _require_possible(self, after: Sequence[str]) -> None:
         """There are no other threads to look at, so a goal waits until `after` is amended."""
 
@@ -117,8 +155,18 @@ class _Workflow(ThreadRpc):
         )
         self.running: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
+        self.timeline = _Timeline(self)
+
+    def start_over(self) -> None:
+        """Forget all that the thread knew. The running loop keeps its hold on the state."""
+        journal, worker = JournalRef(id=uuid.uuid4().hex), self.state.worker
+        blank = State(version=VERSION, thread_id=self.thread_id, journal=journal, worker=worker)
+        vars(self.state).update(vars(blank))
+        self.timeline = _Timeline(self)
+        self.touch()
 
     def touch(self) -> None:
+        self.timeline.update()
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -167,7 +215,10 @@ class _Workflow(ThreadRpc):
     async def send(self, name: str, fields: dict[str, Any], *, todos: bool = False) -> Result:
         command = parse(name, fields)
         command.id = command.id or uuid.uuid4().hex
-        apply(self.state, name, command.model_dump(mode="json", exclude_unset=True), self.now)
+        apply(
+            self.state, name, sent := command.model_dump(mode="json", exclude_unset=True), self.now
+        )
+        self.timeline.chronicle.command(name, sent, self.now)
         self.touch()
         result = views.result(self.state, command.id, todos).model_copy(deep=True)
         if result.receipt and result.receipt.code:
@@ -198,6 +249,29 @@ class _Workflow(ThreadRpc):
             ):  # the hook hears of a change first
                 yield
             await changed.wait()
+
+
+class _Timeline(Timeline):
+    """Its time is the fence, as the simulated clock stands still."""
+
+    def __init__(self, workflow: _Workflow) -> None:
+        super().__init__()
+        self._workflow, self.chronicle = workflow, Chronicle()
+        self.moments, self.horizon = self.chronicle.moments, 2**62
+
+    def update(self) -> None:
+        state, chronicle = self._workflow.state, self.chronicle
+        if state.turn and state.turn.stage == "check" and not state.turn.interrupted:
+            chronicle.begin_check()
+        chronicle.show(listing(state), self._workflow.now)
+        chronicle.time, self.busy = state.journal.fence + 1, bool(state.turn)
+        self.at_rest = not (self.busy or gate.is_ready(state) or chronicle.row.phase in AT_WORK)
+
+    async def follow(self, changed: Callable[[], None]) -> None:
+        async for _ in self._workflow.changes():
+            if self._workflow.timeline is not self:
+                raise NoThread(self._workflow.thread_id, "It was deleted.")
+            changed()
 
 
 class _Feed:

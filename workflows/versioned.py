@@ -9,6 +9,7 @@ from temporalio.common import RawValue, VersioningBehavior
 from threadgoal import protocol
 
 from .budget import GoalBudget
+from .expiry import GoalExpiry
 from .goal_list import GoalList
 from .signals import NOTHING
 from .thread_goal import ThreadGoal
@@ -53,9 +54,19 @@ class VersionedGoalList(GoalList):
         return await super().run(given)
 
 
+@workflow.defn(name=protocol.EXPIRY_WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
+class VersionedGoalExpiry(GoalExpiry):
+    """`GoalExpiry`, moving on to each new version."""
+
+    @workflow.run
+    async def run(self) -> None:
+        await super().run()
+
+
 VERSIONED: dict[type, type] = {
     ThreadGoal: VersionedThreadGoal,
     GoalList: VersionedGoalList,
     GoalTick: VersionedGoalTick,
     GoalBudget: VersionedGoalBudget,
+    GoalExpiry: VersionedGoalExpiry,
 }

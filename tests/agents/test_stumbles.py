@@ -11,6 +11,7 @@ from pydantic_ai import Agent
 from tests.support.agents import DONE, working
 from tests.support.model_server import Fail, Say, call
 from threadgoal import Settings, command_check
+from threadgoal.agents.pydantic import PydanticAgent
 from threadgoal.agents.pydantic.builtin import builtin_agent
 
 pytestmark = pytest.mark.in_memory
@@ -282,7 +283,6 @@ async def test_a_judge_that_never_rules_completes_nothing(thread, serve, scripte
 @pytest.mark.parametrize("kind", FORMATS)
 async def test_a_lone_surrogate_is_replaced(thread, serve, scripted, kind, stream):
     model = scripted(Say("a \ud83d b", calls=[("work", {})]), "c \ud83d d", "Again.")
-    options = {"on_event": lambda event: None} if stream else {}
-    async with serve(working(getattr(model, kind)()), **options):
+    async with serve(PydanticAgent(working(getattr(model, kind)()), stream=stream)):
         assert [await thread.say("hi"), await thread.say("hi")] == ["c ? d", "Again."]
     assert len(model.requests) == 3

@@ -152,6 +152,7 @@ async def test_delete_erases_every_run_and_the_journal(goals, thread, serve, hom
         await thread.delete()
         await until(none_listed)
         assert not any(words.encode() in file.read_bytes() for file in (home / "journal").iterdir())
+        await thread.reuse()
         assert await thread.say("anew") == "anew" and len(await thread.messages()) == 2
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.harness import PROGRAMS, free_port, run, started, until
+from threadgoal import Goals
 from threadgoal.local import conda
 
 
@@ -77,3 +78,17 @@ async def pgbouncer(postgres):
     async with started(program, settings, user=postgres.user, stderr=None) as bouncer:
         await until(is_listening)
         yield postgres.url.replace(str(postgres.port), str(port))
+
+
+@pytest.fixture(params=["sqlite", pytest.param("pgbouncer", marks=pytest.mark.slow)])
+def url(request, tmp_path):
+    """A journal as a product has it."""
+    return tmp_path / "j" if request.param == "sqlite" else request.getfixturevalue("pgbouncer")
+
+
+@pytest.fixture
+async def app(goals, url):
+    """An API's client, which shares nothing with the workers but the server and the journal."""
+    app = Goals(goals.client, task_queue=goals.task_queue, journal=url)
+    yield app
+    await app.journal.close()

@@ -13,8 +13,8 @@ from tests.support.agents import busy
 from tests.support.harness import cli, state_when, until
 from tests.support.model_server import Say
 from tests.turn.test_recovery import worker
-from threadgoal import Entry, Goals, Permanent
-from threadgoal.journal import Journal
+from threadgoal import Entry, Goals
+from threadgoal.journal import Journal, schema
 from threadgoal.journal.ledger import Reservation
 from threadgoal.protocol import BudgetChange
 from threadgoal.rules.usage import Usage
@@ -26,12 +26,12 @@ WANTED = Reservation(Usage(tokens=100), True, LATER)
 
 async def reserve(journal, name, thread_id):
     intent = (Entry(kind="request", seq=1), WANTED)
-    return await journal.record(name, [], intent, thread_id=thread_id, now=NOW, budgeted=False)
+    return await journal.record(name, [], intent, thread_id=thread_id, now=NOW)
 
 
 async def respond(journal, name, thread_id, tokens):
     entries = [Entry(kind="response", seq=2, ref="1", usage=Usage(tokens=tokens))]
-    return await journal.record(name, entries, None, thread_id=thread_id, now=NOW, budgeted=True)
+    return await journal.record(name, entries, None, thread_id=thread_id, now=NOW)
 
 
 async def race(location):
@@ -87,37 +87,34 @@ async def test_shared_budgets_work_through_pgbouncer(pgbouncer):
 
 
 @pytest.mark.slow
-async def test_a_role_that_cannot_create_tables_works_with_and_without_them(
+async def test_a_role_from_an_earlier_release_is_told_what_to_do_and_gets_the_new_tables(
     goals, serve, thread, postgres
 ):
     url = f"{postgres.url}_older"
     with psycopg.connect(postgres.url, autocommit=True) as owner:
         owner.execute("CREATE DATABASE postgres_older")
     limited = url.replace("threadgoal:", "limited:")
-    owner, app = Goals(goals.client, journal=url), Goals(goals.client, journal=limited)
-    assert await owner.budgets() == []
+    app = Goals(goals.client, journal=limited)
     with psycopg.connect(url) as connection:
+        connection.execute(schema.ENTRIES.partition(";")[0])
         connection.execute("CREATE ROLE limited LOGIN")
         connection.execute("GRANT SELECT, INSERT, DELETE ON threadgoal_entries_v1 TO limited")
 
     async with serve(busy, journal=limited):
         await thread.set_goal("Ship it", max_turns=2)
-        assert (await thread.wait()).phase == "turn_limit"
-        with pytest.raises(Permanent, match="Set the first budget as a role that may"):
-            await app.set_budget("", token_budget=10)
-        made = await cli("budget", "", "--token-budget", "10", env={"THREADGOAL_JOURNAL": url})
-        assert made.out == "(all threads): 0 of 10 tokens used in total.\n"
-        assert (made.code, len(made.err.splitlines())) == (0, 1)
+        assert "run threadgoal budget once" in (await thread.wait()).halt.detail
+        assert (await cli("budget", env={"THREADGOAL_JOURNAL": url})).code == 0
+        await app.set_budget("", token_budget=10)
         await thread.resume()
         assert (await thread.wait()).phase == "budget_limited"
         assert (await app.set_budget("", token_budget=5)).tokens_used == 10
+        assert [row.tokens for row in await app.usage()] == [10]
 
         with psycopg.connect(url) as connection:
             connection.execute("REVOKE ALL ON threadgoal_budgets_v1 FROM limited")
         await thread.resume()
         state = await state_when(thread, lambda s: s.goal.phase == "error")
-        assert "UPDATE on threadgoal_budgets_v1" in state.goal.halt.detail
-    await owner.journal.close()
+        assert "permission denied for table threadgoal_budgets_v1" in state.goal.halt.detail
     await app.journal.close()
 
 

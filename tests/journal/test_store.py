@@ -16,7 +16,7 @@ from tests.support.harness import state_when
 from tests.support.model_server import call
 from tests.workflows.test_upgrades import RECORDED
 from threadgoal import Entry, Goals
-from threadgoal.journal import Journal, sqlite
+from threadgoal.journal import Journal, schema, sqlite
 
 
 async def test_a_place_is_written_once_and_only_after_its_predecessor(location):
@@ -138,11 +138,12 @@ async def round_trip(url, name, writers=1):
 
 
 @pytest.mark.slow
-async def test_a_role_with_rights_on_the_table_alone_is_enough(postgres):
+async def test_a_role_with_rights_on_the_tables_alone_is_enough(postgres):
     assert await round_trip(postgres.url, "owner")
     with psycopg.connect(postgres.url) as owner:
         owner.execute("CREATE ROLE worker LOGIN")
-        owner.execute("GRANT SELECT, INSERT, DELETE ON threadgoal_entries_v1 TO worker")
+        tables = ", ".join(schema.TABLES)
+        owner.execute(f"GRANT SELECT, INSERT, UPDATE, DELETE ON {tables} TO worker")
     assert await round_trip(postgres.url.replace("threadgoal:", "worker:"), "worker")
 
 

@@ -1,37 +1,98 @@
-"""Deleting a thread for good."""
+"""Deleting threads for good, whether they are open, closed or forgotten by Temporal."""
 
 import asyncio
 import shutil
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.service import RPCError, RPCStatusCode
 
-from ..errors import GoalError, NoThread
-from .listing import escaped
-from .rpc import ThreadRpc
+from .. import protocol
+from ..errors import GoalError, NoThread, Refused
+from ..rules.goal_list import LIST_PREFIX
+from .folder import namespace_id
+from .history import last_polls
+from .listing import escaped, runs_under, wake_held
+from .rpc import ThreadRpc, is_open, read_memo
+
+if TYPE_CHECKING:
+    from ..journal import Journal
+    from .goals import Goals
+    from .thread import Thread
 
 GONE_WITHIN = 120
+BILLED_WITHIN = 30
+AT_ONCE = 32
+Kept = dict[str, Path | None]
+"""For each erased thread, the folder that has its files which no commit holds, if it had any."""
 
 
-async def erase(rpc: ThreadRpc, erase_journal: Callable[[], Awaitable[None]]) -> Path | None:
+async def erase(
+    thread: Thread, rpc: ThreadRpc, journal: Journal, *, without_journal: bool
+) -> Path | None:
     """The runs go last, so that after an interruption the thread is still there to delete again."""
+    journals, folder = set(await journal.owners.journals(journal.owner)), await rpc.folder()
+    try:
+        journal_id, written = await rpc.journal()
+        if written and not (without_journal or await journal.has(journal_id)):
+            raise journal.missing(thread.id)
+        journals.add(journal_id)
+    except NoThread:
+        if not (journals or folder.exists() or await _runs(rpc)):
+            raise
 
     async def stop() -> None:
         with _unless_gone():
+            await _settle_bill(thread, rpc)
             await rpc.terminate("The thread was deleted.")
 
     kept = None
-    if (folder := await rpc.folder()).exists():
+    if folder.exists():
         from ..workspace.removal import remove_thread
 
         kept = await remove_thread(folder, stop)
     else:
         await stop()
-    await erase_journal()
+    await journal.owners.mark_deleted(journal.owner)
+    budgets = await journal.ledger.over(thread.id, now := datetime.now(UTC))
+    uncounted = await journal.ledger.uncounted(budgets, now)
+    for journal_id in journals:
+        await journal.erase(journal_id)
+    await _delete_runs(rpc)
+    for journal_id in journals:
+        await journal.erase(journal_id)  # a first turn may have begun its journal meanwhile
+    shutil.rmtree(folder, ignore_errors=True)
+    for prefix in (prefix for prefix, whose in uncounted if whose in journals):
+        await wake_held(rpc.client, prefix)  # its run held the others of that budget
+    return kept
+
+
+async def _settle_bill(thread: Thread, rpc: ThreadRpc) -> None:
+    """Cut a running turn, and give a worker the time to tell `on_change` what it spent."""
+    run = await rpc.describe()
+    pending, row = run.raw_description, await read_memo(run)
+    is_busy = pending.pending_activities or pending.HasField("pending_workflow_task")
+    if not (is_open(run) and (is_busy or row.retrying)) or row.encoded:
+        return
+    if not await last_polls(rpc.client, run.task_queue, turns=True):
+        return
+    with suppress(GoalError, TimeoutError):  # the usage ledger has the bill in any case
+        async with asyncio.timeout(BILLED_WITHIN), aclosing(thread.watch()) as states:
+            async for state in states:
+                is_due = state.goal and state.goal.phase == "working"
+                if is_due or (state.turn and not state.turn.interrupted):
+                    with suppress(Refused):  # a chat turn has just ended
+                        await thread.pause("The thread is being deleted.", hold=True)
+                elif not (state.turn or state.undelivered_changes):
+                    return
+
+
+async def _delete_runs(rpc: ThreadRpc) -> None:
     for run_id in reversed(await _runs(rpc)):
         run = WorkflowExecution(workflow_id=rpc.handle.id, run_id=run_id)
         request = DeleteWorkflowExecutionRequest(
@@ -40,21 +101,19 @@ async def erase(rpc: ThreadRpc, erase_journal: Callable[[], Awaitable[None]]) ->
         with _unless_gone():
             await rpc.client.workflow_service.delete_workflow_execution(request, retry=True)
     try:
-        async with asyncio.timeout(GONE_WITHIN):  # the server deletes in the background
-            while await rpc.describe():
-                await asyncio.sleep(0.1)
-    except NoThread:
-        await erase_journal()  # a first turn may have begun its journal meanwhile
-        shutil.rmtree(folder, ignore_errors=True)
+        with _unless_gone():
+            async with asyncio.timeout(GONE_WITHIN):  # the server deletes in the background
+                while await rpc.describe():
+                    await asyncio.sleep(0.1)
     except TimeoutError:
         raise GoalError(f"The server is still deleting thread {rpc.thread_id}.") from None
-    return kept
 
 
 async def _runs(rpc: ThreadRpc) -> list[str]:
     """Newest first, by the chain of rollovers, since the server's list may lag."""
-    runs = [(await rpc.describe()).run_id]
+    runs = []
     with _unless_gone():
+        runs.append((await rpc.describe()).run_id)
         while True:
             run = rpc.client.get_workflow_handle(rpc.handle.id, run_id=runs[-1])
             first = await anext(run.fetch_history_events(page_size=1))
@@ -68,10 +127,66 @@ async def _runs(rpc: ThreadRpc) -> list[str]:
     return list(dict.fromkeys(runs + [run.run_id async for run in listed]))
 
 
+async def threads_under(goals: Goals, prefix: str) -> list[str]:
+    """Every thread that the server or the journal knows. Neither knows all of them."""
+    names = {run.id.removeprefix(protocol.PREFIX) async for run in runs_under(goals.client, prefix)}
+    names.update(await goals.journal.owners.under(await namespace_id(goals.client), prefix))
+    return sorted(names)
+
+
+async def erase_lists(goals: Goals, prefix: str) -> None:
+    """A list holds its goals' objectives, and its threads' ids begin with its name and a slash."""
+    runs = goals.client.list_workflows(f"WorkflowType = '{protocol.LIST_WORKFLOW}'")
+    for name in {run.id.removeprefix(LIST_PREFIX) async for run in runs}:
+        if f"{name}/".startswith(prefix):
+            rpc = ThreadRpc(goals.client, goals.task_queue, name, prefix=LIST_PREFIX)
+            with _unless_gone():
+                await rpc.handle.terminate(reason="The list was deleted.")
+            await _delete_runs(rpc)
+
+
+async def erase_under(goals: Goals, prefix: str, *, without_journal: bool) -> Kept:
+    """It looks again until it finds nothing new, as the server's list may lag."""
+    if not prefix.strip():
+        raise Refused("invalid", "The prefix is blank, and would erase every thread.")
+    await erase_lists(goals, prefix)
+    kept: Kept = {}
+    seen: set[str] = set()
+    while names := set(await threads_under(goals, prefix)) - seen:
+        seen |= names
+        kept |= await erase_each(
+            sorted(names), lambda name: goals.thread(name).delete(without_journal=without_journal)
+        )
+    return kept
+
+
+async def erase_each(names: Iterable[str], delete: Callable[[str], Awaitable[Path | None]]) -> Kept:
+    """A thread that cannot be erased does not hold up the others, and is named in the error."""
+    kept: Kept = {}
+    failures: list[str] = []
+    slots = asyncio.Semaphore(AT_ONCE)
+
+    async def one(name: str) -> None:
+        async with slots:
+            try:
+                with suppress(NoThread):
+                    kept[name] = await delete(name)
+            except GoalError as error:
+                failures.append(f"{name}: {error}")
+
+    await asyncio.gather(*map(one, names))
+    if failures:
+        causes = "\n".join(sorted(failures)[:10])
+        raise GoalError(f"{len(kept)} erased, and {len(failures)} could not be:\n{causes}")
+    return kept
+
+
 @contextmanager
 def _unless_gone() -> Iterator[None]:
     try:
         yield
+    except NoThread:
+        pass
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise

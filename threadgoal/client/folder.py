@@ -18,7 +18,7 @@ async def thread_folder(client: Client, thread_id: str) -> Path:
     """It may not exist. Threads of different namespaces or servers never share one."""
     from ..local.home import home, write_private
 
-    own = home() / "runs" / digest(f"{await _namespace_id(client)} {thread_id}")
+    own = home() / "runs" / digest(f"{await namespace_id(client)} {thread_id}")
     # Releases up to 0.2.0 went by the thread's id alone. Such a folder cannot be moved, as its
     # path is written into its worktree, so it gets a note of whose it is.
     older = own.with_name(digest(thread_id))
@@ -33,7 +33,7 @@ async def thread_folder(client: Client, thread_id: str) -> Path:
     return own
 
 
-async def _namespace_id(client: Client) -> str:
+async def namespace_id(client: Client) -> str:
     """The server makes it at random, so it is the same whatever address leads there."""
     if client not in _NAMESPACE_IDS:
         request = DescribeNamespaceRequest(namespace=client.namespace)

@@ -1,8 +1,8 @@
 """The client's starting point."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from datetime import UTC, datetime
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypedDict, Unpack
@@ -14,13 +14,15 @@ from ..display.row import Row
 from ..rules.goal import Phase
 from ..rules.refusal import Refused, validated
 from . import listing
+from .erase import Kept, erase_under
 from .goal_list import GoalList
+from .journals import journal_of
 from .rpc import ThreadRpc
 from .thread import Thread
 
 if TYPE_CHECKING:
     from ..journal import Journal, SharedBudget
-    from ..journal.ledger import Ledger
+    from ..journal.usage import Group, UsageRow
 
 
 class BudgetTerms(TypedDict, total=False):
@@ -66,7 +68,7 @@ class Goals:
 
     def thread(self, thread_id: str, *, calls: type[ThreadRpc] = ThreadRpc) -> Thread:
         rpc = calls(self.client, self.task_queue, thread_id, self._slots)
-        return Thread(rpc, lambda: self.journal.of(self.client.namespace, rpc.handle.id))
+        return Thread(rpc, lambda: journal_of(self.journal, self.client, rpc.thread_id))
 
     def goal_list(self, name: str) -> GoalList:
         return GoalList(self.client, self.task_queue, name)
@@ -89,22 +91,38 @@ class Goals:
         A budget with no limit left is removed, and the result is then None.
         """
         change = validated(protocol.BudgetChange, {"prefix": prefix, **terms}, "set_budget")
-        budget = await self._ledger().change(change, datetime.now(UTC))
+        budget = await self._named_journal().ledger.change(change, datetime.now(UTC))
         await listing.wake_held(self.client, prefix)
         return budget
 
     async def budgets(self, prefix: str = "") -> list[SharedBudget]:
         """The shared budgets at or under `prefix`, with their spend. Needs no worker."""
         asked = validated(protocol.BudgetChange, {"prefix": prefix}, "budgets")
-        return await self._ledger().under(asked.prefix, datetime.now(UTC))
+        return await self._named_journal().ledger.under(asked.prefix, datetime.now(UTC))
 
-    def _ledger(self) -> Ledger:
-        """A budget in a journal that no worker reads would hold nothing, so that is refused."""
+    async def usage(
+        self,
+        prefix: str = "",
+        *,
+        since: date | None = None,
+        until: date | None = None,
+        by: Group | Sequence[Group] = "thread",
+    ) -> list[UsageRow]:
+        """What the threads under `prefix` used from `since` up to `until`, deleted ones too."""
+        return await self._named_journal().usage.read(prefix, since, until, by)
+
+    async def delete(self, *, prefix: str, without_journal: bool = False) -> Kept:
+        """Erase every thread whose id starts with `prefix`, as `Thread.delete` does."""
+        self._named_journal()
+        return await erase_under(self, prefix, without_journal=without_journal)
+
+    def _named_journal(self) -> Journal:
+        """A journal that no worker uses would give wrong answers, so that is refused."""
         from ..journal.store import require_named
 
         try:
             require_named(self._journal_at, self.client.service_client.config.target_host)
-            return self.journal.ledger
+            return self.journal
         except ValueError as error:
             raise Refused("invalid", str(error)) from None
 

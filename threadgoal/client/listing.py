@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from pydantic import BaseModel
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
 from .. import protocol
@@ -36,6 +36,19 @@ async def is_indexed(client: Client) -> bool:
     return True
 
 
+async def runs_under(
+    client: Client, prefix: str, conditions: str = "", page_size: int = 1000
+) -> AsyncIterator[WorkflowExecution]:
+    """The workflow runs, open or closed, of the threads whose id starts with `prefix`."""
+    # The server only narrows the list. No one's text enters the query, and the loop decides.
+    plain = re.split(r"[^A-Za-z0-9:/.-]", prefix)[0]
+    query = f"WorkflowType = '{protocol.WORKFLOW}'"
+    query += f" AND WorkflowId STARTS_WITH '{protocol.PREFIX}{plain}'{conditions}"
+    async for run in client.list_workflows(query, page_size=page_size):
+        if run.id.startswith(protocol.PREFIX + prefix):
+            yield run
+
+
 async def threads(
     client: Client,
     *,
@@ -46,18 +59,15 @@ async def threads(
 ) -> AsyncIterator[Row]:
     if phase and phase not in PHASES:
         raise Refused("invalid", f"There is no phase {phase!r}; {suggest(phase, PHASES)}")
-    # The server only narrows the list. No one's text enters the query, and the loop decides.
-    plain = re.split(r"[^A-Za-z0-9:/.-]", prefix)[0]
-    query = f"WorkflowType = '{protocol.WORKFLOW}' AND ExecutionStatus = 'Running'"
-    query += f" AND WorkflowId STARTS_WITH '{protocol.PREFIX}{plain}'"
+    query = " AND ExecutionStatus = 'Running'"
     if task_queue and re.fullmatch(r"[\w:/.-]+", task_queue, re.ASCII):
         query += f" AND TaskQueue = '{task_queue}'"
     if phase and await is_indexed(client):
         query += f" AND ({protocol.PHASE.name} = '{phase}' OR {protocol.PHASE.name} IS NULL)"
     seen = set()  # a thread that is rolling over may be listed twice
-    async for run in client.list_workflows(query, page_size=page_size):
+    async for run in runs_under(client, prefix, query, page_size):
         thread_id = run.id.removeprefix(protocol.PREFIX)
-        if thread_id.startswith(prefix) and task_queue in (None, run.task_queue):
+        if task_queue in (None, run.task_queue):
             row = await read_memo(run)
             if phase in (None, row.phase) and thread_id not in seen:
                 seen.add(thread_id)

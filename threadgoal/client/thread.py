@@ -1,18 +1,18 @@
 """One thread, with a method for each signal and query."""
 
 import uuid
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
-from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from pydantic import JsonValue
 
 from .. import protocol
 from ..display import words
 from ..display.row import Row
-from ..errors import NoThread, Refused, Unanswered
+from ..errors import GoalError, NoThread, Refused, Unanswered
 from ..rules import commands, prompt, tools
 from ..rules.apply import Receipt
 from ..rules.goal import Drive, Goal
@@ -20,12 +20,14 @@ from ..rules.todos import Todo, Todos
 from ..rules.views import Result, ThreadState
 from ..toolbox import ToolResult, call_tool
 from .erase import erase
-from .listing import wake_held
 from .order import require_possible
 from .rpc import ThreadRpc, payload_of, read_memo
+lazy from . import stream
+lazy from .timeline import Timeline, WorkflowTimeline
 
 if TYPE_CHECKING:
     from ..journal import Entry, Journal, Kind
+    from ..journal.events import Event
 
 
 class Once(TypedDict, total=False):
@@ -58,7 +60,7 @@ class GoalFields(ForGoal, total=False):
 class Thread:
     """A write returns what it left behind, or raises `Refused`. A read never creates a thread."""
 
-    def __init__(self, rpc: ThreadRpc, journal: Callable[[], Journal]) -> None:
+    def __init__(self, rpc: ThreadRpc, journal: Callable[[], Awaitable[Journal]]) -> None:
         self.id = rpc.thread_id
         self.tools = tools.offered(host_tools=False)
         """For `model_call`: the model's tools by name, with `description()` and `parameters()`."""
@@ -70,6 +72,8 @@ class Thread:
             terms := commands.parse(command, fields), commands.Terms
         ):
             await self._require_possible(terms.after or ())
+        if command == "user_turn" and not await self.exists() and await self._was_deleted():
+            raise NoThread(self.id, "It was deleted. Set a goal to use its id again.")
         return await self._rpc.send(command, fields, todos=command.endswith("_todos"))
 
     async def post(self, command: str, **fields: Any) -> None:
@@ -78,6 +82,12 @@ class Thread:
 
     async def _require_possible(self, after: Sequence[str]) -> None:
         await require_possible(self._rpc, after)
+
+    async def _was_deleted(self) -> bool:
+        with suppress(GoalError, OSError):  # a worker looks too, before it spends anything
+            journal = await self._open_journal()
+            return await journal.owners.is_deleted(journal.owner)
+        return False
 
     async def _change(self, command: str, **fields: Any) -> Goal:
         if goal := (await self.send(command, **fields)).goal:
@@ -225,6 +235,24 @@ class Thread:
         """
         return self._rpc.watch(self.state, phase_only=phase_only)
 
+    async def events(
+        self, *, after: str | None = None, until: Literal["now", "stop"] | None = None
+    ) -> AsyncGenerator[Event]:
+        """What happened past the event whose cursor is `after`, and then what happens.
+
+        With `after="now"`, it skips the past. `until` ends it at the present, or once nothing more
+        will happen until the host acts. Needs no worker.
+        """
+        journal, journal_id = await self._journal()
+        timeline = partial(self._timeline, journal_id)
+        told = stream.events(self.id, journal, journal_id, timeline, after, until)
+        async with aclosing(told):
+            async for event in told:
+                yield event
+
+    def _timeline(self, journal_id: str) -> Timeline:
+        return WorkflowTimeline(self._rpc, journal_id)
+
     async def wait(self) -> Goal:
         """Until the goal is complete, limited, halted, replaced or cleared.
 
@@ -289,17 +317,17 @@ class Thread:
 
         If its worktree had files that no commit holds, the result is the folder that has them now.
         """
-        journal, journal_id = await self._journal(required=not without_journal)
-        budgets = await journal.ledger.over(self.id, now := datetime.now(UTC))
-        uncounted = await journal.ledger.uncounted(budgets, now)
-        kept = await erase(self._rpc, lambda: journal.erase(journal_id))
-        for prefix in (prefix for prefix, whose in uncounted if whose == journal_id):
-            await wake_held(self._rpc.client, prefix)  # its run held the others of that budget
-        return kept
+        journal = await self._open_journal()
+        return await erase(self, self._rpc, journal, without_journal=without_journal)
 
-    async def _journal(self, *, required: bool = True) -> tuple[Journal, str]:
-        journal = self._open_journal()
+    async def reuse(self) -> None:
+        """Let a message create this thread again, after it was deleted."""
+        journal = await self._open_journal()
+        await journal.owners.unmark(journal.owner)
+
+    async def _journal(self) -> tuple[Journal, str]:
         journal_id, written = await self._rpc.journal()
-        if written and required and not await journal.has(journal_id):
+        journal = await self._open_journal()
+        if written and not await journal.has(journal_id):
             raise journal.missing(self.id)
         return journal, journal_id

@@ -13,11 +13,9 @@ A statement that selects nothing is sent one empty row for each row that it chan
 
 
 class Database(Protocol):
-    """A place for the entries and for the ledger of shared budgets."""
+    """A place for the journal's tables."""
 
     name: str
-    has_ledger: bool
-    """Whether the ledger's tables are known to exist."""
 
     async def execute(self, sql: str, values: Sequence[Any]) -> Rows: ...
 
@@ -25,12 +23,9 @@ class Database(Protocol):
         """Run a DELETE, and give its space back."""
 
     async def insert(self, sql: str, values: Sequence[Any]) -> bool:
-        """False if a key was taken, or no row went in."""
+        """One statement that writes. False if a key was taken, or no row changed."""
 
     async def transact[T](self, transaction: Transaction[T]) -> T | None:
         """Run it in one commit. If a key was taken, all of it is undone and the result is None."""
-
-    async def find_ledger(self, *, create: bool = False) -> bool:
-        """Whether the ledger's tables exist now."""
 
     async def close(self) -> None: ...

@@ -18,9 +18,13 @@ Kind = Literal[
     "memory",  # whatever the agent wants to keep
     "summary",  # memory that stands for everything before it
     "fresh",  # the conversation begins again, empty
+    "todos",  # the checklist, as the model has just written it
+    "claim",  # the evidence that is about to be checked
     "baseline",  # the output of the check before any work
     "check",  # the output of the completion check
     "reply",  # the agent's answer, which ends its part of the turn
+    "cut",  # the attempt ended in the middle of a text
+    "text",  # a piece of a draft, which is never stored among the entries
 ]
 
 
@@ -35,12 +39,26 @@ class Entry(BaseModel):
     ref: str = ""
     """The message, request or tool call that this entry is about."""
     name: str = ""
+    """The tool, or the model."""
     text: str = ""
     failed: bool = False
     usage: Usage | None = None
     numbers: dict[str, int] = {}
     data: str = ""
     """The agent's own record, in any form it likes."""
+    said: str = ""
+    aloud: bool = False
+    """What the agent streamed since the entry before is `said`, or with `aloud` it is `text`."""
+
+    @property
+    def spoken(self) -> str:
+        """What readers are shown as the agent's text. An answer counts, even if not streamed."""
+        is_answer = self.kind in ("response", "text") and not self.failed
+        return self.said or (self.text if self.aloud or is_answer else "")
+
+    @property
+    def cuts_text(self) -> bool:
+        return bool(self.spoken) and self.failed and self.kind in ("response", "cut")
 
     @property
     def turn_number(self) -> int:

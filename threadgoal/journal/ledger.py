@@ -72,10 +72,7 @@ class Ledger:
         """Returns the budget, or None if it has no limit left and so is removed."""
         if not change.terms():
             raise Refused("invalid", "Give a cost budget, a token budget or a period to set.")
-        has_limit = bool(change.token_budget or change.cost_budget)
-        budget = None
-        if await self._database.find_ledger(create=has_limit):
-            budget = await self._database.transact(_change(change, now))
+        budget = await self._database.transact(_change(change, now))
         if not budget and change.terms() == {"per": change.per}:
             raise Refused("invalid", "A period needs a limit. Give a cost or a token budget too.")
         return budget
@@ -114,21 +111,11 @@ class Ledger:
 
     async def abandon(self, journal: str) -> None:
         """Count this journal's reservations as spent, as no bill will come."""
-        if await self._database.find_ledger():
-            sql = "UPDATE threadgoal_spend_v1 SET held_until = 0 WHERE journal = ?"
-            await self._database.execute(sql, (journal,))
-            await self._database.execute(f"{_UNMARK} AND journal = ?", (journal,))
-
-    def none_covers(self, thread_id: str) -> Statement:
-        """An SQL condition that is true while no budget holds for this thread."""
-        if not self._database.has_ledger:  # PostgreSQL gets the tables with its first budget
-            return "to_regclass('threadgoal_budgets_v1') IS NULL", ()
-        which, values = _covers(thread_id)
-        return f"NOT EXISTS (SELECT 1 FROM threadgoal_budgets_v1 AS budget WHERE {which})", values
+        sql = "UPDATE threadgoal_spend_v1 SET held_until = 0 WHERE journal = ?"
+        await self._database.execute(sql, (journal,))
+        await self._database.execute(f"{_UNMARK} AND journal = ?", (journal,))
 
     async def _read(self, which: Statement, now: datetime) -> list[SharedBudget]:
-        if not await self._database.find_ledger():
-            return []
         return _budgets(await self._database.execute(*_query(which, now)), now)
 
 
@@ -149,13 +136,15 @@ class Account:
     def charge(self, entries: Sequence[Entry]) -> Transaction[None]:
         """Charge each response, and release the reservation of its request."""
         for entry in (entry for entry in entries if entry.kind == "response"):
-            if entry.ref:
+            if entry.ref and self._prefixes:
                 release = "DELETE FROM threadgoal_spend_v1 WHERE journal = ? AND seq = ?"
                 yield release, (self._journal, int(entry.ref))
             for prefix in self._prefixes:
                 yield _CHARGE, (prefix, self._day, *_amounts(entry.usage or Usage()))
 
     def read(self) -> Transaction[list[SharedBudget]]:
+        if not self._prefixes:
+            return []
         return _budgets((yield _query(self._covers, self._now)), self._now)
 
     def reserve(self, seq: int, reservation: Reservation) -> Transaction[None]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from ..errors import GoalError, Permanent, Transient
@@ -30,6 +30,7 @@ _BEGIN = (
     "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; "
     "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 )
+_RIGHTS = "SELECT, INSERT, UPDATE, DELETE"
 _WRITERS = """
 SELECT DISTINCT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
 FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
@@ -43,11 +44,15 @@ class Postgres:
     def __init__(self, url: str) -> None:
         parts = conninfo_to_dict(url)
         self.name = f"postgresql://{parts.get('host', '')}/{parts.get('dbname', '')}"
-        self._url, self.has_ledger = url, False
+        self._url = url
         self._pool: AsyncConnectionPool | None = None
         self._opening = asyncio.Lock()
 
     async def execute(self, sql: str, values: Sequence[Any]) -> Rows:
+        if self._pool and sql.lstrip().startswith("SELECT"):
+            with suppress(Transient):  # a read is tried twice, as a restart kills idle connections
+                async with self._connection() as connection:
+                    return await _execute(connection, sql, values)
         async with self._connection() as connection:
             return await _execute(connection, sql, values)
 
@@ -74,29 +79,6 @@ class Postgres:
         except IntegrityError:
             return None
 
-    async def find_ledger(self, *, create: bool = False) -> bool:
-        """The tables come with the first budget, so that a role which sets none needs no more."""
-        if not self.has_ledger:
-            async with self._connection() as connection:
-                if create:
-                    await self._create_ledger(connection)
-                self.has_ledger = await _exists(connection, "threadgoal_budgets_v1")
-        return self.has_ledger
-
-    async def _create_ledger(self, connection: AsyncConnection) -> None:
-        """The roles that write entries get the new tables too, or their workers would stop."""
-        try:
-            async with connection.transaction():
-                if await _create(connection, "threadgoal_budgets_v1", schema.LEDGER):
-                    roles = ", ".join(role for (role,) in await _execute(connection, _WRITERS, ()))
-                    rights = f"SELECT, INSERT, UPDATE, DELETE ON {schema.LEDGER_TABLES}"
-                    await connection.execute(f"GRANT {rights} TO {roles}".encode())
-        except InsufficientPrivilege as error:
-            raise Permanent(
-                f"Shared budgets need two more tables in the journal at {self.name}, and this "
-                "role may not create them. Set the first budget as a role that may."
-            ) from error
-
     @asynccontextmanager
     async def _connection(self) -> AsyncIterator[AsyncConnection]:
         try:
@@ -106,8 +88,8 @@ class Postgres:
         except InsufficientPrivilege as error:
             raise Permanent(
                 f"The journal at {self.name} refused this role: {error.diag.message_primary}. It "
-                "needs SELECT, INSERT and DELETE on threadgoal_entries_v1. Once a shared budget "
-                f"has been set, it needs those and UPDATE on {schema.LEDGER_TABLES}."
+                f"needs {_RIGHTS} on {', '.join(schema.TABLES)}. If some do not exist yet, run "
+                "threadgoal budget once as a role that may create tables."
             ) from error
         except OperationalError as error:
             if self._pool:
@@ -117,9 +99,10 @@ class Postgres:
     async def _open(self) -> AsyncConnectionPool:
         async with self._opening:
             if not self._pool:
-                async with await AsyncConnection.connect(self._url, connect_timeout=10) as setup:
+                options: dict[str, Any] = _OPTIONS | {"autocommit": False, "connect_timeout": 10}
+                async with await AsyncConnection.connect(self._url, **options) as setup:
                     await setup.execute(_BEGIN)
-                    await _create(setup, "threadgoal_entries_v1", schema.ENTRIES)
+                    await _create_tables(setup)
                 pool: AsyncConnectionPool = AsyncConnectionPool(
                     self._url,
                     min_size=0,
@@ -143,14 +126,15 @@ async def _execute(connection: AsyncConnection, sql: str, values: Sequence[Any])
     return await cursor.fetchall() if cursor.description else [()] * cursor.rowcount
 
 
-async def _exists(connection: AsyncConnection, table: str) -> bool:
-    return bool(await _execute(connection, "SELECT 1 WHERE to_regclass(?) IS NOT NULL", (table,)))
-
-
-async def _create(connection: AsyncConnection, table: str, statements: str) -> bool:
-    """Only if it is missing, as a role may have rights on the table and none on its schema."""
-    # Two workers creating the table at once would collide.
+async def _create_tables(connection: AsyncConnection) -> None:
+    """Only if some are missing, as a role may have rights on them and none on their schema."""
+    # Two workers creating a table at once would collide.
     await connection.execute("SELECT pg_advisory_xact_lock(hashtext('threadgoal'))")
-    if missing := not await _exists(connection, table):
-        await connection.execute(statements.encode())
-    return missing
+    is_missing = "SELECT 1 WHERE to_regclass(?) IS NULL"
+    if missing := [t for t in schema.TABLES if await _execute(connection, is_missing, (t,))]:
+        for statement in schema.ALL.split(";"):
+            if any(table in statement for table in missing):
+                await connection.execute(statement.encode())
+        # The roles that write entries get the new tables too, or their workers would stop.
+        roles = ", ".join(role for (role,) in await _execute(connection, _WRITERS, ()))
+        await connection.execute(f"GRANT {_RIGHTS} ON {', '.join(missing)} TO {roles}".encode())

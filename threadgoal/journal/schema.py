@@ -9,6 +9,41 @@ CREATE TABLE IF NOT EXISTS threadgoal_entries_v1 (
     body BYTEA NOT NULL,
     PRIMARY KEY (journal, seq)
 );
+CREATE TABLE IF NOT EXISTS threadgoal_drafts_v1 (
+    journal TEXT NOT NULL,
+    seq BIGINT NOT NULL,
+    stop BIGINT NOT NULL,
+    encoded BOOLEAN NOT NULL,
+    body BYTEA NOT NULL,
+    PRIMARY KEY (journal, seq, stop)
+);
+CREATE TABLE IF NOT EXISTS threadgoal_threads_v1 (
+    namespace TEXT NOT NULL,
+    thread_id TEXT NOT NULL,
+    journal TEXT NOT NULL,
+    task_queue TEXT NOT NULL,
+    active_at DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (namespace, thread_id, journal)
+);
+"""
+
+# `at` is in microseconds since 1970. In a `daily` row it is a midnight in UTC.
+USAGE = """
+CREATE TABLE IF NOT EXISTS threadgoal_usage_v1 (
+    daily BOOLEAN NOT NULL,
+    at BIGINT NOT NULL,
+    thread_id TEXT NOT NULL,
+    model TEXT NOT NULL,
+    tokens BIGINT NOT NULL,
+    input_tokens BIGINT NOT NULL,
+    output_tokens BIGINT NOT NULL,
+    cached_tokens BIGINT NOT NULL,
+    estimated_tokens BIGINT NOT NULL,
+    requests BIGINT NOT NULL,
+    cost DOUBLE PRECISION NOT NULL,
+    estimated_cost DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (daily, at, thread_id, model)
+);
 """
 
 # A row of spend is either what a budget's threads were charged on one day, with no journal, or the
@@ -36,4 +71,9 @@ CREATE TABLE IF NOT EXISTS threadgoal_spend_v1 (
 );
 CREATE INDEX IF NOT EXISTS threadgoal_spend_v1_prefix ON threadgoal_spend_v1 (prefix);
 """
-LEDGER_TABLES = "threadgoal_budgets_v1, threadgoal_spend_v1"
+
+ALL = ENTRIES + USAGE + LEDGER
+TABLES = [
+    f"threadgoal_{name}_v1"
+    for name in ("entries", "drafts", "threads", "usage", "budgets", "spend")
+]

@@ -25,7 +25,7 @@ class SQLite:
     """One connection, which lives in a thread of its own."""
 
     def __init__(self, path: Path) -> None:
-        self.name, self._path, self.has_ledger = str(path), path, True
+        self.name, self._path = str(path), path
         self._thread = ThreadPoolExecutor(1, "threadgoal-journal")
         self._connection: sqlite3.Connection | None = None
         self._waiting = deque[tuple[Write[Any], asyncio.Future[Any]]]()
@@ -53,9 +53,6 @@ class SQLite:
 
     async def transact[T](self, transaction: Transaction[T]) -> T | None:
         return await self._in_next_commit(partial(_transact, transaction))
-
-    async def find_ledger(self, *, create: bool = False) -> bool:
-        return True  # the tables are made when the file is opened
 
     async def _in_next_commit[T](self, write: Write[T]) -> T:
         loop = asyncio.get_running_loop()
@@ -97,7 +94,7 @@ class SQLite:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
-            connection.executescript(schema.ENTRIES + schema.LEDGER)
+            connection.executescript(schema.ALL)
         return connection
 
     async def close(self) -> None:

@@ -4,8 +4,9 @@ import copy
 import os
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
@@ -20,11 +21,15 @@ from temporalio.converter import (
 
 from .. import protocol
 from ..errors import JournalMissing
+from . import usage
 from .database import Database, Statement, Transaction
 from .entry import Entry, Kind
 from .ledger import Account, Ledger, Reservation
+from .live import Drafts, Lookout
+from .owners import Owner, Owners
 from .shared_budget import SharedBudget
 from .sqlite import SQLite
+from .tally import Tally
 
 # Entries land all or none, and only right after their predecessor. That is the fence: once a new
 # attempt has taken the next place, or the thread is deleted, the old attempt finds no place.
@@ -88,15 +93,19 @@ class Journal:
             raise ValueError(f"A journal is a file path or a postgresql:// URL, not {scheme}://")
         else:
             self._database = SQLite(Path(place).expanduser())
-        self.ledger = Ledger(self._database)
+        self.ledger, self.usage = Ledger(self._database), usage.UsageLedger(self._database)
+        self.drafts, self.lookout = Drafts(self._database), Lookout(self._database)
+        self.owners = Owners(self._database)
+        self.owner = Owner("", "")
 
-    def of(self, namespace: str, workflow_id: str) -> Self:
+    def of(self, namespace: str, owner: Owner) -> Self:
         """For one thread, since a codec may choose its key by the workflow."""
-        if not isinstance(self._unbound_codec, WithSerializationContext):
-            return self
-        context = WorkflowSerializationContext(namespace=namespace, workflow_id=workflow_id)
         bound = copy.copy(self)
-        bound._codec = self._unbound_codec.with_context(context)  # noqa: SLF001
+        bound.owner = owner
+        if isinstance(self._unbound_codec, WithSerializationContext):
+            workflow_id = protocol.PREFIX + owner.thread_id
+            context = WorkflowSerializationContext(namespace=namespace, workflow_id=workflow_id)
+            bound._codec = self._unbound_codec.with_context(context)  # noqa: SLF001
         return bound
 
     def missing(self, thread_id: str) -> JournalMissing:
@@ -110,7 +119,12 @@ class Journal:
         """Consecutive entries, on disk when this returns. False if their place is taken."""
         insertion = await self._insertion(journal, entries, after_gap)
         self.ends.pop(journal, None)
-        if landed := await self._database.insert(*insertion):
+        if entries[0].kind == "attempt":
+            noted = self.owner.note(journal, entries[0].at)
+            landed = bool(await self._database.transact(_begin(insertion, noted)))
+        else:
+            landed = await self._database.insert(*insertion)
+        if landed:
             self.ends[journal] = entries[-1].seq
         return landed
 
@@ -122,25 +136,17 @@ class Journal:
         *,
         thread_id: str,
         now: datetime,
-        budgeted: bool,
     ) -> Recorded | None:
-        """Append entries and charge them to the thread's shared budgets, in one commit.
+        """Append entries, and charge them to the usage ledger and shared budgets, in one commit.
 
-        A request's `intent` follows them if its reservation fits. `budgeted` says that a budget is
-        expected. The result is None if the entries' place is taken.
+        A request's `intent` follows them if its reservation fits. The result is None if the
+        entries' place is taken.
         """
         last = [intent[0]] if intent else []
         self.ends.pop(journal, None)
-        recorded = None
-        if not budgeted:  # one plain statement does it, unless a budget has been set meanwhile
-            sql, values = await self._insertion(journal, [*entries, *last])
-            condition, more = self.ledger.none_covers(thread_id)
-            if await self._database.insert(f"{sql} AND {condition}", (*values, *more)):
-                recorded = Recorded(True, [])
-        if not recorded and await self._database.find_ledger():
-            insertions = [await self._insertion(journal, part) for part in (entries, last) if part]
-            account = Account(journal, thread_id, now)
-            recorded = await self._database.transact(_record(account, entries, insertions, intent))
+        insertions = [await self._insertion(journal, part) for part in (entries, last) if part]
+        steps = _record(Account(journal, thread_id, now), thread_id, entries, insertions, intent)
+        recorded = await self._database.transact(steps)
         if recorded and recorded.admitted:
             self.ends[journal] = (last or entries)[-1].seq
         return recorded
@@ -150,9 +156,7 @@ class Journal:
     ) -> Statement:
         values: list[object] = []
         for entry in entries:
-            json = entry.model_dump_json(exclude_defaults=True).encode()
-            body = await _encode(self._codec, json) if self._codec else _compress(json)
-            values += (journal, entry.seq, entry.kind, self._codec is not None, body)
+            values += (journal, entry.seq, entry.kind, *await self._encode(entry))
         sql = _APPEND.format(rows=", ".join(["(?, ?, ?, ?, ?)"] * len(entries)))
         before = entries[0].seq - 1
         return sql, (*values, after_gap or not before, journal, before)
@@ -163,17 +167,35 @@ class Journal:
         *,
         after: int = 0,
         kinds: Sequence[Kind] = (),
+        until: int = 2**62,
         limit: int | None = None,
         newest: bool = False,
     ) -> list[Entry]:
         """Entries past `after`, in order: the first `limit` of them, or the newest."""
         only = f"AND kind IN ({', '.join('?' * len(kinds))})" if kinds else ""
         rows = await self._database.execute(
-            f"SELECT encoded, body FROM threadgoal_entries_v1 WHERE journal = ? AND seq > ? {only} "
-            f"ORDER BY seq {'DESC' if newest else 'ASC'} LIMIT ?",
-            (journal, after, *kinds, 2**62 if limit is None else limit),
+            "SELECT encoded, body FROM threadgoal_entries_v1 WHERE journal = ? AND seq > ? "
+            f"AND seq <= ? {only} ORDER BY seq {'DESC' if newest else 'ASC'} LIMIT ?",
+            (journal, after, until, *kinds, 2**62 if limit is None else limit),
         )
         return [await self._decode(*row) for row in (reversed(rows) if newest else rows)]
+
+    def draft(self, journal: str, piece: Entry) -> None:
+        """Add to the text of the next entry, in the background."""
+        self.drafts.add(journal, piece, self._encode)
+
+    async def read_draft(self, journal: str, seq: int, said: int) -> list[Entry]:
+        """The pieces of that entry's text which reach past its first `said` characters."""
+        rows = await self._database.execute(
+            "SELECT encoded, body FROM threadgoal_drafts_v1 "
+            "WHERE journal = ? AND seq = ? AND stop > ? ORDER BY stop",
+            (journal, seq, said),
+        )
+        return [await self._decode(*row) for row in rows]
+
+    async def _encode(self, entry: Entry) -> tuple[bool, bytes]:
+        json = entry.model_dump_json(exclude_defaults=True).encode()
+        return (True, await _encode(self._codec, json)) if self._codec else (False, _compress(json))
 
     async def _decode(self, encoded: bool, body: bytes) -> Entry:
         if encoded:
@@ -191,17 +213,41 @@ class Journal:
         return bool(await self._database.execute(sql, (journal,)))
 
     async def erase(self, journal: str) -> None:
-        """What the thread spent stays in the shared budgets."""
+        """What the thread spent stays in the usage ledger and the shared budgets."""
+        with suppress(JournalMissing):  # without its codec, the entries cannot be read
+            await self._charge_unanswered(journal)
         await self.ledger.abandon(journal)
-        sql = "DELETE FROM threadgoal_entries_v1 WHERE journal = ?"
-        await self._database.erase(sql, (journal,))
+        for table in ("entries", "drafts"):
+            sql = f"DELETE FROM threadgoal_{table}_v1 WHERE journal = ?"
+            await self._database.erase(sql, (journal,))
+        await self.owners.forget(self.owner, journal)
+
+    async def _charge_unanswered(self, journal: str) -> None:
+        """Close the requests of a worker that died, since no later attempt will."""
+        while last := await self.read(journal, kinds=["attempt"], limit=2, newest=True):
+            tally = Tally()
+            for entry in await self.read(journal, after=last[0].seq - 1):
+                tally.add(entry)
+            now, cut = datetime.now(UTC), tally.cut_off()
+            responses = [Entry(seq=entry.seq + n, at=now, **r) for n, r in enumerate(cut, 1)]
+            whose = self.owner.thread_id
+            if not cut or await self.record(journal, responses, None, thread_id=whose, now=now):
+                return
 
     async def close(self) -> None:
+        await self.drafts.close()
         await self._database.close()
+
+
+def _begin(insertion: Statement, then: Transaction[None]) -> Transaction[bool]:
+    if landed := bool((yield insertion)):
+        yield from then
+    return landed
 
 
 def _record(
     account: Account,
+    thread_id: str,
     entries: Sequence[Entry],
     insertions: Sequence[Statement],
     intent: tuple[Entry, Reservation] | None,
@@ -211,6 +257,7 @@ def _record(
     if entries and not (yield insertions[0]):
         return None
     yield from account.charge(entries)
+    yield from usage.charge(thread_id, entries)
     if not intent:
         return Recorded(True, None)
     budgets = yield from account.read()

@@ -1,11 +1,13 @@
 """Adding up the entries of one turn."""
 
 from collections import Counter
+from typing import Any
 
 from ..rules.usage import Usage
 from .entry import Entry
 
 NAMED_TOOLS = 12
+CUT_OFF = "Cut off in flight, and charged the most that it could have cost."
 
 
 class Tally:
@@ -21,6 +23,14 @@ class Tally:
         """The newest entry of each kind."""
         self.cut_offs = 0
         """How many requests have been cut off since one was answered."""
+
+    def cut_off(self) -> list[dict[str, Any]]:
+        """The fields of a response for each unanswered request, which charge it at its most."""
+        same = {"kind": "response", "text": CUT_OFF, "failed": True}
+        return [
+            same | {"ref": ref, "name": request.name, "usage": request.usage}
+            for ref, request in self.unanswered.items()
+        ]
 
     def add(self, entry: Entry) -> None:
         self.latest[entry.kind] = entry

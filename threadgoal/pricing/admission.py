@@ -26,6 +26,7 @@ class Payer(Protocol):
         self,
         input_tokens: int,
         *,
+        model: str,
         price: Price | None,
         max_output: int | None,
         safe_cap: int,
@@ -136,6 +137,7 @@ async def admit(
     least = max(prompt.least_output, least_cap, LEAST_RETRY_CAP) * most.shares
     async with payer.request(
         most.input_tokens,
+        model=prompt.tariff.model,
         price=most.price,
         max_output=wanted,
         safe_cap=safe_cap * most.shares,

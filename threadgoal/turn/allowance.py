@@ -25,7 +25,7 @@ REQUESTS_TO_CONCLUDE = 2
 NO_PRICE = (
     "the model has no known price. A price is looked up by the model's name, among those of the "
     "company that the base URL belongs to. At any other address, only the models of the API's "
-    "owner have one."
+    "owner have one. A worker can be given others, in its settings' prices."
 )
 _PLENTY = 10**15
 
@@ -205,13 +205,13 @@ class SharedAllowance:
         if prefixes or self.is_marked:
             await self._journal.mark_uncounted(prefixes)
 
-    async def announce(self, request: Request, safe_cap: int) -> Entry:
+    async def announce(self, request: Request, safe_cap: int, model: str) -> Entry:
         """Reserve for the request as its intent is journaled. This may lower its output cap."""
         wanted, until = request.max_output or safe_cap, time.monotonic() + PATIENCE
         budgets, size = self._journal.budgets, (request.input_tokens, request.price)
         if any(budget.output(*size) < AMPLE_OUTPUT for budget in budgets):
             request.max_output = wanted
-        while not (intent := await self._journal.announce(self._reservation(request))):
+        while not (intent := await self._journal.announce(self._reservation(request), model)):
             if not request.price:
                 self.unmeasured("cost", NO_PRICE)
             pause = 0.02

@@ -4,20 +4,22 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from ..errors import Permanent
 from ..journal import Entry, Journal, SharedBudget
+from ..journal.events import Event
 from ..journal.ledger import Reservation
 from ..journal.tally import Tally
 from ..rules.refusal import GoalError
 from ..rules.text import encodable, mark
 from ..rules.tools import TOOLS, GoalGet
 from ..rules.usage import Usage
+from .speech import Speech
 from .stopper import Feed
 
 # An intent is on disk before its effect begins. Any other entry waits this long for the next
 # intent, so that a step costs one commit and not two.
 LINGER = 0.02
 MOST_UNSAVED = 50
-CUT_OFF = "Cut off in flight, and charged the most that it could have cost."
 
 
 class Superseded(GoalError):
@@ -30,9 +32,12 @@ class Superseded(GoalError):
 class TurnJournal(Tally):
     """An attempt's writer. It also knows all that the turn's earlier attempts wrote."""
 
-    def __init__(self, store: Journal, feed: Feed, on_entry: Callable[[Entry], None]) -> None:
+    def __init__(
+        self, store: Journal, feed: Feed, on_event: Callable[[Event], None] | None
+    ) -> None:
         super().__init__()
-        self._store, self._brief, self._now, self._on_entry = store, feed.brief, feed.now, on_entry
+        self._store, self._brief, self._now = store, feed.brief, feed.now
+        self._speech = Speech(store, feed.brief, on_event)
         self.id, self.last_message = feed.brief.journal.id, feed.brief.journal.last_message
         self.position = self.saved = feed.brief.turn.journal_start
         self.saved_usage = self.usage
@@ -59,6 +64,8 @@ class TurnJournal(Tally):
         if brief.turn.attempt == 1 and self._store.ends.get(self.id) == self.position and not fresh:
             await self.write(**claim)  # this process wrote the last entry, so there is none to read
             return None
+        if not brief.journal.position:
+            await self._require_undeleted()
         while True:
             after = max(self.position - 1, 0)  # the entry at the position proves that it is there
             entries = await self._store.read(self.id, after=after)
@@ -76,16 +83,28 @@ class TurnJournal(Tally):
             if await self._store.append(self.id, entry := self._next(**claim), after_gap=lost):
                 self.add(entry)
                 self.saved = self.position
+                self._store.drafts.finish(self.id, inherited=brief.turn.attempt > 1)
+                self._speech.saved(entry)
                 await self._record_lost_bill()
                 return await self.settle()
+
+    async def _require_undeleted(self) -> None:
+        """A plain signal can create a deleted thread again. It spends only if it has a goal."""
+        owners, owner = self._store.owners, self._store.owner
+        if await owners.is_deleted(owner):
+            if not (self._brief.goal or self._brief.finished):
+                raise Permanent(
+                    f"Thread {owner.thread_id} was deleted. Set a goal to use it again."
+                )
+            await owners.unmark(owner)
 
     async def _record_lost_bill(self) -> None:
         """Write down what an earlier attempt could not save, and so told only the thread."""
         bill = self._brief.turn.usage.since(self.usage).model_copy(update={"seconds": 0})
         if bill.tokens or bill.cost:
             lost = "The response could not be saved, and is charged as it was billed."
-            for ref in list(self.unanswered) or [""]:
-                await self.write(kind="response", ref=ref, text=lost, failed=True, usage=bill)
+            for response in self.cut_off() or [{"kind": "response", "failed": True}]:
+                await self.write(**response | {"text": lost, "usage": bill})
                 bill = Usage()  # it is the sum for all of them
 
     async def write(self, **fields: Any) -> Entry:
@@ -98,11 +117,19 @@ class TurnJournal(Tally):
             await self.save()
         elif not self._lingering:
             self._lingering = asyncio.get_running_loop().call_later(LINGER, self._save_soon)
-        self._on_entry(entry)
         return entry
 
+    def stream(self, text: str) -> None:
+        self._speech.pieces.append(encodable(text))
+        self._pass_on()
+
+    def _pass_on(self) -> None:
+        if self.saved == self.position and not self._announcing:
+            self._speech.pass_on(self._next)
+
     def _queue(self, fields: dict[str, Any]) -> Entry:
-        self.add(entry := self._next(**fields))
+        fields["text"] = encodable(fields.get("text", ""))
+        self.add(entry := self._next(**self._speech.attach(fields)))
         self._unsaved.append(entry)
         return entry
 
@@ -111,14 +138,17 @@ class TurnJournal(Tally):
         async with self._lock:
             return self._queue(fields)
 
-    async def announce(self, reservation: Reservation) -> Entry | None:
+    async def announce(self, reservation: Reservation, model: str) -> Entry | None:
         """Record a request's intent, unless its reservation does not fit a shared budget."""
         self._stop_lingering()
-        return await asyncio.shield(self._announce(reservation))
+        return await asyncio.shield(self._announce(reservation, model))
 
-    async def _announce(self, reservation: Reservation) -> Entry | None:
+    async def _announce(self, reservation: Reservation, model: str) -> Entry | None:
         async with self._lock:
-            intent, self._announcing = self._next(kind="request", usage=reservation.most), True
+            said, self._announcing = self._speech.pieces[:], True
+            intent = self._next(
+                kind="request", name=model, usage=reservation.most, said="".join(said)
+            )
             try:
                 if not await self._commit((intent, reservation)):
                     return None
@@ -126,14 +156,14 @@ class TurnJournal(Tally):
                 self._announcing = False
             self.add(intent)
             self.saved = intent.seq
-            self._on_entry(intent)
+            self._speech.drop(len(said))
+            self._speech.saved(intent)
+            self._pass_on()
             return intent
 
-    def _next(self, text: str = "", **fields: Any) -> Entry:
+    def _next(self, **fields: Any) -> Entry:
         turn, fence, seq = self._brief.turn.id, self._brief.journal.fence, self.position + 1
-        return Entry(
-            seq=seq, turn=turn, fence=fence, at=self._now(), text=encodable(text), **fields
-        )
+        return Entry(seq=seq, turn=turn, fence=fence, at=self._now(), **fields)
 
     def _save_soon(self) -> None:
         self._lingering, self._saving = None, asyncio.create_task(self._save())
@@ -165,7 +195,6 @@ class TurnJournal(Tally):
                 intent,
                 thread_id=self._brief.thread_id,
                 now=self._now(),
-                budgeted=bool(self.budgets),
             )
             if not recorded:
                 raise Superseded
@@ -177,6 +206,8 @@ class TurnJournal(Tally):
         if entries:
             del self._unsaved[: len(entries)]
             self.saved, self.saved_usage = entries[-1].seq, usage
+            self._speech.saved(*entries)
+            self._pass_on()
         return admitted
 
     async def read_budgets(self) -> list[SharedBudget]:
@@ -203,11 +234,11 @@ class TurnJournal(Tally):
     async def settle(self) -> None:
         """Charge each request that was sent and never answered, at its most, and save."""
         async with self._lock:  # an intent may be on its way to the disk
-            unanswered = list(self.unanswered.items())
-        for ref, request in unanswered:
-            await self.write(
-                kind="response", ref=ref, text=CUT_OFF, failed=True, usage=request.usage
-            )
+            responses = self.cut_off()
+        for response in responses:
+            await self.write(**response)
+        if any(self._speech.pieces):
+            await self.write(kind="cut", failed=True)
         await self.save()
 
     def add(self, entry: Entry) -> None:
@@ -218,6 +249,7 @@ class TurnJournal(Tally):
             return
         if entry.kind == "reply" and not since_reminder:
             return
+        self._speech.hear(entry)
         if entry.kind == "message":
             self.last_message = max(self.last_message, entry.message_seq)
         elif entry.kind == "result" and (intent := self.calls.get(entry.ref)):

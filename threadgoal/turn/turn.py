@@ -12,8 +12,10 @@ from pydantic import BaseModel, ConfigDict
 
 from ..errors import GoalError, JournalMissing, Permanent, Transient
 from ..gateway import Gateway, serve
-from ..hooks import Event, ShellCheck
+from ..hooks import ShellCheck
 from ..journal import Entry, Kind
+from ..journal.events import TODOS
+from ..journal.tally import CUT_OFF
 from ..pricing.request import SAFE_OUTPUT_CAP, Request, retry_cap
 from ..provider_errors import never_ran, without_keys
 from ..rules import prompt, tools
@@ -21,13 +23,13 @@ from ..rules.budget import Price
 from ..rules.goal import Goal
 from ..rules.state import Approval, Message
 from ..rules.text import KB, clip, digest, encodable, headline
-from ..rules.todos import Todo
+from ..rules.todos import Todo, markdown
 from ..rules.usage import Amount, Count, Usage
 from ..rules.views import Result
 from ..settings import Settings
 from ..toolbox import ToolResult, call_tool
 from .allowance import NO_PRICE, Allowance
-from .journal import CUT_OFF, Superseded, TurnJournal
+from .journal import Superseded, TurnJournal
 from .stopper import Stopper
 
 MOST_APPROVALS = 20
@@ -64,10 +66,9 @@ class Turn:
         settings: Settings,
         check: ShellCheck | None,
         background: list[str],
-        on_event: Callable[[Event], None],
     ) -> None:
         self._stopper, self._journal, self._allowance = stopper, journal, allowance
-        self._check, self._background, self._on_event = check, background, on_event
+        self._check, self._background = check, background
         self._feed = feed = stopper.feed
         self._told = feed.brief
         self._made: Counter[str] = Counter()
@@ -142,6 +143,7 @@ class Turn:
         self,
         input_tokens: int,
         *,
+        model: str = "",
         price: Price | None = None,
         max_output: int | None = None,
         safe_cap: int = SAFE_OUTPUT_CAP,
@@ -151,7 +153,10 @@ class Turn:
 
         `max_output` is the caller's own cap. `safe_cap` is used if only the budget needs one.
         After a request was cut off, the cap is lowered, though not below `least_cap`.
+        `model` is its name in the usage ledger, and in the worker's own `prices`.
         """
+        own_price = None if price else self.settings.prices.get(model)
+        price = price or own_price
         if self._journal.repeats >= REPEATS_TO_END:
             await self._stopper.end("done", reply="(Stopped, as it kept repeating the same calls.)")
         if not price:
@@ -160,7 +165,7 @@ class Turn:
             room = self.room(input_tokens, price)
             max_output = retry_cap(max_output or safe_cap, room, cut_offs, least_cap)
         async with self._allowance.admit(input_tokens, price, max_output, safe_cap) as request:
-            ref = str((await self._allowance.shared.announce(request, safe_cap)).seq)
+            ref = str((await self._allowance.shared.announce(request, safe_cap, model)).seq)
             deadline, loop = asyncio.timeout(None), asyncio.get_running_loop()
 
             def alive() -> None:
@@ -184,12 +189,13 @@ class Turn:
                 raise
             finally:
                 usage, is_open = request.usage or request.most(), False
+                usage = _priced(usage, own_price)
                 if usage.estimated_tokens and not usage.requests:
                     request.text = request.text or CUT_OFF
                 kept = {"text": request.text, "data": request.data, "numbers": request.numbers}
                 failed = not usage.requests
                 await self._journal.write(
-                    kind="response", ref=ref, usage=usage, failed=failed, **kept
+                    kind="response", ref=ref, name=model, usage=usage, failed=failed, **kept
                 )
 
     def gateway(self) -> AbstractAsyncContextManager[Gateway]:
@@ -211,12 +217,15 @@ class Turn:
         _, budget = self._allowance.output(request.input_tokens, request.price)
         await self._allowance.fall_short(budget)
 
-    async def charge(self, tokens: int, cost: float | None = None, *, final: bool = False) -> None:
+    async def charge(
+        self, tokens: int, cost: float | None = None, *, model: str = "", final: bool = False
+    ) -> None:
         """Count usage that is known only afterwards. If that spends the budget, the turn ends here.
 
         With `final` it does not, as the agent is about to return anyway.
         """
-        await self._journal.write(kind="response", usage=Usage(tokens=tokens, cost=cost or 0))
+        usage = Usage(tokens=tokens, cost=cost or 0)
+        await self._journal.write(kind="response", name=model, usage=usage)
         if tokens and cost is None:
             self.unmeasured("cost", "this agent reports no cost.")
         if not final:
@@ -251,7 +260,12 @@ class Turn:
         """Call a goal tool. Calls apply in the order made."""
 
         async def send(tool: str, fields: dict[str, Any]) -> Result:
-            return await self._feed.model_call(tool, fields, self._allowance.spent(), self.heard)
+            result = await self._feed.model_call(tool, fields, self._allowance.spent(), self.heard)
+            if fields.get("todos") is not None and result.todos:
+                items = result.todos.items
+                data = TODOS.dump_json(items).decode()
+                await self._journal.write(kind="todos", text=markdown(items), data=data)
+            return result
 
         async def run() -> ToolResult:
             if self._check and name == tools.RunCheck.name:
@@ -362,8 +376,16 @@ class Turn:
         return await self._journal.read(kinds=kinds, limit=limit, newest=True)
 
     def stream(self, text: str) -> None:
-        """Pass text to `on_event` as it is produced."""
-        self._on_event(Event(self.thread_id, self.id, "text", encodable(text)))
+        """Pass text to the thread's readers as it is produced."""
+        self._journal.stream(text)
+
+
+def _priced(usage: Usage, price: Price | None) -> Usage:
+    """With the worker's own price, unless the provider stated a cost."""
+    if not (price and usage.tokens) or usage.cost:
+        return usage
+    cost = price.of(usage.input_tokens, usage.output_tokens)
+    return usage + Usage(cost=cost, estimated_cost=cost if usage.estimated_tokens else 0)
 
 
 def _shown_whole(args: str, room: int) -> str:

@@ -17,6 +17,7 @@ from .capability import Full, TurnCapability
 from .conversation import Conversations, Stamp, dump
 from .failures import is_overflow, translate
 from .judge import model_judge
+from .model import can_stream
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,18 @@ class PydanticAgent:
         agent: AbstractAgent[Any, Any],
         *,
         prepare: Prepare | None = None,
-        stream: bool | None = None,
+        stream: bool = True,
         compact_at: int = compaction.COMPACT_AT,
     ) -> None:
         self._agent, self._prepare = agent, prepare
         self._stream, self._compact_at = stream, compact_at
         self._conversations = Conversations()
 
-    def with_defaults(self, prepare: Prepare | None, *, stream: bool) -> Self:
-        """A copy that has the worker's `prepare` and streaming, unless it was given its own."""
+    def with_defaults(self, prepare: Prepare | None) -> Self:
+        """A copy that has the worker's `prepare`, unless it was given its own."""
         if prepare and self._prepare:
             raise TypeError("Give prepare= to the PydanticAgent or to the plugin, but not to both.")
-        stream = stream if self._stream is None else self._stream
-        vars(own := copy(self)).update(_prepare=self._prepare or prepare, _stream=stream)
+        vars(own := copy(self)).update(_prepare=self._prepare or prepare)
         return own
 
     async def _setup(self, turn: Turn) -> Setup:
@@ -71,8 +71,9 @@ class PydanticAgent:
                 earlier = dump(m.repair_messages(setup.history))
                 await turn.remember(earlier, numbers=Stamp().numbers)
                 await conversation.catch_up(turn)
+            stream = self._stream and can_stream(setup.model or self._agent.model)
             while True:
-                steps = TurnCapability(turn, conversation, self._compact_at, bool(self._stream))
+                steps = TurnCapability(turn, conversation, self._compact_at, stream)
                 try:
                     reply = await steps.run(self._agent, setup.deps, setup.model)
                     return TurnResult(reply=reply, remind=True)

@@ -225,3 +225,14 @@ def _charge(admitted: Admitted, wire: Wire, asked: Tariff, response: ModelRespon
     request.usage = used.model_copy(update={"cost": max(used.cost, float(usage.cost or 0))})
     if request.usage.cost:
         usage.cost = Decimal(str(request.usage.cost))  # so that the run's own count agrees
+
+
+def can_stream(model: Model | str | None) -> bool:
+    """Every provider's model can. One that an app wrote, as for a test, may not."""
+    if isinstance(model, WrapperModel):
+        return can_stream(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return all(map(can_stream, model.models))
+    if isinstance(model, Model) and type(model).request_stream is Model.request_stream:
+        return False
+    return getattr(model, "stream_function", True) is not None

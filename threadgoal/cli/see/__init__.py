@@ -78,13 +78,21 @@ async def _report(
         float | None,
         Option(help="Only goals that changed so lately.", metavar="TIME", parser=amounts.timeout),
     ] = None,
+    usage: Annotated[
+        str | None,
+        Option(help="Print the usage ledger instead, by thread, model or day.", metavar="BY"),
+    ] = None,
     markdown: Annotated[bool, o.flag("markdown", "Print Markdown.")] = False,
     json: o.Json = False,
 ) -> None:
     """Show how each goal ended, what it changed and what to type next."""
     from . import report, report_views
+    from .usage import tell_usage
 
     async with connect() as session:
+        if usage is not None:
+            await tell_usage(session, prefix or "", since, usage, markdown=markdown, json=json)
+            return
         found = await report.gather(session, prefix or "", since)
     if json:
         tell_json(found)

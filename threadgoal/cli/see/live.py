@@ -1,13 +1,17 @@
 """Following a thread on screen: a live panel at a terminal, plain lines in a pipe."""
 
+import asyncio
 import json
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from rich.console import Console
 from rich.live import Live
 
+from ...client.thread import Thread
 from ...display import words
-from ...hooks import Event
+from ...errors import GoalError
+from ...journal.events import Event
 from ...rules.goal import QUESTIONS
 from ...rules.text import headline
 from ...rules.todos import markdown
@@ -38,7 +42,7 @@ class Screen:
         self.state: ThreadState | None = None
         self.console = Console(highlight=False, markup=False, emoji=False)
         self._live: Live | None = None
-        self._open = False
+        self._open, self._said = False, ""
 
     def line(self, text: str, style: str = "") -> None:
         if self.console.is_terminal:
@@ -82,10 +86,30 @@ class Screen:
         elif event.kind == "result" and event.failed:
             self.line(f"    failed: {headline(event.text, self.console.width - 13)}", "yellow")
         elif event.kind in ("request", "reply"):
-            self.step = "asking the model" if event.kind == "request" else ""
+            self.step, self._said = "asking the model" if event.kind == "request" else "", ""
+        elif event.kind == "text":
+            self._said = (self._said + event.text)[-100:]
+            self.step = headline(self._said)
         else:
             return
         self._draw()
+
+    @asynccontextmanager
+    async def following(self, thread: Thread) -> AsyncIterator[None]:
+        """Show the steps of turns that run in another process, if this one sees their journal."""
+
+        async def follow() -> None:
+            with suppress(GoalError):
+                async with aclosing(thread.events(after="now")) as events:
+                    async for event in events:
+                        await self.on_event(event)
+
+        task = asyncio.create_task(follow())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
 
     def _draw(self) -> None:
         if self.state and self._open and self.console.is_terminal:

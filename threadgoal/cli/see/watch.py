@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, closing, nullcontext, suppress
 from dataclasses import replace
 from itertools import batched
 
@@ -28,7 +28,8 @@ async def watch_one(session: Session, thread: Thread, json: bool = False) -> int
     if (first := await thread.state()).turn or first.messages:
         await session.remark_if_idle(thread)
     with closing(Screen(await session.serving(thread))) as screen:
-        async with aclosing(thread.watch()) as states:
+        steps = nullcontext() if json else screen.following(thread)
+        async with steps, aclosing(thread.watch()) as states:
             async for state in states:
                 if json:
                     tell_json(state, indent=None)

@@ -8,6 +8,7 @@ from typing import Any
 
 import typer
 
+from ...client.erase import erase_lists, threads_under
 from ...client.thread import Thread
 from ...display.words import standing
 from ...errors import GoalError, Refused
@@ -128,11 +129,17 @@ async def delete(which: Many, yes: bool, without_journal: bool) -> int:
         return f"{thread.id}: deleted."
 
     async with Session() as session:
-        threads = await _chosen(session, which)
+        if is_whole := which.id is None and not which.phase and (which.prefix or which.every):
+            names = await threads_under(session.goals, which.prefix or "")  # closed ones too
+            threads = [session.goals.thread(name) for name in names]
+        else:
+            threads = await _chosen(session, which)
         if threads and not (yes or which.dry_run):
             what = threads[0].id if len(threads) == 1 else counted(len(threads), "thread")
             if not sys.stdin.isatty():
                 raise Refused("not_allowed", f"This erases {what} for good. Add --yes to do it.")
             if not typer.confirm(f"Erase {what} for good?"):
                 return 1
+        if is_whole and threads and not which.dry_run:
+            await erase_lists(session.goals, which.prefix or "")
         return await _each(threads, which, "delete", act)

@@ -2,11 +2,12 @@
 
 import asyncio
 import uuid
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 
 from ...client.thread import Thread
 from ...errors import GoalError, NoThread, Refused, Unanswered
+from ...journal.events import Cursor
 from ..inputs import read
 from ..session import Session
 from ..terminal import tell, warn
@@ -19,12 +20,16 @@ async def say(message: str, thread_id: str | None, queue: str | None, new: bool)
         thread, message_id = await session.thread(thread_id, queue), uuid.uuid4().hex
         if not (new or await thread.exists()):  # a typo would start a chat
             raise NoThread(thread.id, "To start a chat on it, add --new.")
+        if new:
+            await thread.reuse()
         sent = datetime.now(UTC)
         await thread.user_turn(message, id=message_id)
-        turn = (await thread.state()).turn
+        turn = (state := await thread.state()).turn
         replies = [asyncio.create_task(thread.say(message, id=message_id))]
         if turn and turn.goal_id and turn.started_at < sent:
-            first = _first_words(thread, message_id, turn.journal_start)
+            first = _first_words(
+                thread, message_id, Cursor.within(state.journal, turn.journal_start)
+            )
             replies.append(asyncio.create_task(first))
         try:
             while not (
@@ -43,14 +48,13 @@ async def say(message: str, thread_id: str | None, queue: str | None, new: bool)
     return 0
 
 
-async def _first_words(thread: Thread, message_id: str, after: int) -> str:
+async def _first_words(thread: Thread, message_id: str, after: Cursor) -> str:
     """What the model says next. In a running turn that is the answer, and the reply is not."""
     heard = False
     with suppress(GoalError):  # this machine does not see the journal, so the reply has to do
-        while True:
-            for entry in await thread.messages(after=after, kinds=("message", "response")):
-                if heard and entry.kind == "response" and entry.text and not entry.failed:
-                    return entry.text
-                heard, after = heard or entry.ref == message_id, entry.seq
-            await asyncio.sleep(0.05)
+        async with aclosing(thread.events(after=str(after))) as events:
+            async for event in events:
+                if heard and event.kind == "response" and event.text and not event.failed:
+                    return event.text
+                heard |= (event.kind, event.id) == ("message", message_id)
     return await asyncio.Future[str]()
