@@ -1,4 +1,4 @@
-"""A worker that protected every ended turn and every stop: python examples/webhook.py MODEL URL"""
+"""A worker that posts every ended turn and every stop: python examples/webhook.py MODEL URL"""
 
 import asyncio
 import sys

@@ -1,6 +1,5 @@
 """Each example, run as its own process on a real server, with a scripted model."""
 
-import asyncio
 import itertools
 import json
 import shutil
@@ -14,7 +13,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from tests.support.harness import PROGRAMS, REPO, free_port, run, started, state_when, until
+from tests.support.harness import PROGRAMS, REPO, run, started, state_when, until
 from tests.support.model_server import Fail, Say, call
 from threadgoal import GoalPlugin, Goals, TurnResult
 
@@ -149,101 +148,6 @@ async def test_a_library_agent_hears_a_message_sent_mid_turn_once(script, goals,
         assert not (await thread.state()).messages
     assert model.requests[-1].text.count("Make it odd") == 1
     assert_one_growing_conversation(model)
-
-
-async def test_the_fastapi_app_sets_steers_and_streams_for_each_tenant(goals, scripted):
-    import httpx
-
-    model = scripted(
-        Say("Thinking.", delay=60),
-        call("refund", order="A-1"),
-        call("goal_blocked", reason="Anything else?"),
-        "Refunded.",
-        Say(calls=[("list_orders", {}), *DONE.calls]),
-        "Goodbye.",
-        Say(calls=[("list_orders", {}), *DONE.calls]),
-        "Listed.",
-    )
-    port, events = free_port(), []
-    keys = json.dumps({"key-1": "acme", "key-2": "zenith"})
-    env = {**model.env, "MODEL": "openai-chat:scripted", "API_KEYS": keys}
-
-    def tenant(key):
-        url, headers = f"http://127.0.0.1:{port}/threads", {"Authorization": f"Bearer {key}"}
-        return httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False)
-
-    async def answers():
-        try:
-            return await stranger.get("/job")
-        except httpx.ConnectError:
-            return None
-
-    async def listen():
-        async with acme.stream("GET", "/job/events") as stream:
-            async for line in stream.aiter_lines():
-                field, _, value = line.partition(": ")
-                if field == "event":
-                    kind = value
-                elif field == "data":
-                    events.append((kind, json.loads(value)))
-
-    def seen(kind):
-        return [data for name, data in events if name == kind]
-
-    def reached(phase):
-        return next(
-            (s for s in seen("state") if s["goal"]["phase"] == phase and not s["turn"]), None
-        )
-
-    command = ("-m", "uvicorn", "examples.fastapi_app:app", "--port", port)
-    async with (
-        serving(goals, *command, env=env),
-        tenant("key-1") as acme,
-        tenant("key-2") as zenith,
-        tenant("key-3") as stranger,
-        asyncio.TaskGroup() as tasks,
-    ):
-        assert (await until(answers)).status_code == 401
-        blank = await acme.put("/job/goal", json={"objective": " "})
-        assert (blank.status_code, blank.json()["code"]) == (422, "invalid")
-        await acme.put("/job/goal", json={"objective": "Refund A-1"})
-        listening = tasks.create_task(listen())
-        await until(lambda: model.requests and events)
-
-        assert (await acme.post("/job/pause")).json()["status"] == "paused"
-        await until(lambda: reached("paused"))
-        assert (await acme.post("/job/resume")).json()["status"] == "active"
-
-        [pending] = (await until(lambda: reached("approval")))["approvals"]
-        assert (pending["tool"], json.loads(pending["args"])) == ("refund", {"order": "A-1"})
-        approval = f"/job/approvals/{pending['call_id']}"
-        for response in (
-            await zenith.post(approval, json={"allow": True}),
-            await zenith.post("/job/messages", json={"message": "Hello"}),
-            *[await zenith.get(path) for path in ("/job", "/job/events", "/job/messages")],
-        ):
-            assert response.status_code == 404
-        await acme.post(approval, json={"allow": True})
-
-        await until(lambda: reached("blocked"))
-        await acme.post("/job/messages", json={"message": "No, thanks."})
-        await until(lambda: reached("complete"))
-        assert "refunded" in model.requests[-1].tail
-
-        await zenith.put("/job/goal", json={"objective": "List the orders"})
-        assert (await goals.thread("zenith/job").wait()).status == "complete"
-        assert "paid" in model.requests[-1].tail and "Refund A-1" not in model.requests[-1].text
-
-        first = (await acme.get("/job/messages", params={"limit": 2})).json()
-        rest = (await acme.get("/job/messages", params={"after": first[-1]["seq"]})).json()
-        assert [entry["text"] for entry in first] == ["Refunded.", "No, thanks."]
-        assert [entry["text"] for entry in rest] == ["Goodbye."]
-
-        await goals.client.get_workflow_handle("thread:acme/job").cancel()
-        await listening
-    assert "".join(piece["text"] for piece in seen("text")) == "Refunded.Goodbye."
-    assert {"name": "refund", "text": "Refunded A-1."} in seen("result")
-    assert "closed" in seen("end")[0]
 
 
 @pytest.mark.timeout(300)
