@@ -68,6 +68,8 @@ class WorkflowFeed:
         await self._renew()
         while self._is_braked() and not self.brief.turn.interrupted:
             await asyncio.sleep(0.25)
+            if not self._is_braked():
+                self.doubt()  # the pause is stored now, but a busy server may not have shown it yet
             await self._renew()
 
     async def _renew(self) -> None:
