@@ -33,6 +33,8 @@ IGNORED = [
     "*.egg-info",
     ".pytest_cache",
     ".env",
+    ".pdm-python",
+    "build",
 ]
 
 PY = {
@@ -85,6 +87,7 @@ SETUPS = {
         FLAT, "uv run --with pytest pytest --version", "uv run --with pytest pytest", pipx("uv")
     ),
     "poetry": Setup(PACKAGE, "poetry install", "poetry run pytest", pipx("poetry")),
+    "pdm": Setup(PACKAGE, "pdm install", "pdm run pytest", pipx("pdm")),
     "tox": Setup(
         PACKAGE | {"tox.ini": "[testenv]\ndeps = pytest\ncommands = pytest\n"},
         "tox -e py --notest",
@@ -116,6 +119,16 @@ SETUPS = {
         "cargo build",
         "cargo test",
     ),
+    "cmake": Setup(
+        {
+            "CMakeLists.txt": "cmake_minimum_required(VERSION 3.20)\nproject(calc C)\n"
+            "add_executable(check calc.c tests/check.c)\n",
+            "calc.c": "int add(int a, int b) { return a - b; }\n",
+            "tests/check.c": "int add(int, int);\nint main(void) { return add(2, 3) != 5; }\n",
+        },
+        "cmake -B build",
+        "cmake -B build && cmake --build build && build/check",
+    ),
     "makefile": Setup(
         PACKAGE
         | {
@@ -145,7 +158,7 @@ SETUPS = {
 
 @pytest.fixture(scope="module")
 async def user(tmp_path_factory):
-    """The variables of a user who has Node.js, Go, Rust and micromamba."""
+    """The variables of a user who has Node.js, Go, Rust, CMake and micromamba."""
     folder = tmp_path_factory.mktemp("user")
     (folder / ".local/bin").mkdir(parents=True)
     if not shutil.which("micromamba"):

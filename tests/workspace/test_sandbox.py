@@ -68,6 +68,15 @@ async def test_secrets_and_other_processes_are_out_of_sight(inside, work, tmp_pa
     assert not result.passed  # the test's own process is not there
 
 
+@pytest.mark.parametrize(
+    "disguise", ["touch app/pyvenv.cfg", "mv app node_modules", "mv app/.aws b"]
+)
+async def test_no_command_uncovers_a_secret_for_the_next(inside, work, disguise):
+    write(work, {"app/.env": "swordfish", "app/.aws/credentials": "swordfish"})
+    await inside(disguise)
+    assert (await inside("! grep -r sword'fish' .")).passed
+
+
 async def test_the_network_is_closed_until_it_is_opened_and_a_failure_says_so(
     inside, listener, networked
 ):

@@ -1,6 +1,7 @@
 """What a model is told about a workspace's files, and which of them are off limits."""
 
 import os
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -76,10 +77,14 @@ class Survey:
         self.repositories = [(self.root / name).parent for name in self._with("/.git/config\0")]
         """The Git folders of the repositories inside the project's."""
 
-    def secrets(self) -> list[Path]:
-        """What a sandbox hides. A file that Git tracks is in its history anyway."""
+    def secrets(self, earlier: Iterable[str] = ()) -> list[Path]:
+        """What a sandbox hides. A file that Git tracks is in its history anyway.
+
+        `earlier` are those that were found before, in folders that the walk may now pass over.
+        """
         parts = {max(pattern.split("*"), key=len) for pattern in SECRET_FILES}
         names = [name for name in self._with(*parts) if is_secret(name) and not is_gits(name)]
+        names = sorted({*names, *(name for name in earlier if (self.root / name).exists())})
         tracked = set(git.tracked(self.root)) if _was_repository(self.root) and names else set()
         for path in git.submodules(self.root) if tracked else ():
             tracked.update(f"{path}/{name}" for name in git.tracked(self.root / path))

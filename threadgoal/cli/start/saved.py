@@ -131,6 +131,7 @@ def _tell_what_stays_behind(source: Path, list_file: Path | None) -> None:
         warn("The work starts from your last commit, without your uncommitted changes.")
     lacking = [f"{name} (secret)" for name in choice.secret]
     lacking += [f"{name} (too large)" for name in choice.too_large]
+    lacking += [f"{name} (it builds your checkout)" for name in choice.tied]
     if lacking:
         way = f"To have one copied, list it in {copies.INCLUDE}"
         warn(listed(f"The worktree will lack these ignored files. {way}:", lacking))

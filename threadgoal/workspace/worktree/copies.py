@@ -18,6 +18,8 @@ INCLUDE = ".worktreeinclude"
 _COPIED = "copied.json"
 # What an editable install builds beside the sources, and cannot be imported without.
 _BUILT = re.compile(r"\.(so|dylib)$")
+_TIES_ITS_FOLDER = re.compile(r"(?<=/)(CMakeCache\.txt|meson-private/.*)$")
+_TIED = re.compile(r"(^|/)(\.pdm-python|CMakeCache\.txt)$")
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Choice:
     copied: list[str] = field(default_factory=list)
     secret: list[str] = field(default_factory=list)
     too_large: list[str] = field(default_factory=list)
+    tied: list[str] = field(default_factory=list)
+    """Build folders that name the checkout, and so would build its sources."""
 
 
 def choose(checkout: Path) -> Choice:
@@ -40,7 +44,10 @@ def choose(checkout: Path) -> Choice:
         elif name in ignored and not (name.endswith("/") or "/.cache/" in f"/{name}"):
             with suppress(OSError):
                 sizes[name] = (checkout / name).lstat().st_size
-    for name in sorted(sizes, key=sizes.__getitem__):
+    folders = (name[: found.start()] for name in sizes if (found := _TIES_ITS_FOLDER.search(name)))
+    choice.tied = sorted(set(folders))
+    tied = git.Names([*choice.tied, *filter(_TIED.search, sizes)])
+    for name in sorted((name for name in sizes if name not in tied), key=sizes.__getitem__):
         if is_secret(name):
             choice.secret.append(name)
         elif _BUILT.search(name) or sizes[name] <= min(LARGEST_FILE, room):
