@@ -33,9 +33,12 @@ Kept = dict[str, Path | None]
 
 
 async def erase(
-    thread: Thread, rpc: ThreadRpc, journal: Journal, *, without_journal: bool
+    thread: Thread, rpc: ThreadRpc, journal: Journal, *, without_journal: bool, mark: bool = True
 ) -> Path | None:
-    """The runs go last, so that after an interruption the thread is still there to delete again."""
+    """The runs go last, so that after an interruption the thread is still there to delete again.
+
+    With `mark`, a message cannot create the thread again.
+    """
     journals, folder = set(await journal.owners.journals(journal.owner)), await rpc.folder()
     try:
         journal_id, written = await rpc.journal()
@@ -58,7 +61,8 @@ async def erase(
         kept = await remove_thread(folder, stop)
     else:
         await stop()
-    await journal.owners.mark_deleted(journal.owner)
+    if mark:
+        await journal.owners.mark_deleted(journal.owner)
     budgets = await journal.ledger.over(thread.id, now := datetime.now(UTC))
     uncounted = await journal.ledger.uncounted(budgets, now)
     for journal_id in journals:

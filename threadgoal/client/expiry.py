@@ -8,9 +8,10 @@ from temporalio.api.workflowservice.v1 import GetWorkflowExecutionHistoryReverse
 
 from .. import protocol
 from ..errors import NoThread
-from .erase import erase_each
+from .erase import erase, erase_each
 from .folder import namespace_id
 from .goals import Goals
+from .journals import journal_of
 from .listing import runs_under
 from .rpc import ThreadRpc, is_open, read_memo
 
@@ -33,9 +34,9 @@ async def erase_idle(goals: Goals, since: datetime) -> None:
     async def expire(name: str) -> Path | None:
         if not await _has_expired(goals, name, since):
             return None
-        kept = await (thread := goals.thread(name)).delete()
-        await thread.reuse()  # nobody asked for this, so a customer who comes back is welcome
-        return kept
+        rpc, journal = ThreadRpc(client, queue, name), await journal_of(goals.journal, client, name)
+        # Nobody asked for this, so a customer who comes back is welcome.
+        return await erase(goals.thread(name), rpc, journal, without_journal=False, mark=False)
 
     await erase_each(sorted(names), expire)
 
