@@ -41,7 +41,7 @@ class PydanticAgent:
         agent: AbstractAgent[Any, Any],
         *,
         prepare: Prepare | None = None,
-        stream: bool = True,
+        stream: bool | None = None,
         compact_at: int = compaction.COMPACT_AT,
     ) -> None:
         self._agent, self._prepare = agent, prepare
@@ -71,7 +71,8 @@ class PydanticAgent:
                 earlier = dump(m.repair_messages(setup.history))
                 await turn.remember(earlier, numbers=Stamp().numbers)
                 await conversation.catch_up(turn)
-            stream = self._stream and can_stream(setup.model or self._agent.model)
+            if (stream := self._stream) is None:
+                stream = can_stream(setup.model or self._agent.model)
             while True:
                 steps = TurnCapability(turn, conversation, self._compact_at, stream)
                 try:

@@ -228,11 +228,11 @@ def _charge(admitted: Admitted, wire: Wire, asked: Tariff, response: ModelRespon
 
 
 def can_stream(model: Model | str | None) -> bool:
-    """Every provider's model can. One that an app wrote, as for a test, may not."""
+    """Whether it works as well streamed. One that an app wrote, as for a test, may not stream."""
     if isinstance(model, WrapperModel):
         return can_stream(model.wrapped)
     if isinstance(model, FallbackModel):
-        return all(map(can_stream, model.models))
+        return False  # it cannot turn down an answer that it has streamed
     if isinstance(model, Model) and type(model).request_stream is Model.request_stream:
         return False
     return getattr(model, "stream_function", True) is not None
