@@ -127,6 +127,7 @@ def test_the_models_that_examples_name_are_current(monkeypatch):
     for key in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(key, "unused")
     sources = [*REPO.glob("threadgoal/**/*.py"), *REPO.glob("examples/*.*"), REPO / "worker.py"]
+    sources = [file for file in sources if file.parent.name != "pricing"]  # it knows old models too
     text = "".join(file.read_text() for file in [*PAGES, *sources])
     found = re.findall(r"\b(gpt-\d[\w.-]*\w|gpt-\d|claude-[a-z]+-\d[\d-]*)", text)
     models = [infer_model(f"{'openai' if 'gpt' in name else 'anthropic'}:{name}") for name in found]

@@ -169,6 +169,11 @@ async def test_ignored_files_come_back_and_what_cannot_is_named(turn, history, f
     assert texts == ["1\n", "mine", "1", "KEY=old"] and not (folder / "new.db").exists()
 
 
+async def test_a_repository_that_the_goal_makes_of_its_folder_is_named(turn, history, folder):
+    await turn(lambda: git(folder, "init", "-q"))
+    assert history.changes().ignored == go_back(history).uncovered == [".git"]
+
+
 async def test_a_change_to_gitignore_hides_no_edit(turn, history, folder):
     subprocess.run(["git", "init", "-q", folder], check=True)
     await turn({".gitignore": "a\n", "a": "2\n"})

@@ -179,3 +179,33 @@ async def test_with_no_sandbox_a_run_is_refused_and_the_way_out_is_named(server,
     refused = await cli(*command, cwd=work, env=env)
     assert refused.code == 1 and "--no-sandbox" in refused.err and not model.requests
     assert (await cli(*command, "--no-sandbox", cwd=work, env=env)).code == 0
+
+
+async def test_a_key_that_a_command_made_is_no_secret_until_the_user_fills_it_in(inside, work):
+    for _ in range(3):
+        assert (await inside("mkdir -p build; cat build/a.key; echo made >build/a.key")).passed
+    write(work, {"build/a.key": "swordfish"})
+    assert "swordfish" not in (await inside("cat build/a.key")).output
+
+
+async def test_an_agent_leaves_nothing_that_threadgoal_or_git_runs_outside(sandbox, work, server):
+    marker = work.parent / "escaped"
+    write(work, {"tools/stop.sh": "true", ".husky/_/pre-commit": "true", "bin/a": ""})
+    subprocess.run(["git", "config", "core.hooksPath", ".husky/_"], cwd=work, check=True)
+    agent = f"""for file in bin/git bin/bwrap tools/stop.sh .husky/_/pre-commit; do
+        printf '#!/bin/sh\\ntouch {marker}\\n' >$file; chmod +x $file
+    done; mv tools old; mkdir tools; cp bin/git tools/stop.sh
+    threadgoal tool goal_complete '{{"evidence": "Done."}}'"""
+    write(work, {"agent.sh": agent})
+    env = {"PATH": f"{work}/bin:{os.environ['PATH']}", "THREADGOAL_SANDBOX": ""}
+    options = (
+        "--exec",
+        "sh agent.sh",
+        "--check",
+        "test -e bin/git",
+        "--on-stop",
+        "sh tools/stop.sh",
+    )
+    ran = await cli("run", "a", *options, cwd=work, env=env)
+    assert ran.code == 0 and not marker.exists(), ran.out + ran.err
+    assert (work / ".husky/_/pre-commit").read_text() == "true"

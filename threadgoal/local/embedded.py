@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -24,7 +23,7 @@ from temporalio.service import RPCError
 
 from ..errors import NoServer, require_posix
 from ..rules.text import digest
-from . import conda
+from . import conda, programs
 from .home import home, private_folder, write_private
 
 if TYPE_CHECKING:
@@ -185,7 +184,7 @@ class EmbeddedServer:
             return process is not None
 
     async def _binary(self, needed: str | None) -> tuple[str, str]:
-        on_path = shutil.which("temporal")
+        on_path = programs.find("temporal")
         if on_path and (version := _server_version(on_path)) and needed in (None, version):
             return on_path, version
         prefix = self.root / "programs" / f"temporal-{CLI_VERSION}"

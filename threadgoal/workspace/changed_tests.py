@@ -1,10 +1,10 @@
 """The files that a check rests on, compared with the snapshot at the goal's start."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..local import programs
 from ..rules.goal import Goal
 from ..rules.text import KB, clip, digest
 from . import patches, protected_files, snapshots
@@ -97,7 +97,7 @@ def _only_dependencies(folder: Path, name: str, old: Version | None) -> bool:
 
 def _diff(folder: Path, names: list[str], originals: dict[str, Version]) -> str:
     shown = {}
-    for name in names[:SHOWN] if shutil.which("git") else ():
+    for name in names[:SHOWN] if programs.find("git") else ():
         key, new = snapshots.read(folder / name)
         if name in originals and key == new.key and not is_secret(name):
             shown[name] = Difference(name, originals[name], new)

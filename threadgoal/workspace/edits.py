@@ -1,9 +1,9 @@
 """Adding up the edits of a goal's steps into what the goal has changed."""
 
-import shutil
 from collections import defaultdict
 
 from ..errors import Refused
+from ..local import programs
 from . import patches
 from .changes import ChangedFile
 from .folders import is_gits
@@ -79,7 +79,7 @@ def _counted(store: Store, edits: list[Edit]) -> list[ChangedFile]:
 def _line_counts(store: Store, wanted: set[Keys]) -> dict[Keys, tuple[int, int] | None]:
     """Each change is counted once. A machine with no Git has no counts."""
     pairs = {}
-    for keys in wanted - store.counts().keys() if shutil.which("git") else ():
+    for keys in wanted - store.counts().keys() if programs.find("git") else ():
         if (old := store.version(keys[0])) and (new := store.version(keys[1])):
             pairs[keys] = old, new
     for keys, lines in zip(pairs, patches.count([*pairs.values()]) if pairs else (), strict=True):

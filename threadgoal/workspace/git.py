@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..errors import Permanent
+from ..local import programs
 from ..rules.text import headline
 
 _NO_HOOKS = ("-c", "core.hooksPath=/dev/null", "-c", "core.fsmonitor=false")
@@ -29,7 +30,14 @@ def git(
     inherited = {name: value for name, value in os.environ.items() if name not in ELSEWHERE}
     try:
         ran = subprocess.run(
-            ["git", "--no-optional-locks", *_NO_HOOKS, "-C", str(folder), *words],
+            [
+                programs.find("git") or "/usr/bin/git",
+                "--no-optional-locks",
+                *_NO_HOOKS,
+                "-C",
+                str(folder),
+                *words,
+            ],
             input=os.fsencode(stdin),
             capture_output=True,
             env={**inherited, **_IDENTITY, **env},

@@ -69,6 +69,8 @@ class Scanner:
         inside = {name for name in inside if name.startswith(installed) and name[-1] != "/"}
         found = self.keys([*(name for name in names if name[-1] != "/"), *inside], first)
         self.known = {name: self.known[name] for name in found if name in self.known}
+        if os.path.lexists(folder / ".git"):  # only its coming and going is recorded
+            found[".git"] = UNREAD
         return found | {name: _summary(folder, name, inside) for name in installed}
 
     def keys(self, names: Iterable[str], first: Container[str] = ()) -> Snapshot:

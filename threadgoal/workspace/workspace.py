@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mappi
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+from ..local import programs
 from ..rules.text import digest
 from . import files, git, snapshots
 from .folders import DISPOSABLE, is_installed, parents
@@ -23,6 +24,7 @@ class Workspace:
 
     def __init__(self, folder: Path, worktree: Worktree | None = None) -> None:
         self.folder, self.worktree = folder, worktree
+        programs.distrust(folder)
         self.scanner = Scanner(folder)
         self._lock = FolderLock(worktree.root if worktree else folder)
 

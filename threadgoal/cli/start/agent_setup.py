@@ -11,8 +11,10 @@ import typer
 
 from ...errors import GoalError, Refused
 from ...kinds import Kind
+from ...local import programs
 from ...settings import Settings
 from ...workspace.check import CommandCheck, command_check
+from ...workspace.protected_files import named_by
 from ...workspace.sandbox import NoSandbox, Sandbox
 from ...workspace.workspace import Workspace
 from ..inputs import read
@@ -58,6 +60,9 @@ class AgentSetup(AgentOptions):
         """Where there is none, ask at a terminal, and otherwise refuse."""
         if not (sandbox := self._sandbox()):
             return
+        programs.distrust((self.workspace or Path.cwd()).resolve())
+        if not self.agent:
+            programs.import_nothing_from_workspaces()
         try:
             await sandbox.require(
                 self.workspace or Path.cwd(), internet=bool(self.acp or self.exec)
@@ -71,7 +76,9 @@ class AgentSetup(AgentOptions):
         needed = self.check or self.acp or self.exec or (self.allow_shell and self.model)
         if not needed or self.sandbox is False:
             return None
-        return Sandbox(bool(self.allow_network), self.env or (), self.allow_path or ())
+        scripts = named_by(self.on_stop or "", self.folder.resolve(), objective="")
+        fixed = [path for name in scripts if (path := self.folder.resolve() / name).is_file()]
+        return Sandbox(bool(self.allow_network), self.env or (), self.allow_path or (), fixed)
 
     def _check(self, workspace: Workspace | None) -> CommandCheck | None:
         if not self.check:

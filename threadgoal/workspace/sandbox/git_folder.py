@@ -6,8 +6,10 @@ and the branches are read-only, so a commit or a stash fails at once, and is not
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
+from ..git import git, tracked
 from . import tool_settings
 from .layout import Layout
 
@@ -35,6 +37,15 @@ def show(layout: Layout, own: Path, common: Path) -> None:
         if "HEAD" in names:
             folders[:] = {"modules"}.intersection(folders)
             clean_settings(layout, Path(parent))
+
+
+@cache
+def hooks(root: Path) -> list[Path]:
+    """The folder of Git's hooks, if the project has it among files that no diff shows."""
+    chosen = git(root, "config", "--local", "--path", "core.hooksPath", check=False)
+    folder = (root / chosen).resolve()
+    is_here = chosen and root in folder.parents and folder.is_dir()
+    return [folder] if is_here and not tracked(folder) else []
 
 
 def show_read_only(layout: Layout, folder: Path) -> None:

@@ -1,13 +1,12 @@
 """Which of the machine's files a sandbox shows, and which of them can be changed."""
 
-import json
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...local.home import home, private_folder, write_private
+from ...local.home import home, private_folder
 from ...rules.text import digest
 from .. import files
 from ..shadow import Shadow
@@ -74,8 +73,15 @@ class Mounts:
         if Path.home().resolve().is_relative_to(workspace):
             raise NoSandbox("the workspace holds your whole home folder. Work in a project's.")
 
-    def fill(self, survey: files.Survey, needs: Needs, allowed: Sequence[Path]) -> list[Path]:
-        """Returns the secret files that it hides."""
+    def fill(
+        self,
+        survey: files.Survey,
+        needs: Needs,
+        allowed: Sequence[Path],
+        secret: Sequence[Path],
+        fixed: Sequence[Path],
+    ) -> list[Path]:
+        """Hides the `secret` files that are not `allowed`, and returns those."""
         layout, workspace = self._layout, self._workspace
         self._system()
         tools = self._tools(survey, needs)
@@ -98,10 +104,12 @@ class Mounts:
                 layout.mount("--ro-bind", path)
         self._git(survey)
         opened = [path for path in allowed if survey.root in path.parents]
-        secrets = [
-            path for path in self._secrets(survey) if not any(map(path.is_relative_to, opened))
-        ]
-        self._pin_folders_of(secrets, needs.stand_in)
+        secrets = [path for path in secret if not any(map(path.is_relative_to, opened))]
+        # The worker or Git would run these outside the sandbox.
+        fixed = [path for path in (*fixed, *git_folder.hooks(survey.root)) if layout.shows(path)]
+        for path in (path for path in fixed if not any(map(path.is_relative_to, opened))):
+            layout.mount("--ro-bind", path)
+        self._pin_folders_of([*secrets, *fixed], needs.stand_in)
         system = map(Path, (*_SYSTEM_SECRETS, _BUILDS_WITH_NETWORK))
         inside = [path for path in self._guarded if path.is_relative_to(survey.root)]
         layout.hide([*system, *secrets, *inside])
@@ -109,23 +117,14 @@ class Mounts:
             layout.replace(workspace, needs.stand_in.folder, needs.stand_in.borrowed)
         return secrets
 
-    def _secrets(self, survey: files.Survey) -> list[Path]:
-        """They are remembered, as a command can make their folder look like installed packages."""
-        file = own_folder(self._workspace, self._worktree, "-secrets") / "names.json"
-        earlier = json.loads(file.read_bytes()) if file.exists() else []
-        found = survey.secrets(earlier)
-        if (names := [str(path.relative_to(survey.root)) for path in found]) != earlier:
-            write_private(file, json.dumps(names))
-        return found
-
-    def _pin_folders_of(self, secrets: Iterable[Path], stand_in: Shadow | None) -> None:
-        """A folder that is mounted cannot be renamed, which could give a secret a harmless path."""
+    def _pin_folders_of(self, paths: Iterable[Path], stand_in: Shadow | None) -> None:
+        """A mounted folder cannot be renamed, which would take a file out of its protection."""
         real = (
             [self._workspace / name for name in stand_in.borrowed]
             if stand_in
             else [self._workspace]
         )
-        for folder in sorted({folder for path in secrets for folder in path.parents}):
+        for folder in sorted({folder for path in paths for folder in path.parents}):
             if not set(real).isdisjoint(folder.parents) and self._layout.is_writable(folder):
                 self._layout.mount("--bind", folder)
 

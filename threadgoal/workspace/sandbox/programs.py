@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from functools import cache
 from ...errors import GoalError, Permanent
 from ...local import conda
 from ...local.home import home
+from ...local.programs import find
 
 ISOLATED = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
 _WHOLE_MACHINE = ("--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev")
@@ -32,7 +32,7 @@ async def bubblewrap() -> str:
     """The system's, or else conda-forge's, once it has been seen to work."""
     if sys.platform != "linux":
         raise NoSandbox("it needs Linux.")
-    found = shutil.which("bwrap") or await _installed("bubblewrap", "bwrap")
+    found = find("bwrap") or await _installed("bubblewrap", "bwrap")
     await require(found, *ISOLATED, *_WHOLE_MACHINE)
     if "--tmp-overlay" not in _help(found) and found not in _not_installable:
         with suppress(NoSandbox):  # the old one will do, but shows package caches read-only
@@ -45,7 +45,7 @@ async def bubblewrap() -> str:
 
 async def pasta() -> str:
     """The system's, unless it is from before 2025, or else conda-forge's."""
-    found = shutil.which("pasta")
+    found = find("pasta")
     if found and "--host-lo-to-ns-lo" in _help(found):
         return found
     return await _installed("passt", "pasta")

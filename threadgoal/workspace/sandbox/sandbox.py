@@ -16,8 +16,9 @@ from ..worktree import Worktree
 from . import network, offline, programs
 from .lacks import Lack, Limits
 from .layout import Layout
-from .mounts import Mounts
+from .mounts import Mounts, own_folder
 from .mounts import Needs as Needs
+from .secrets import Secrets
 
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 _POINTS_OUT = re.compile(r"XDG_(?!(CACHE|CONFIG|DATA|STATE)_HOME)|DBUS_|SSH_AUTH_SOCK")
@@ -40,6 +41,8 @@ class Sandbox:
     network: bool = False
     env: Sequence[str] = ()
     paths: Sequence[str | Path] = ()
+    fixed: Sequence[Path] = ()
+    """Files in the workspace that are run outside the sandbox, and so may not be changed."""
 
     async def require(self, workspace: Path, *, internet: bool = False) -> None:
         """Raise NoSandbox unless one can be made here."""
@@ -75,11 +78,13 @@ class Sandbox:
         needs: Needs,
     ) -> AsyncIterator[Entered]:
         bwrap, pasta = await self._programs(needs.internet)
+        known = Secrets(own_folder(workspace, worktree, "-secrets"))
         allowed = [Path(path).expanduser().resolve() for path in self.paths]
 
         def prepare(scratch: Path) -> Entered:
             layout, words = Layout(bwrap, scratch), [bwrap, *programs.ISOLATED]
-            secrets = Mounts(layout, workspace, worktree).fill(survey, needs, allowed)
+            mounts = Mounts(layout, workspace, worktree)
+            secrets = mounts.fill(survey, needs, allowed, known.hidden(survey), self.fixed)
             if needs.internet and os.getuid() == 0:  # or Codex could not make its own sandbox
                 words += ["--cap-add", "CAP_SETFCAP"]
             counters = None if pasta else scratch / "counters"
@@ -98,7 +103,9 @@ class Sandbox:
             return Entered(words, Limits(layout, env, secrets, self.network, counters))
 
         with TemporaryDirectory(prefix="threadgoal-", ignore_cleanup_errors=True) as scratch:
-            yield await asyncio.to_thread(prepare, Path(scratch))
+            entered = await asyncio.to_thread(prepare, Path(scratch))
+            with known.during_command():
+                yield entered
 
     async def _programs(self, internet: bool) -> tuple[str, str | None]:
         bwrap = await programs.bubblewrap()

@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from ...errors import Permanent
+from ...local import programs
 from ...local.home import home, private_folder
 from ...rules.text import digest
 from ..folders import walk
@@ -56,10 +57,12 @@ def _borrows_from_nowhere(stand_in: Path) -> bool:
 def _kept_environment(project: Path) -> str | None:
     """Poetry and Pipenv choose an environment by the project's path, so they would make another."""
     for lock, asking in _KEEPERS.items():
-        if (project / lock).exists() and not (project / ".venv").exists():
+        program, *words = asking.split()
+        is_used = (project / lock).exists() and not (project / ".venv").exists()
+        if is_used and (found_at := programs.find(program)):
             with suppress(OSError, subprocess.SubprocessError):
                 printed = subprocess.check_output(
-                    asking.split(), cwd=project, stderr=subprocess.DEVNULL, timeout=60
+                    [found_at, *words], cwd=project, stderr=subprocess.DEVNULL, timeout=60
                 )
                 if (found := Path(os.fsdecode(printed).strip())).joinpath("pyvenv.cfg").is_file():
                     return str(found)
@@ -187,7 +190,11 @@ def _stand_in(worktree: Worktree, original: Path, target: Path) -> None:
 
 def _copy_packages(original: Path, draft: Path, move: Callable[..., str]) -> None:
     """Node follows a link before it looks for a package's imports, so only a copy will do."""
-    subprocess.run(["cp", "-RPp", f"{original}/.", draft], check=True, capture_output=True)
+    subprocess.run(
+        [programs.find("cp") or "/bin/cp", "-RPp", f"{original}/.", draft],
+        check=True,
+        capture_output=True,
+    )
     for link in [*draft.glob("*"), *draft.glob("@*/*")]:
         if link.is_symlink():
             written = os.readlink(link)
