@@ -65,7 +65,6 @@ class Layout:
     def hide(self, paths: Iterable[Path]) -> None:
         """Make files and folders look empty, under every name that they are shown by."""
         shown = {path: real.resolve() for path, (_, real) in self._mounts.items() if real}
-        (empty := self._scratch / "empty").touch()
         for hidden in paths:
             aliases = {
                 path / hidden.relative_to(real)
@@ -76,7 +75,13 @@ class Layout:
                 if os.path.isdir(hidden):
                     self.mount("--tmpfs", path)
                 elif os.path.exists(hidden):
+                    (empty := self._scratch / str(next(self._numbers))).touch()
                     self.mount("--ro-bind", path, empty)
+
+    def fill(self, hidden: Path, text: str) -> None:
+        """Put text in the empty file that stands in for a hidden one."""
+        if (file := self.source(hidden)) and file.parent == self._scratch:
+            file.write_text(text)
 
     def replace(self, path: Path, stand_in: Path, borrowed: Iterable[str]) -> None:
         """Show another folder at a path. The `borrowed` entries stay as they were shown."""
