@@ -1,13 +1,14 @@
 """Where goals are steered and recorded: Temporal, the journal and the data folder."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from temporalio import activity
 
+from ...errors import Refused
 from ...journal import store
 from ...local.embedded import EmbeddedServer
 from ...local.home import home
@@ -46,6 +47,17 @@ def paths() -> list[Path]:
     keys = ("TEMPORAL_CONFIG_FILE", "TEMPORAL_TLS_CLIENT_KEY_PATH")
     found += [Path(os.environ[name]) for name in keys if os.environ.get(name)]
     return [home(), *(path.resolve() for path in found if os.path.exists(path))]
+
+
+def refuse(asked: Iterable[str | Path]) -> None:
+    """Raise Refused if one of these paths stays closed whatever the options."""
+    for path in (Path(each).expanduser().resolve() for each in asked):
+        if any(map(path.is_relative_to, paths())):
+            raise Refused(
+                "invalid",
+                f"--allow-path cannot open {path}. The data folder, the journal and Temporal's "
+                "keys stay closed, since the model could steer its goal from there.",
+            )
 
 
 def _journals() -> set[str]:

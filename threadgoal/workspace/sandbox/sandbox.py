@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from ...display.sandbox_halt import sandbox_halt
 from .. import files
 from ..worktree import Worktree
-from . import network, offline, programs
+from . import guarded, network, offline, programs
 from .lacks import Lack, Limits
 from .layout import Layout
 from .mounts import Mounts, own_folder
@@ -45,7 +45,8 @@ class Sandbox:
     """Files in the workspace that are run outside the sandbox, and so may not be changed."""
 
     async def require(self, workspace: Path, *, internet: bool = False) -> None:
-        """Raise NoSandbox unless one can be made here."""
+        """Raise NoSandbox unless one can be made here, and Refused if it cannot open a path."""
+        guarded.refuse(self.paths)
         await self._programs(internet)
         Mounts.require_project(workspace)
 
