@@ -12,6 +12,7 @@ import pytest
 from tests.support.agents import DONE
 from tests.support.harness import cli
 from threadgoal import Goal, command_check
+from threadgoal.errors import Permanent
 from threadgoal.workspace.git import git
 from threadgoal.workspace.sandbox import programs
 from threadgoal.workspace.workspace import Workspace
@@ -20,6 +21,7 @@ from threadgoal.workspace.worktree import making
 from .repositories import write
 
 PYTEST = "pytest -q --disable-plugin-autoload"
+GOAL = Goal(thread_id="t", goal_id="g", objective="a", created_at=0, updated_at=0)
 
 
 @pytest.fixture
@@ -144,8 +146,7 @@ async def test_a_complaint_along_the_way_does_not_halt_a_goal(sandbox, tmp_path,
     write(tmp_path, {"notes": "", "work/test_a.py": "assert 1 == 2"})
     write(tmp_path, {"work/go.sh": f"cat {tmp_path}/notes; {test}"})
     check = command_check("sh go.sh", tmp_path / "work", sandbox=sandbox)
-    goal = Goal(thread_id="t", goal_id="g", objective="a", created_at=0, updated_at=0)
-    result, _ = await check.before_work(goal, None, 60)
+    result, _ = await check.before_work(GOAL, None, 60)
     assert not result.passed and f"--allow-path {tmp_path}/notes" in result.output
 
 
@@ -173,3 +174,104 @@ async def test_ordinary_failures_are_not_taken_for_the_sandboxs(sandbox, tmp_pat
     write(tmp_path, {"work/test_a.py": ORDINARY})
     output = (await command_check(PYTEST, tmp_path / "work", sandbox=sandbox).run(60)).output
     assert "8 failed" in output and "The user can allow" not in output, output
+
+
+@pytest.fixture
+def first_run(sandbox, tmp_path, monkeypatch):
+    """Runs a check as a goal's start does, in a project with secrets. The code is in a.py."""
+    monkeypatch.setenv("MY_TOKEN", "swordfish")
+    write(tmp_path, {"fix/a.txt": "", "My Data/a b.txt": "", "My": ""})
+    work = committed(tmp_path / "work", {".gitignore": ".env*\n", "sub/a": ""})
+    write(work, {".env": "K=swordfish\n", ".env.local": "K=swordfish\n"})
+
+    async def run(command, code=""):
+        write(work, {"a.py": f"import os\n{code}\n".replace("TOP", str(tmp_path))})
+        check = command_check(command, work, sandbox=sandbox)
+        try:
+            return (await check.before_work(GOAL, None, 60))[0]
+        finally:
+            assert (work / ".env").read_text() == "K=swordfish\n"
+
+    return run
+
+
+PYTHON, TESTS = "python a.py", f"{PYTEST} a.py"
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        (TESTS, "def test(parse=lambda _: {}): assert parse('MY_TOKEN=a')['MY_TOKEN'] == 'a'"),
+        (TESTS, "def test(): {}['K']"),
+        (TESTS, "def test():\n    os.environ.pop('MY_TOKEN', 0)\n    os.environ['MY_TOKEN']"),
+        (PYTHON, "{}['MY_TOKEN']"),
+        (PYTHON, "raise ValueError('MY_TOKEN is missing')"),
+        (PYTHON, "os.environ['K']"),  # nothing loads .env
+        (PYTHON, "open('TOP/My Data/gone.txt')"),
+        (PYTHON, "os.system('cat \"TOP/My Data/gone.txt\"'); exit(1)"),
+        ("cd sub && python ../a.py", "open('../fix/a.txt')"),
+    ],
+)
+async def test_the_agent_starts_on_a_failure_that_no_option_would_fix(first_run, command, code):
+    result = await first_run(command, code)
+    assert not result.passed and "The user can allow" not in result.output, result.output
+
+
+@pytest.mark.parametrize(
+    ("command", "code", "option"),
+    [
+        (PYTHON, "dict(os.environ)['MY_TOKEN']", "--env MY_TOKEN"),
+        (PYTHON, "os.getenv('MY_TOKEN') or exit('MY_TOKEN must be set')", "--env MY_TOKEN"),
+        (PYTHON, "dict(line.split('=') for line in open('.env'))['K']", "TOP/work/.env"),
+        (PYTHON, "dict(a.split('=') for a in open('.env.local'))['K']", "TOP/work/.env.local"),
+        ("set -u; . ./.env; echo $K", "", "TOP/work/.env"),
+        ("bash -uc '. ./.env; echo $K'", "", "TOP/work/.env"),
+        (PYTHON, "open('TOP/My Data/a b.txt')", "'TOP/My Data/a b.txt'"),
+        (PYTHON, "os.execlp('cat', 'cat', 'TOP/My Data/a b.txt')", "'TOP/My Data/a b.txt'"),
+        (PYTHON, "exit('File TOP/My Data/a b.txt was not found')", "'TOP/My Data/a b.txt'"),
+        (PYTHON, "open('../fix/a.txt')", "TOP/fix/a.txt"),
+        (PYTHON, "os.execlp('cat', 'cat', '../fix/a.txt')", "TOP/fix/a.txt"),
+    ],
+)
+async def test_a_halt_names_the_one_option_that_helps(first_run, tmp_path, command, code, option):
+    with pytest.raises(Permanent) as halt:
+        await first_run(command, code)
+    said = str(halt.value).replace(str(tmp_path), "TOP")
+    option = option if option.startswith("--") else f"--allow-path {option}"
+    assert said.count(" --") == 1 and said.rstrip(".").endswith(option), said
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+async def test_curl_lacks_the_network_only_if_the_port_is_open(first_run, host):
+    if not shutil.which("curl"):
+        pytest.skip("curl is not installed.")
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", 0))
+        command = f"curl --noproxy '*' -fsS http://{host}:{server.getsockname()[1]}/"
+        assert "--allow-network" not in (await first_run(command)).output
+        server.listen()
+        with pytest.raises(Permanent, match="--allow-network"):
+            await first_run(command)
+
+
+@pytest.mark.parametrize(
+    "command", [PYTHON, *(f"{TESTS} --tb={style}" for style in ("long", "short", "line"))]
+)
+async def test_a_later_run_names_a_variable_only_if_the_environment_was_read(
+    sandbox, tmp_path, monkeypatch, command
+):
+    monkeypatch.setenv("MY_TOKEN", "swordfish")
+    for mapping in ("os.environ", "{}"):
+        code = f"import os\ndef test(): {mapping}['MY_TOKEN']\nif __name__ == '__main__': test()"
+        write(tmp_path, {"work/a.py": code})
+        output = (await command_check(command, tmp_path / "work", sandbox=sandbox).run(60)).output
+        assert ("--env MY_TOKEN" in output) == (mapping == "os.environ"), output
+
+
+@pytest.mark.parametrize("path", ["link", "link/notes"])
+async def test_allowing_the_data_folder_is_refused(server, home, tmp_path, path):
+    write(home, {"notes": ""})
+    (tmp_path / "link").symlink_to(home)
+    options = ["--exec", "true", "--allow-path", path]
+    ran = await cli("run", "Do it", *options, cwd=tmp_path, env={"THREADGOAL_SANDBOX": ""})
+    assert ran.code and f"--allow-path cannot open {home}" in ran.err, ran

@@ -3,8 +3,9 @@
 import asyncio
 import re
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from .files import listing, require_present
 from .history import History
 from .prepared import Prepared, Ran
 from .sandbox import Needs, Sandbox
+from .sandbox.lacks import Lack, held_back, still_missed
+from .sandbox.variables import Source
 from .shadow import Shadow
 from .workspace import Workspace
 
@@ -31,6 +34,8 @@ _MISSING = re.compile(
     )$""",
     re.MULTILINE | re.VERBOSE,
 )
+_PLACEHOLDER = "placeholder"
+_MOST_TRIALS = 3
 
 
 @dataclass(frozen=True)
@@ -50,17 +55,52 @@ class CommandCheck:
         self, timeout: float | None = None, stand_in: Shadow | None = None
     ) -> CheckResult:
         """Run it in the workspace, or in a folder that stands in for that."""
-        return self._result(await self._run(timeout, stand_in), timeout)
+        async with self._prepared(stand_in) as prepared:
+            return self._result(await prepared.run(timeout=timeout), timeout)
 
-    async def _run(self, timeout: float | None, stand_in: Shadow | None = None) -> Ran:
-        command, env = self.command, process.without()
+    @asynccontextmanager
+    async def _prepared(self, stand_in: Shadow | None = None) -> AsyncIterator[Prepared]:
+        command, env, sandbox = self.command, process.without(), self.sandbox
         if not self.workspace:
-            return await Prepared(command, None, env).run(timeout=timeout)
+            yield Prepared(command, None, env)
+            return
         env.pop("PYTHONPYCACHEPREFIX", None)  # or stale bytecode could be anywhere
+        env = sandbox.environment(env) if sandbox else env
         needs = Needs(named=command, stand_in=stand_in)
-        return await self.workspace.run(
-            command, env, timeout, sandbox=self.sandbox, needs=needs, fresh=True
-        )
+        async with self.workspace.prepared(command, env, sandbox, needs, fresh=True) as prepared:
+            yield prepared
+
+    async def _first_run(self, timeout: float) -> Ran:
+        """Run it, and halt the goal if it fails because of the sandbox."""
+        deadline = time.monotonic() + timeout
+        async with self._prepared() as prepared:
+            ran = await prepared.run(timeout=timeout)
+        if not (self.sandbox and prepared.limits and ran.code):
+            return ran
+        causes = [lack for lack in ran.lacks if lack.decisive]
+        suspects = (await asyncio.to_thread(prepared.limits.suspects, ran.output))[:_MOST_TRIALS]
+        for source in suspects:
+            if proven := await self._trial(source, deadline):
+                causes += proven
+                break
+        if causes:
+            raise Permanent(self.sandbox.refusal(causes))
+        cleared = {lack.option for each in suspects for lack in held_back(each.names, each.file)}
+        return replace(ran, lacks=[lack for lack in ran.lacks if lack.option not in cleared])
+
+    async def _trial(self, source: Source, deadline: float) -> list[Lack]:
+        """Run it with placeholders for these variables. It lacked those that it stops missing."""
+        async with self._prepared() as prepared:
+            if source.file and prepared.limits:
+                text = "".join(f"{name}={_PLACEHOLDER}\n" for name in source.names)
+                prepared.limits.layout.fill(source.file, text)
+            added = {} if source.file else dict.fromkeys(source.names, _PLACEHOLDER)
+            trial = replace(prepared, env={**prepared.env, **added})
+            ran = await trial.run(timeout=max(0, deadline - time.monotonic()))
+        if ran.code is None:
+            return []
+        missed = still_missed(ran.output)
+        return held_back([name for name in source.names if name not in missed], source.file)
 
     def _result(self, ran: Ran, timeout: float | None) -> CheckResult:
         code, stopped = ran.code, ran.code is None
@@ -81,9 +121,7 @@ class CommandCheck:
         """Run it, and record the start with what it left. Returns the result, and the files."""
         began = time.time_ns()
         await asyncio.sleep(0.02)  # the clock that dates files lags by a few milliseconds
-        result = self._result(ran := await self._run(timeout), timeout)
-        if self.sandbox and (lacks := [lack for lack in ran.lacks if lack.decisive]):
-            raise Permanent(self.sandbox.refusal(lacks))
+        result = self._result(await self._first_run(timeout), timeout)
         named = {Path(word).name for word in re.split(r"[\s;&|()'\"]+", self.command)}
         for found in () if result.passed else _MISSING.finditer(result.output):
             name = Path(next(filter(None, found.groups()))).name

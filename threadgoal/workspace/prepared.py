@@ -48,4 +48,6 @@ class Prepared:
         return Ran(code, output, await self.lacks(output) if code else ())
 
     async def lacks(self, output: str) -> list[Lack]:
-        return await asyncio.to_thread(self.limits.lacks, output) if self.limits else []
+        if not self.limits:
+            return []
+        return await asyncio.to_thread(self.limits.lacks, output, self.command, self.cwd)

@@ -2,19 +2,20 @@
 
 A line of output is only a suspicion. It counts if it reports an error, and if the machine really
 has what it asks for: that variable, that path, or something listening on that port. A network error
-counts if the kernel saw a packet that had nowhere to go.
+counts if the kernel saw a packet that had nowhere to go. A variable counts if the output shows
+that it was looked for in the environment.
 """
 
 import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import guarded, network
+from . import guarded, network, variables
 from .layout import Layout
+from .variables import Source
 
 _COLOR = re.compile(r"\x1b\[[\d;]*m")
 # A failed comparison, a warning, or source code that a traceback quotes.
@@ -36,16 +37,21 @@ _NOT_CACHED = re.compile(
     r"|you're using offline mode|--offline was specified"
 )
 _NO_SUCH_HOST = re.compile(r"[\w-]\.(invalid|test|example|localhost)\b(?![./]\w*[jt]sx?\b)")
-_REFUSED = re.compile(r"[Cc]onnection refused|\bECONNREFUSED\b|Connect call failed")
-_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\W{1,6}(?:port\W{1,3})?(\d{2,5})\b")
-_NOT_THERE = re.compile(r"No such file|not found|ENOENT|does not exist|[Cc]annot find")
+_REFUSED = re.compile(
+    r"[Cc]onnection refused|\bECONNREFUSED\b|Connect call failed|Failed to connect to"
+    r"|Could(n't| not) connect to server"
+)
+_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|::1)\W{1,6}(?:port\W{1,3})?(\d{2,5})\b")
+_NOT_THERE = re.compile(r"[Nn]o such file|not found|ENOENT|does not exist|[Cc]annot find")
 _READ_ONLY = re.compile(r"[Rr]ead-only file system")
-_PATH = re.compile(r"(?<![\w.:/])/[^\s:'\"`,;()]+")
-_NAME = r"[A-Z][A-Z0-9_]{2,}"
-_UNSET = re.compile(
-    rf"KeyError: '({_NAME})'|\b({_NAME})\b\W{{0,3}} (?:environment variable |is |was )*"
-    r"(?:not set|not found|unset|missing|required|must be set|unbound variable|parameter not set)"
-    rf"|(?:[Mm]issing|[Ss]et the)[a-z :'\"`]*\b({_NAME})\b"
+# A path is in quotes, or else it runs to the next mark. It may then have other words after it.
+_START = r"(?:\./)?(?:\.\.)?/"
+_PATH = re.compile(
+    rf"""['"`\u2018]({_START}[^'"`\u2019]+)['"`\u2019]|(?<![\w.:/])(?=({_START}[^:'"`,;()]+))"""
+)
+# After these, a relative path may start from another folder than the workspace.
+_ELSEWHERE = re.compile(
+    r"\b(cd|pushd|chdir)\b|\s(-C|--(prefix|directory|cwd))\b|Entering directory|find module"
 )
 
 
@@ -74,33 +80,36 @@ class Limits:
     counters: Path | None
     """If the network is closed, the file that the kernel's counts of packets are copied to."""
 
-    def lacks(self, output: str) -> list[Lack]:
-        output = _COLOR.sub("", output)
-        lines = [line[:1000] for line in output.splitlines() if line.strip()]
-        found = self._in(lines, output)
-        decisive = self._in(_causes(lines), output) if found else {}
+    def lacks(self, output: str, command: str, cwd: Path | None) -> list[Lack]:
+        """No variable is decisive here, as a test may have removed it. See `suspects`."""
+        lines = _lines(output)
+        output = "\n".join(lines)
+        start = None if _ELSEWHERE.search(f"{command}\n{output}") else cwd
+        found = self._in(_errors(lines), output, start)
+        decisive = self._in(_errors(_causes(lines)), output, start) if found else {}
         found |= {option: replace(lack, decisive=True) for option, lack in decisive.items()}
+        names = variables.looked_up(_errors(lines), output) - self.env.keys()
+        for source in variables.sources(names, self.env, self.secrets):
+            if left := [name for name in source.names if name in names]:
+                found |= {lack.option: lack for lack in held_back(left, source.file)}
+                names -= set(left)
         return sorted(found.values(), key=lambda lack: not lack.decisive)[:5]
 
-    def _in(self, lines: list[str], output: str) -> dict[str, Lack]:
-        errors = [line for line in lines if not _NO_ERROR.search(line)]
-        found = [*self._variables(errors), *self._paths(errors), *self._network(errors, output)]
+    def suspects(self, output: str) -> list[Source]:
+        """The variables that may be why it failed. Only another run can tell."""
+        names = variables.missed(_errors(_causes(_lines(output))))
+        return list(variables.sources(names, self.env, self.secrets))
+
+    def _in(self, errors: list[str], output: str, start: Path | None) -> dict[str, Lack]:
+        found = [*self._paths(errors, start), *self._network(errors, output)]
         return {lack.option: lack for lack in found}
 
-    def _variables(self, errors: list[str]) -> Iterator[Lack]:
-        names = {"".join(groups) for line in errors for groups in _UNSET.findall(line)}
-        for name in sorted(names - self.env.keys()):
-            if name.startswith(("TEMPORAL_", "THREADGOAL_")):
-                continue
-            if name in os.environ:
-                yield Lack(f"The sandbox withholds {name}.", f"--env {name}")
-            elif file := next((file for file in self.secrets if _sets(file, name)), None):
-                yield Lack(f"The sandbox hides {file}, which sets {name}.", _allow(file))
-
-    def _paths(self, errors: list[str]) -> Iterator[Lack]:
+    def _paths(self, errors: list[str], start: Path | None) -> Iterator[Lack]:
         closed = [*guarded.paths(), Path("/proc"), Path("/dev")]
         for line in errors:
-            for path in (Path(os.path.normpath(name.rstrip("."))) for name in _PATH.findall(line)):
+            if not (_NOT_THERE.search(line) or _READ_ONLY.search(line)):
+                continue
+            for path in _paths_in(line, start):
                 if any(map(path.is_relative_to, closed)) or ".git" in path.parts:
                     continue
                 if _NOT_THERE.search(line) and self._hides(path):
@@ -126,6 +135,40 @@ class Limits:
                 yield Lack(f"The sandbox does not reach port {port} here.", "--allow-network")
 
 
+def held_back(names: Sequence[str], file: Path | None) -> list[Lack]:
+    """The lack of these variables, which are in a hidden file or else in the environment."""
+    if file and names:
+        return [Lack(f"The sandbox hides {file}, which sets {', '.join(names)}.", _allow(file))]
+    return [Lack(f"The sandbox withholds {name}.", f"--env {name}") for name in names]
+
+
+def still_missed(output: str) -> set[str]:
+    """The variables that any error in this output may be about."""
+    return variables.missed(_errors(_lines(output)))
+
+
+def _lines(output: str) -> list[str]:
+    return [line[:1000] for line in _COLOR.sub("", output).splitlines() if line.strip()]
+
+
+def _errors(lines: list[str]) -> list[str]:
+    return [line for line in lines if not _NO_ERROR.search(line)]
+
+
+def _paths_in(line: str, start: Path | None) -> Iterator[Path]:
+    """The paths that a line names. Relative ones are left out unless their `start` is known."""
+    for quoted, bare in _PATH.findall(line):
+        if not (start or (quoted or bare).startswith("/")):
+            continue
+        words = bare.strip().split(" ")
+        names = [quoted] if quoted else [" ".join(words[:n]) for n in range(len(words), 0, -1)]
+        paths = [Path(os.path.normpath((start or Path()) / name.rstrip("."))) for name in names]
+        # A space is part of the path if that makes it a real one, or puts it in a real folder.
+        *longer, first_word = paths
+        placed = [p for p in longer if p.parent != first_word.parent and os.path.isdir(p.parent)]
+        yield next(filter(os.path.exists, longer), placed[-1] if placed else first_word)
+
+
 def _needs_internet(errors: list[str], output: str, counters: Path) -> bool:
     is_real = network.was_tried(counters) and not _NO_SUCH_HOST.search(output)
     patterns = (_NOT_CACHED, _NO_INTERNET) if is_real else (_NOT_CACHED,)
@@ -137,13 +180,6 @@ def _causes(lines: list[str]) -> list[str]:
     if marked := [line for line in lines if line.startswith("E   ")]:
         return marked
     return [] if any(map(_FAILED_TEST.search, lines)) else lines[-_LAST_LINES:]
-
-
-def _sets(file: Path, name: str) -> bool:
-    with suppress(OSError):
-        pattern = rf"(?m)^\s*(export\s+)?{name}\s*="
-        return file.is_file() and bool(re.search(pattern, file.read_text(errors="replace")))
-    return False
 
 
 def _allow(path: Path) -> str:
