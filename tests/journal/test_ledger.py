@@ -154,6 +154,8 @@ async def test_fifty_goals_on_three_dying_workers_keep_to_one_budget(
     cut_off = sum(state.goal.usage.estimated_tokens for state in states)
     print(f"{model.bill / budget:.2%} billed in {len(model.requests)} requests, {cut_off} cut off")
     assert {state.goal.phase for state in states} == {"budget_limited"}
-    assert 0.9 * budget <= model.bill <= 1.01 * budget
+    # A request that a kill cuts off is charged at its cap, which is more than its bill.
+    assert model.bill <= shared.tokens_used <= min(1.01 * budget, model.bill + cut_off)
+    assert shared.tokens_used >= 0.9 * budget
     assert shared.tokens_used == sum(state.goal.tokens_used for state in states)
     assert cut_off and shared.tokens_reserved == 0

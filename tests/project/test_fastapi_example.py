@@ -30,6 +30,10 @@ def customer(port, key):
     return httpx.AsyncClient(base_url=url, headers=headers, timeout=60, trust_env=False)
 
 
+async def tokens_of(customer):
+    return sum(row["tokens"] for row in (await customer.get("/usage")).json())
+
+
 @asynccontextmanager
 async def api(port):
     import httpx
@@ -125,6 +129,7 @@ async def test_the_real_ag_ui_client_follows_a_goal_and_no_other_customer_can(
         customer(port, "key-2") as other,
         started("node", ag_ui_client, f"{url}/threads/job/events", "key-1", stderr=None) as client,
     ):
+        earlier = await tokens_of(acme)  # the ledger outlives the threads of other tests
         assert (await acme.put("/threads/job/goal", json={"objective": " "})).status_code == 422
         await acme.put("/threads/job/goal", json={"objective": "Refund A-1"})
         assert (await one_run("see"))["state"]["phase"] == "working"
@@ -148,7 +153,7 @@ async def test_the_real_ag_ui_client_follows_a_goal_and_no_other_customer_can(
         done = await one_run()
         assert await one_run() == done
         assert (await acme.delete("/threads")).json() == ["acme/job"]
-        assert sum(row["tokens"] for row in (await acme.get("/usage")).json()) == model.bill
+        assert await tokens_of(acme) - earlier == model.bill
         assert (await acme.get("/threads/job/events")).status_code == 404
     assert (done["error"], done["state"]["outcome"]) == (None, {"evidence": "All done."})
     told = [message["content"] for message in done["messages"] if message.get("content")]

@@ -5,6 +5,7 @@ import base64
 import functools
 import inspect
 import json
+import os
 import random
 import re
 from pathlib import Path
@@ -46,6 +47,8 @@ OUTPUTS = {
 
 
 def tokenizer(name):
+    # A machine may set a limit of years here, which the hub's HTTP client cannot wait for.
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
     from tokenizers import Tokenizer  # only in the slow extra
 
     saved = PROGRAMS / f"{Path(name).name}.json"

@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import GoalError, Permanent
@@ -46,8 +47,18 @@ async def remove_thread(folder: Path, stop_thread: Callable[[], Awaitable[None]]
             kept = await asyncio.to_thread(remove_worktree, worktree)
     else:
         await stop_thread()
-    await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+    await asyncio.to_thread(_remove_folder, folder)
     return kept
+
+
+def _remove_folder(folder: Path) -> None:
+    """Some tools, such as Go, leave folders read-only. What cannot be removed is an error."""
+    for parent, inner, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in inner):
+            if not (path.is_symlink() or os.access(path, os.R_OK | os.W_OK | os.X_OK)):
+                path.chmod(0o700)
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder)
 
 
 async def _require_committable(workspace: Workspace, worktree: Worktree) -> None:
