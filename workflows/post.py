@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from temporalio import workflow
 from temporalio.common import WorkflowIDReusePolicy
-from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
+from temporalio.exceptions import FailureError
 
 from threadgoal import protocol
 from threadgoal.rules.commands import SetGoal
@@ -24,8 +24,6 @@ async def deliver(letters: list[Letter], bounce: Callable[[Letter], None]) -> No
 
     async def send(letter: Letter) -> None:
         try:
-            if letter.signal == SetGoal.name:
-                await _create(letter.to)
             handle = workflow.get_external_workflow_handle(letter.to)
             await handle.signal(letter.signal, protocol.encode(letter.fields))
         except FailureError:
@@ -37,18 +35,24 @@ async def deliver(letters: list[Letter], bounce: Callable[[Letter], None]) -> No
         firsts: dict[str, Letter] = {}  # the server does not keep the order of two in flight
         for letter in letters:
             firsts.setdefault(letter.to, letter)
-        await asyncio.gather(*map(send, list(firsts.values())[:AT_ONCE]))
+        batch = list(firsts.values())[:AT_ONCE]
+        # All exist before any has a goal, as a goal halts if the thread before it is missing.
+        if new := [letter.to for letter in batch if letter.signal == SetGoal.name]:
+            await asyncio.gather(*map(_create, new))
+        await asyncio.gather(*map(send, batch))
 
 
 async def _create(workflow_id: str) -> None:
     """A workflow has no signal-with-start, so it starts the thread as a child that outlives it."""
-    with suppress(WorkflowAlreadyStartedError):
-        await workflow.start_child_workflow(
+    with suppress(FailureError):  # it exists already, or else the letter to it bounces
+        child = await workflow.start_child_workflow(
             protocol.WORKFLOW,
             id=workflow_id,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             parent_close_policy=workflow.ParentClosePolicy.ABANDON,
         )
+        # Letters tell of its end. A failure that nothing reads would be printed by asyncio.
+        child.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
 
 
 async def sleep(seconds: float, summary: str, *, until: Callable[[], bool]) -> bool:

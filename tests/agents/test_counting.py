@@ -140,6 +140,8 @@ async def test_an_uncounted_acp_agent_that_is_cut_off_runs_once(thread, serve, s
         goal = await thread.wait()
     assert goal.phase == "error" and "no cost usage" in goal.halt.detail
     assert len(model.requests) == 2
+    advice = (await thread.goal()).halt.detail
+    assert advice.startswith("A run was cut off") and advice.endswith(f"--thread {thread.id}")
 
 
 async def test_chat_under_a_complete_goals_budget_is_held_to_the_same(thread, serve, tmp_path):

@@ -1,5 +1,7 @@
 """A list of goals whose agent reports no usage."""
 
+import re
+
 from tests.support.harness import cli
 
 
@@ -12,3 +14,4 @@ async def test_under_a_total_budget_it_runs_once_for_the_list(server, tmp_path):
     assert "1 error, 1 budget_limited, 1 waiting" in ran.out
     assert "and then resume that goal." in " ".join(ran.out.split())
     assert "--cost-budget +" not in ran.out
+    assert re.search(r"a run of thread tonight-\w+/fix-a", " ".join(ran.out.split()))

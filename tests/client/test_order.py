@@ -85,7 +85,7 @@ async def test_a_deleted_predecessor_is_named(threads, serve, agent):
         await b.set_goal("Second", after=[a.id])
         await a._rpc.handle.terminate()
         state = await state_when(b, lambda s: s.goal.held_up_by)
-    assert state.goal.phase == "waiting" and "was closed" in state.goal.held_up_by
+    assert state.goal.phase == "error" and f"{a.id} was deleted or closed" in state.goal.halt.detail
 
 
 @pytest.mark.in_memory

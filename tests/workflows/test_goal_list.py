@@ -109,6 +109,19 @@ async def test_the_place_of_a_thread_that_is_gone_goes_to_the_next(goals, night,
         assert [row.phase for row in (await night.wait()).goals] == [None, "complete"]
 
 
+async def test_a_wait_straight_after_a_budget_is_raised_lasts_until_the_end(goals, night, serve):
+    async def spender(turn):
+        await turn.charge(1, 1, final=True)
+        return await finisher(turn)
+
+    async with serve(spender):
+        await goals.set_budget(f"{night.name}/", cost_budget=0.5)
+        await night.set(["A", "B", "C"])
+        assert "budget_limited" in [row.phase for row in (await night.wait()).goals]
+        await goals.set_budget(f"{night.name}/", cost_budget=9)
+        assert (await night.wait()).over
+
+
 async def test_a_list_keeps_its_places_through_a_rollover(goals, night, serve, crowd):
     async with serve(crowd):
         await night.set(["Hold", "Next"])

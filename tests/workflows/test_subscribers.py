@@ -125,7 +125,7 @@ async def test_a_waiting_goal_retries_nothing_and_finds_out_about_a_termination(
         assert not (await later._rpc.describe()).raw_description.pending_activities
         await thread._rpc.handle.terminate()
         state = await state_when(later, lambda s: s.goal.held_up_by)
-    assert "was closed" in state.goal.held_up_by
+    assert "was deleted or closed" in state.goal.held_up_by
 
 
 @pytest.mark.in_memory

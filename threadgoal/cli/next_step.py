@@ -5,11 +5,14 @@ import shlex
 from ..display.remedy import Remedy
 from .names import RUN_QUEUE, Serving, is_list, serve_command, thread_flag
 
-_MORE = {
-    "cost_budget": "--cost-budget +1usd",
-    "token_budget": "--token-budget +200k",
-    "time_budget_seconds": "--time-budget +30m",
-}
+
+def _more(remedy: Remedy) -> str | None:
+    """The option that makes up for what the limit lacks, and leaves room for more work."""
+    return {
+        "cost_budget": f"--cost-budget +{1 + round(remedy.lacking)}usd",
+        "token_budget": f"--token-budget +{200 * (1 + round(remedy.lacking / 200_000))}k",
+        "time_budget_seconds": f"--time-budget +{30 * (1 + round(remedy.lacking / 1800))}m",
+    }.get(remedy.subject)
 
 
 def next_step(
@@ -27,12 +30,14 @@ def next_step(
         return f"{first}{serve} {remedy.subject}"
     if remedy.step == "count":  # the step to take is another goal's
         return None
-    more = _MORE.get(remedy.subject)
+    more = _more(remedy)
+    after = " ".join(f"--after {shlex.quote(name)}" for name in remedy.after or ["none"])
     step = {
         "amend": f"threadgoal amend{on} {more}",
         "share_more": f"threadgoal budget {shlex.quote(remedy.prefix)} {more}",
         "approve": f"threadgoal approve {shlex.quote(remedy.subject)}{on}",
         "answer": f'threadgoal say "ANSWER"{on}',
+        "reorder": f"threadgoal amend{on} {after}",
         "resume": f"threadgoal resume{on}",
     }[remedy.step]
     if serving.has_worker or not serving.queue.startswith(RUN_QUEUE):

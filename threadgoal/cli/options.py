@@ -163,5 +163,7 @@ class RunOptions:
     in_order: Annotated[bool, flag("in-order", "Each builds on the one before.", **_LIST)] = False
     total_budget: Annotated[
         float | None,
-        Option(help="For all of them.", metavar="USD", parser=amounts.dollars, **_LIST),
+        Option(
+            help="For all of them.", metavar="USD", parser=amounts.or_more(amounts.dollars), **_LIST
+        ),
     ] = None

@@ -85,7 +85,7 @@ class Session:
 
     def goal_list(self, name: str) -> GoalList:
         """The list of a `run`, which for one goal has the name of that goal's thread."""
-        return GoalList(self.client, RUN_QUEUE + name, name)
+        return GoalList(self.client, RUN_QUEUE + name, name, self.goals.thread)
 
     async def folder(self, name: str) -> Path:
         """Where this machine keeps the files of a thread, or of a list."""

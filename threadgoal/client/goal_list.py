@@ -1,7 +1,7 @@
 """A list of goals that work in order, a few at a time."""
 
 import json
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
 from typing import Any
 
@@ -10,15 +10,20 @@ from temporalio.common import RawValue
 
 from .. import protocol
 from ..display.list_page import ListView
+from ..display.row import Row
 from ..errors import NoThread
 from ..rules import goal_list
 from .rpc import ThreadRpc
+from .thread import Thread
 
 
 class GoalList:
     """The workflow that gives a list's goals their places."""
 
-    def __init__(self, client: Client, task_queue: str, name: str) -> None:
+    def __init__(
+        self, client: Client, task_queue: str, name: str, thread: Callable[[str], Thread]
+    ) -> None:
+        self._thread = thread
         self._rpc = ThreadRpc(client, task_queue, name, prefix=goal_list.LIST_PREFIX)
         self.name = self._rpc.thread_id
 
@@ -67,7 +72,20 @@ class GoalList:
     async def wait(self) -> ListView:
         """Until no goal can go on. If one is paused, this keeps waiting."""
         async with aclosing(self.watch()) as views:
-            return await anext(view async for view in views if not view.goes_on)
+            async for view in views:
+                if not (view.goes_on or any([await self._is_stale(row) for row in view.goals])):
+                    return view
+        return view
+
+    async def _is_stale(self, row: Row) -> bool:
+        """Whether a stopped goal has been set going, and the list is yet to hear of it."""
+        if row.phase in (None, "complete", "waiting"):
+            return False
+        thread = self._thread(row.thread_id)
+        with suppress(NoThread):
+            if goal := await thread.goal():
+                return goal.phase != row.phase or await thread.finds_room(goal)
+        return False
 
     async def thread_ids(self) -> list[str]:
         """The list's threads, or none if there is no such list. Needs no worker."""

@@ -71,7 +71,7 @@ class Goals:
         return Thread(rpc, lambda: journal_of(self.journal, self.client, rpc.thread_id))
 
     def goal_list(self, name: str) -> GoalList:
-        return GoalList(self.client, self.task_queue, name)
+        return GoalList(self.client, self.task_queue, name, self.thread)
 
     def threads(self, *, phase: Phase | None = None, prefix: str = "") -> AsyncIterator[Row]:
         """Every open thread that matches, newest first. Needs no worker."""

@@ -1,8 +1,10 @@
 """One thread, with a method for each signal and query."""
 
+import asyncio
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import aclosing, suppress
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -268,9 +270,21 @@ class Thread:
                 if not (goal := next((g for g in goals if g.goal_id == goal_id), None)):
                     break
                 busy = state.turn and state.turn.goal_id == goal_id  # its spend is not final yet
-                if not busy and goal.ends_a_wait:
+                if not busy and goal.ends_a_wait and not await self.finds_room(goal):
                     return goal
         raise Refused("no_goal", f"Thread {self.id} has no goal to wait for.")
+
+    async def finds_room(self, goal: Goal) -> bool:
+        """Whether the goal moves on, as the shared budget that held it has been raised since."""
+        if goal.status != "budget_limited" or goal.ended or goal.spent() or not goal.shared_limit:
+            return False
+        with suppress(GoalError, TimeoutError):  # this process may not see the worker's journal
+            journal, _ = await self._journal()
+            if await journal.ledger.has_room(goal.shared_limit, datetime.now(UTC)):
+                await self.post("look_again")
+                async with asyncio.timeout(10), aclosing(self.watch(phase_only=True)) as states:
+                    return await anext(True async for state in states if state.goal != goal)
+        return False
 
     async def say(self, message: str, **once: Unpack[Once]) -> str:
         """Send a message and return the agent's reply."""

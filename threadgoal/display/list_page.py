@@ -8,6 +8,8 @@ from ..rules.goal_list import ListState, Member, goes_on
 from ..rules.text import code_span, counted, dollars, gist, headline
 from .row import Row, row_of
 
+NO_PLACE = "It waits for a place."
+
 
 class ListView(BaseModel):
     """The `state` query of a list, and its workflow's result."""
@@ -46,7 +48,7 @@ def _row(name: str, member: Member) -> Row:
         return Row(thread_id=name)
     row = row_of(member.goal)
     if row.phase == "working" and not member.has_place:
-        row.detail = "It waits for a place."
+        row.detail = NO_PLACE
     return row
 
 

@@ -131,8 +131,10 @@ def _way_out(state: State) -> str | None:
             return "Raise the shared budget, or wait for its period to turn."
         case Remedy(step="allow", subject=options):
             return f"Start its worker again with {_literal(options, 200)}, and send `resume`."
+        case Remedy(step="reorder"):
+            return "Send the signal `amend` with an `after` that leaves out the missing thread."
         case Remedy(step="count"):
-            return "Have the other goal's agent report its usage, and then resume that goal."
+            return "Read why the other goal halted, and then resume that goal."
         case Remedy(step="resume"):
             return "Under More Actions, send the signal `resume`."
         case _:

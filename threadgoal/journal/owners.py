@@ -41,6 +41,10 @@ class Owners:
         rows = await self._database.execute(sql, (owner.namespace, owner.thread_id))
         return [journal for (journal,) in rows]
 
+    async def thread_of(self, journal: str) -> str | None:
+        sql = "SELECT thread_id FROM threadgoal_threads_v1 WHERE journal = ?"
+        return next((name for (name,) in await self._database.execute(sql, (journal,))), None)
+
     async def under(self, namespace: str, prefix: str) -> list[str]:
         rows = await self._database.execute(
             "SELECT DISTINCT thread_id FROM threadgoal_threads_v1 "

@@ -67,10 +67,16 @@ class SharedBudget(BaseModel):
     def lacks_tokens(self, need: Usage) -> bool:
         return self._left(alone=False)[0] < max(need.tokens, 1)
 
-    def why_uncounted(self) -> str:
+    def lacking(self, need: Usage, *, in_tokens: bool) -> float:
+        """How much higher the limit on tokens, or on dollars, must be for this much to fit."""
+        tokens, dollars = self._left(alone=True)
+        return max(need.tokens - tokens if in_tokens else need.cost - dollars, 0)
+
+    def why_uncounted(self, thread_id: str | None) -> str:
+        whose = f"thread {thread_id}" if thread_id else "another thread"
         return (
-            f"The {self.name()} cannot tell what is left, as another goal's agent reported no "
-            "usage. Have that agent report it, and then resume that goal."
+            f"The {self.name()} cannot tell what is left, as a run of {whose} reported no "
+            "usage. Read why it halted, and then resume that goal."
         )
 
     def why_no_room(self, need: Usage) -> str:

@@ -216,6 +216,8 @@ def announce_stop(state: State, now: datetime) -> None:
     goal = state.goal
     if state.version > 1 and goal and not (goal.halt or goal.status == "complete"):
         state.halt_for(state.unanswered_approvals())  # asked for in a chat before the goal was set
+    if state.version > 2:
+        order.follow(state, now)  # which may halt the goal
     if not goal or not goal.stopped:
         state.announced = None
     elif not state.turn_goal() and state.announced != (key := f"{goal.goal_id} {goal.phase}"):

@@ -63,6 +63,8 @@ class SharedLimit(BaseModel):
     """The least that the request needs."""
     budget: Budget = "cost_budget"
     """Which of its limits to raise."""
+    lacking: float = 0
+    """How much higher that limit had to be for the request to fit."""
     uncounted: bool = False
     """It cannot tell what is left, as another goal's agent reported no usage."""
 

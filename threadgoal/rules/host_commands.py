@@ -93,7 +93,7 @@ def resume(state: State, command: c.Resume, now: datetime) -> bool:
     if command.fresh:
         _begin_afresh(state)
     state.meet_shared_limit(None)  # it is met again at once, if there is still no room
-    order.ask(state, [*state.awaited])  # one that was gone may be there again
+    order.ask_afresh(state)
     if goal and goal.outdated and not state.turn:
         evidence = goal.evidence or ""
         _restart(state, activate=True)

@@ -5,8 +5,12 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from .commands import GoalNews, Subscribe
+from .goal import Goal
 from .state import PREFIX, Awaited, Letter, State
 from .text import headline
+
+_GONE = "Thread {} was deleted or closed, or never existed."
+_WAY_ON = "This goal comes after it, and so cannot start. Amend after to leave that thread out."
 
 
 class Order(BaseModel):
@@ -35,6 +39,41 @@ def follow(state: State, now: datetime) -> None:
     if state.goal:
         troubles = (awaited.trouble for awaited in state.awaited.values())
         state.goal.held_up_by = next(filter(None, troubles), None)
+        _halt_while_gone(state, state.goal)
+
+
+def _halt_while_gone(state: State, goal: Goal) -> None:
+    """Nothing can end a wait for a thread that is gone, so the host has to hear of it."""
+    gone = _gone(state)
+    if is_stranded(goal) and not lost(goal, among=gone):
+        goal.halt = None
+    if gone and goal.phase == "waiting":
+        state.halt("error", _why_stranded(gone[0]))
+
+
+def _gone(state: State) -> list[str]:
+    return [name for name, each in state.awaited.items() if each.trouble == _GONE.format(name)]
+
+
+def _why_stranded(name: str) -> str:
+    return f"{_GONE.format(name)} {_WAY_ON}"
+
+
+def is_stranded(goal: Goal) -> bool:
+    """Whether the goal is halted because a thread that it comes after is gone."""
+    return bool(goal.halt and goal.halt.detail.endswith(_WAY_ON))
+
+
+def lost(goal: Goal, among: list[str]) -> list[str]:
+    """The one of these threads whose loss halted the goal, or none."""
+    return [name for name in among if goal.halt and goal.halt.detail == _why_stranded(name)]
+
+
+def ask_afresh(state: State) -> None:
+    """A thread that was gone may be there again."""
+    for name in _gone(state):
+        state.awaited[name].trouble = None
+    ask(state, [*state.awaited])
 
 
 def ask(state: State, names: list[str]) -> None:
@@ -58,7 +97,7 @@ def goal_news(state: State, news: GoalNews, now: datetime) -> bool:
 def _trouble(news: GoalNews) -> str | None:
     name, goal = news.thread_id, news.goal
     if news.closed:
-        return f"Thread {name} does not exist, or was closed."
+        return _GONE.format(name)
     if not goal:
         return f"Thread {name} has no goal."
     if not goal.stopped:

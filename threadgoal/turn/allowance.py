@@ -193,8 +193,9 @@ class SharedAllowance:
         marks = await self._journal.read_uncounted()
         self.is_marked = self._journal.id in (journal for _, journal in marks)
         for budget in self._journal.budgets:
-            if not self.is_marked and budget.prefix in (prefix for prefix, _ in marks):
-                await self._meet(budget, Usage(), budget.why_uncounted())
+            if not self.is_marked and (journal := dict(marks).get(budget.prefix)):
+                at_fault = await self._journal.thread_of(journal)
+                await self._meet(budget, Usage(), budget.why_uncounted(at_fault))
 
     async def note_uncounted(self, kinds: Sequence[str]) -> None:
         prefixes = [
@@ -258,6 +259,7 @@ class SharedAllowance:
             detail=why or budget.why_no_room(need),
             tokens=need.tokens,
             cost=need.cost,
+            lacking=budget.lacking(need, in_tokens=is_about_tokens),
             budget="token_budget" if is_about_tokens else "cost_budget",
         )
         await self._stopper.end("budget", shared_limit=limit)

@@ -223,6 +223,9 @@ class TurnJournal(Tally):
         ledger = self._store.ledger
         return await ledger.uncounted(await self.read_budgets(), self._now())
 
+    async def thread_of(self, journal: str) -> str | None:
+        return await self._store.owners.thread_of(journal)
+
     async def mark_uncounted(self, prefixes: list[str]) -> None:
         await self._store.ledger.mark_uncounted(self.id, prefixes, self._now())
 

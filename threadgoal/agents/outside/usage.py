@@ -7,6 +7,7 @@ A shared budget is told of an uncounted run too, so that other threads' agents d
 """
 
 import asyncio
+import shlex
 import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
@@ -118,6 +119,17 @@ class ReportedUsage:
         await self._excuse()
         return True
 
+    def _halt_for_cut_run(self, kind: Kind) -> None:
+        """The agent may well report at its end, so the usual advice would mislead."""
+        try:
+            self.turn.unmeasured(kind, "")
+        except Permanent:
+            raise Permanent(
+                f"A run was cut off, and the agent had reported no {kind} usage by then, so a "
+                "budget cannot count what that run spent. To allow another run: "
+                f"threadgoal resume --thread {shlex.quote(self.turn.thread_id)}"
+            ) from None
+
     @asynccontextmanager
     async def watched(self) -> AsyncIterator[None]:
         """Wrap the agent's run, and halt if it or the run before it went uncounted."""
@@ -127,8 +139,7 @@ class ReportedUsage:
             if uncounted := [kind for kind in KINDS if kind in last.data.split()]:
                 await self.turn.note_uncounted(*uncounted)
             for kind in uncounted:
-                why = f"the agent reported no {kind} usage before it was cut off. {self._advice}"
-                self.turn.unmeasured(kind, why)
+                self._halt_for_cut_run(kind)
         await self.turn.require_counted()
         noting = asyncio.create_task(self._note_when_metered())
         try:

@@ -125,8 +125,10 @@ def is_out_of_budget(rows: Iterable[Row]) -> bool:
 
 
 def worst_code(rows: Iterable[Row]) -> int:
-    stopped = (row.phase for row in rows if row.phase and row.phase != "waiting")
-    return max((EXIT_CODES.get(phase, HALTED) for phase in stopped), default=HALTED)
+    """Zero only if every goal is complete."""
+    phases = {row.phase for row in rows if row.phase}
+    worst = max((EXIT_CODES.get(phase, HALTED) for phase in phases - {"waiting"}), default=HALTED)
+    return worst or (HALTED if "waiting" in phases else 0)
 
 
 class Narrator:

@@ -54,13 +54,17 @@ async def enqueue(session: Session, asked: Asked) -> Callable[[], Awaitable[None
     if items.keys() - rows.keys():
         added_up(asked.terms, None)  # a new goal has no limit to add to
 
+    if adds := isinstance(asked.how.total_budget, More):
+        shared = next((b for b in await session.goals.budgets(prefix) if b.prefix == prefix), None)
+        total = added_up({"cost_budget": asked.how.total_budget}, shared)["cost_budget"]
+        asked = replace(asked, how=replace(asked.how, total_budget=total))
     before = _last_options(rows, saved)
     setup = await _options(asked, items, before, begun=bool(unfinished))
     was, now = _item(before), _item(setup)
     await background.end_if_outdated(await session.folder(prefix))
     await take_over(session.client, prefix, unfinished)
     await session.stand_by(queue, anywhere=True)
-    if now.total_budget != was.total_budget or asked.how.total_budget == NONE:
+    if adds or now.total_budget != was.total_budget or asked.how.total_budget == NONE:
         await session.goals.set_budget(prefix, cost_budget=now.total_budget)
     goals = Goals(session.client, task_queue=queue)
     for name in (name for name in unfinished if name not in items):

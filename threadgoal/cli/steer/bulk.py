@@ -20,6 +20,7 @@ from ..inputs import added_up, goal_fields
 from ..options import GoalOptions, Many
 from ..session import Session, awaits_worker
 from ..terminal import tell, warn
+from .in_order import Lists
 
 AT_ONCE = 32
 
@@ -46,9 +47,13 @@ async def _chosen(session: Session, which: Many, skip: tuple[str | None, ...] = 
 
 
 async def _each(
-    threads: list[Thread], which: Many, verb: str, act: Callable[[Thread], Awaitable[str]]
+    threads: list[Thread],
+    which: Many,
+    verb: str,
+    act: Callable[[Thread], Awaitable[str]],
+    lines: list[list[Thread]] | None = None,
 ) -> int:
-    """One failure does not stop the rest."""
+    """One failure does not stop the rest. The threads in each of `lines` go one after another."""
     if which.dry_run or not threads:
         for thread in threads:
             tell(thread.id)
@@ -69,7 +74,12 @@ async def _each(
                 return False
         return True
 
-    return 0 if all(await asyncio.gather(*map(one, threads))) else 1
+    async def in_turn(line: list[Thread]) -> bool:
+        done = [await one(thread) for thread in line]
+        return all(done)
+
+    lines = lines or [[thread] for thread in threads]
+    return 0 if all(await asyncio.gather(*map(in_turn, lines))) else 1
 
 
 async def amend(which: Many, terms: GoalOptions) -> int:
@@ -112,12 +122,13 @@ async def resume(which: Many, note: str | None, fresh: bool) -> int:
             if goal.status != "complete":
                 way = f"Raise it with threadgoal {'amend' if goal.spent() else 'budget'}."
             raise Refused("not_active", f"{standing(thread.id, goal)} {way}")
-        return standing(thread.id, goal)
+        return await lists.standing(thread.id, goal)
 
     async with Session() as session:
         skip = (None, "complete", "budget_limited", "working", "approval", "queued")
         threads = await _chosen(session, which, skip)
-        code = await _each(threads, which, "resume", act)
+        lists = await Lists.of(session, threads)
+        code = await _each(threads, which, "resume", act, await lists.lines(threads))
         if len(threads) == 1 and not which.dry_run:
             await session.remark_if_idle(threads[0])
         return code
