@@ -55,6 +55,7 @@ async def serve(
             return await _verdict(thread) if hosted and name == tools.GoalComplete.name else result
 
         if await is_ours():
+            await thread.reuse()  # starting this server is no late call, so a deleted id is free
             # Some clients start their servers in the home folder or the root, which is no project.
             project = None if Path.home().is_relative_to(Path.cwd()) else Path.cwd()
             checker = None if check is None else command_check(check, project, sandbox=sandbox)
