@@ -33,6 +33,8 @@ class Say:
     usage: bool = True
     broken_off: bool = False
     """The stream ends without its closing events."""
+    lacks: int = 0
+    """The stream's body ends cleanly, without this many of its last events."""
     stalls: float = 0
     """The stream waits this long before its closing events."""
     pings: int = 0
@@ -215,7 +217,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return self._send_slowly(events, step.pings, headers)
             headers |= {"content-length": len("".join(events).encode())} if step.stalls else {}
             events = events[:-2] if step.broken_off or step.stalls else events
-            self._send(200, "".join(events), headers)
+            self._send(200, "".join(events[: len(events) - step.lacks]), headers)
             return time.sleep(step.stalls)
         tier = {"service_tier": body["service_tier"]} if body.get("service_tier") else {}
         return self._send(200, json.dumps(whole | tier))

@@ -19,6 +19,7 @@ from pydantic_ai_harness.compaction import estimate_context_tokens
 from ...errors import Transient
 from ...pricing import terms
 from ...pricing.admission import Admitted, admit
+from ...pricing.openai import Chat
 from ...pricing.reply import Reply
 from ...pricing.request import Request, safe_cap
 from ...pricing.sizes import PER_PIECE
@@ -154,7 +155,7 @@ class _BudgetedModel(WrapperModel):
                 messages = [*messages, ModelRequest.user_text_prompt(WRAP_UP)]
 
             def answered(response: ModelResponse) -> None:
-                _require_whole(response)
+                _require_whole(response, wire.reply)
                 responses.replace_surrogates(response)
                 _charge(admitted, wire, prompt.tariff, response)
                 if self._anchor:
@@ -197,11 +198,23 @@ class _Call:
     answered: Callable[[ModelResponse], None]
 
 
-def _require_whole(response: ModelResponse) -> None:
-    """Anthropic gives every whole response a stop reason."""
+def _require_whole(response: ModelResponse, reply: Reply | None) -> None:
+    """A body can end cleanly in mid-answer. Anthropic gives every whole one a stop reason."""
     reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
-    if response.state == "incomplete" or (response.provider_name == "anthropic" and not reason):
+    is_unfinished = (response.provider_name == "anthropic" and not reason) or _lacks_end(reply)
+    if response.state == "incomplete" or is_unfinished:
         raise Transient("The model's answer broke off.")
+
+
+def _lacks_end(reply: Reply | None) -> bool:
+    """Whether a Chat Completions stream had no finish reason, closing usage or `[DONE]`.
+
+    Only the wire shows this, as Pydantic AI makes up a finish reason where there was none.
+    """
+    if not (reply and reply.streamed and isinstance(reply.prompt, Chat)):
+        return False
+    closes_with_usage = reply.answer.get("choices") == [] and reply.answer.get("usage")
+    return not (reply.final or closes_with_usage)
 
 
 def _charge(admitted: Admitted, wire: Wire, asked: Tariff, response: ModelResponse) -> None:
