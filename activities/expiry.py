@@ -1,5 +1,6 @@
 """A worker's part in erasing idle threads."""
 
+import asyncio
 import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,6 +14,8 @@ from threadgoal.client.expiry import erase_idle
 from threadgoal.client.goals import Goals
 from threadgoal.errors import GoalError
 from threadgoal.journal import Journal
+
+from .registry import beat
 
 LOOKS = 10
 """How many times it looks within the time that a thread may be idle."""
@@ -42,8 +45,11 @@ class Expiry:
             return protocol.encode(0)
         goals = Goals(activity.client(), task_queue=activity.info().task_queue)
         goals.journal = self.journal
+        beating = asyncio.create_task(beat())
         try:
             await erase_idle(goals, datetime.now(UTC) - timedelta(seconds=self.erase_after))
         except GoalError as error:  # those threads are kept, and the next look tries them again
             logging.getLogger("threadgoal").error("Expired threads remain. %s", error)
+        finally:
+            beating.cancel()
         return protocol.encode(min(max(self.erase_after / LOOKS, 1), LONGEST_PAUSE))

@@ -73,7 +73,7 @@ class Activities:
     async def turn(self, told: RawValue) -> RawValue:
         brief, came = protocol.decode(Brief, told), time.monotonic()
         async with AsyncExitStack() as held:
-            beating = asyncio.create_task(_beat())
+            beating = asyncio.create_task(beat())
             try:
                 crew = await self.find_crew(Wanted(brief.thread_id, brief.kind, brief.goal))
                 if crew.workspace and not brief.turn.closing:
@@ -198,8 +198,8 @@ def _alone_in(workspace: Workspace) -> AbstractAsyncContextManager[None]:
     return workspace.locked(cache(lambda: FOLDER_WAITS.warning(busy)))
 
 
-async def _beat() -> None:
-    """For an attempt that has to wait before it starts. A heartbeat brings back word of a pause."""
+async def beat() -> None:
+    """Show that the activity is alive. A heartbeat also brings back word of a pause."""
     while True:
         await asyncio.sleep(1)
         activity.heartbeat()

@@ -23,7 +23,8 @@ class GoalExpiry:
             result_type=RawValue,
             summary="Erase the threads that have expired",
             start_to_close_timeout=timedelta(hours=1),
-            retry_policy=RetryPolicy(timedelta(seconds=10), maximum_interval=timedelta(hours=1)),
+            heartbeat_timeout=timedelta(seconds=10),
+            retry_policy=RetryPolicy(maximum_interval=timedelta(minutes=1)),
         )
         seconds = float(pause.payload.data)
         with suppress(TimeoutError):

@@ -1,13 +1,27 @@
 """Erasing a customer."""
 
 import asyncio
+import sys
+from datetime import UTC, datetime
 
 import pytest
+from temporalio.client import Client
+from temporalio.worker import Worker
 
 from tests.support.agents import echo, finisher
-from tests.support.harness import state_when, until
-from threadgoal import Entry, GoalError, Goals, NoThread, Price, Refused, Settings, TurnResult
-from threadgoal.client import erase
+from tests.support.harness import REPO, started, state_when, until
+from threadgoal import (
+    Entry,
+    GoalError,
+    GoalPlugin,
+    Goals,
+    NoThread,
+    Price,
+    Refused,
+    Settings,
+    TurnResult,
+)
+from threadgoal.client import erase, expiry
 from threadgoal.journal.owners import Owner
 from threadgoal.rules.usage import Usage
 
@@ -59,6 +73,12 @@ async def test_a_blank_prefix_is_refused(goals, prefix):
         await goals.delete(prefix=prefix)
 
 
+async def test_a_prefix_that_is_not_text_is_refused(goals):
+    for asked in (goals.delete, goals.usage):
+        with pytest.raises(Refused, match="must be text"):
+            await asked(prefix=None)
+
+
 async def test_another_namespaces_thread_of_the_same_name_is_left(goals, thread):
     theirs = goals.journal.of("default", Owner("another server's", thread.id))
     assert await theirs.append(thread.id, Entry(kind="attempt", seq=1))
@@ -89,6 +109,12 @@ async def test_a_late_message_does_not_revive_a_deleted_thread(thread, serve, _)
         await thread.delete()
         with pytest.raises(NoThread, match="was deleted"):
             await thread.user_turn("From a late webhook")
+        with pytest.raises(NoThread, match="was deleted"):
+            await thread.set_todos(["Late"])
+        with pytest.raises(NoThread, match="was deleted"):
+            await thread.model_call("todo", {"todos": ["Late"]})
+        with pytest.raises(NoThread, match="was deleted"):
+            await thread.post("user_turn", message="Late")
         assert not await thread.exists()
         await thread.set_goal("Begin again")
         await thread.wait()
@@ -170,3 +196,62 @@ async def test_a_worker_erases_only_what_is_finished_and_idle(goals, serve):
     async with serve(agent):
         await goals.client.get_workflow_handle(f"expiry:{goals.task_queue}").result()
         assert await chat.say("I am back") == "I am back"
+
+
+DYING_WORKER = """
+import asyncio, os, sys
+from temporalio.client import Client
+from temporalio.worker import Worker
+from threadgoal import GoalPlugin, Settings
+from threadgoal.client import erase
+
+async def main(address, queue, journal):
+    erase._delete_runs = lambda rpc: os._exit(9)
+    plugin = GoalPlugin(journal=journal, settings=Settings(erase_after=1))
+    await Worker(await Client.connect(address), task_queue=queue, plugins=[plugin]).run()
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+async def test_the_next_worker_finishes_the_sweep_of_one_that_died(goals, thread, serve, tmp_path):
+    journal, address = tmp_path / "j", goals.client.service_client.config.target_host
+    async with serve(echo, journal=journal):
+        await thread.say("Hi")
+    command = (sys.executable, "-c", DYING_WORKER, address, goals.task_queue, str(journal))
+    async with started(*command, cwd=REPO) as dying:
+        assert await dying.wait() == 9
+    assert await thread.exists()
+
+    async def is_gone():
+        return not await thread.exists()
+
+    async with serve(echo, journal=journal, settings=Settings(erase_after=1)):
+        await until(is_gone, 30)
+
+
+async def test_a_half_erased_thread_does_not_wait_to_expire_again(goals, thread, serve):
+    async with serve(echo):
+        await thread.say("Hi")
+    since = datetime.now(UTC)
+    await thread._rpc.terminate(erase.EXPIRED)
+    assert await expiry._has_expired(goals, thread.id, since)
+
+
+async def test_erased_text_leaves_the_embedded_servers_files(own_server, tmp_path):
+    client, journal = await Client.connect((await own_server.ensure()).address), tmp_path / "j"
+
+    def is_readable():
+        files = own_server.folder.glob("temporal.db*")
+        return any(b"heron heron" in file.read_bytes() for file in files)
+
+    async def is_overwritten():
+        await goals.thread("other").say("Hi")
+        return not is_readable()
+
+    worker = Worker(client, task_queue="threadgoal", plugins=[GoalPlugin(echo, journal=journal)])
+    async with Goals(client, journal=journal) as goals, worker:
+        await goals.thread("gone").say("heron " * 300)
+        assert is_readable()
+        await goals.thread("gone").delete()
+        await until(is_overwritten)

@@ -16,7 +16,7 @@ from .. import protocol
 from ..errors import GoalError, NoThread, Refused
 from ..rules.goal_list import LIST_PREFIX
 from .folder import namespace_id
-from .history import last_polls
+from .history import DELETED, EXPIRED, last_polls
 from .listing import escaped, runs_under, wake_held
 from .rpc import ThreadRpc, is_open, read_memo
 
@@ -42,9 +42,11 @@ async def erase(
     journals, folder = set(await journal.owners.journals(journal.owner)), await rpc.folder()
     try:
         journal_id, written = await rpc.journal()
-        if written and not (without_journal or await journal.has(journal_id)):
-            raise journal.missing(thread.id)
-        journals.add(journal_id)
+        if journal_id not in journals:  # if it is, an interrupted erasure may have emptied it
+            if written and not (without_journal or await journal.has(journal_id)):
+                raise journal.missing(thread.id)
+            await journal.owners.note(journal.owner, journal_id)
+            journals.add(journal_id)
     except NoThread:
         if not (journals or folder.exists() or await _runs(rpc)):
             raise
@@ -52,7 +54,7 @@ async def erase(
     async def stop() -> None:
         with _unless_gone():
             await _settle_bill(thread, rpc)
-            await rpc.terminate("The thread was deleted.")
+            await rpc.terminate(DELETED if mark else EXPIRED)
 
     kept = None
     if folder.exists():
@@ -66,7 +68,7 @@ async def erase(
     budgets = await journal.ledger.over(thread.id, now := datetime.now(UTC))
     uncounted = await journal.ledger.uncounted(budgets, now)
     for journal_id in journals:
-        await journal.erase(journal_id)
+        await journal.empty(journal_id)
     await _delete_runs(rpc)
     for journal_id in journals:
         await journal.erase(journal_id)  # a first turn may have begun its journal meanwhile
@@ -151,6 +153,8 @@ async def erase_lists(goals: Goals, prefix: str) -> None:
 
 async def erase_under(goals: Goals, prefix: str, *, without_journal: bool) -> Kept:
     """It looks again until it finds nothing new, as the server's list may lag."""
+    if not isinstance(prefix, str):
+        raise Refused("invalid", f"The prefix must be text, not {prefix!r}.")
     if not prefix.strip():
         raise Refused("invalid", "The prefix is blank, and would erase every thread.")
     await erase_lists(goals, prefix)

@@ -11,6 +11,7 @@ from ..errors import NoThread
 from .erase import erase, erase_each
 from .folder import namespace_id
 from .goals import Goals
+from .history import EXPIRED
 from .journals import journal_of
 from .listing import runs_under
 from .rpc import ThreadRpc, is_open, read_memo
@@ -58,4 +59,6 @@ async def _has_expired(goals: Goals, name: str, since: datetime) -> bool:
     )
     service = goals.client.workflow_service
     newest = await service.get_workflow_execution_history_reverse(request, retry=True)
-    return newest.history.events[0].event_time.ToDatetime(UTC) < since
+    last = newest.history.events[0]
+    is_half_erased = last.workflow_execution_terminated_event_attributes.reason == EXPIRED
+    return is_half_erased or last.event_time.ToDatetime(UTC) < since

@@ -14,6 +14,9 @@ from temporalio.api.workflowservice.v1 import (
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
+DELETED, EXPIRED = "The thread was deleted.", "The thread expired."
+"""The reasons for which a run is terminated, as the first step of erasing its thread."""
+
 
 async def last_polls(client: Client, task_queue: str, *, turns: bool) -> list[int]:
     """When each worker last asked for a turn or a workflow task. One that left lingers a while."""

@@ -39,7 +39,7 @@ POLL_GAP, POLL_BURST = 0.025, 5  # a watcher of a fast goal reads many events in
 # A run with no worker cannot roll over, and the server ends it at 10,000 signals or 50 MiB.
 PILE_EVENTS, PILE_BYTES = 9000, 24 << 20
 
-_CREATING = ("set_goal", "user_turn", "set_todos", "model_call")
+CREATING = ("set_goal", "user_turn", "set_todos", "model_call")
 _TIMEOUTS = (RPCStatusCode.DEADLINE_EXCEEDED, RPCStatusCode.CANCELLED)
 _UNANSWERED = (*_TIMEOUTS, RPCStatusCode.FAILED_PRECONDITION, RPCStatusCode.RESOURCE_EXHAUSTED)
 
@@ -83,7 +83,7 @@ class ThreadRpc:
     async def signal(self, name: str, payload: RawValue) -> None:
         try:
             with self.explained():
-                if name not in _CREATING:
+                if name not in CREATING:
                     return await self.handle.signal(name, payload, rpc_timeout=SERVER_WITHIN)
                 await self.client.start_workflow(
                     protocol.WORKFLOW,

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from cachetools import LRUCache
 
-from ..errors import Refused
+from ..errors import NoThread, Refused
 from ..journal import Entry, Journal
 from ..journal.events import Cursor, Event, Narrator
 from ..journal.live import Lookout
@@ -129,6 +129,8 @@ async def events(
             async for event in reader.catch_up():
                 yield event
             if is_over:
+                if reader.cursor.entry and not await journal.has(journal_id):
+                    raise NoThread(thread_id, "It was deleted.")  # while this reader was behind
                 return
             await changed.wait()
 

@@ -23,7 +23,7 @@ from ..rules.views import Result, ThreadState
 from ..toolbox import ToolResult, call_tool
 from .erase import erase
 from .order import require_possible
-from .rpc import ThreadRpc, payload_of, read_memo
+from .rpc import CREATING, ThreadRpc, payload_of, read_memo
 lazy from . import stream
 lazy from .timeline import Timeline, WorkflowTimeline
 
@@ -74,16 +74,22 @@ class Thread:
             terms := commands.parse(command, fields), commands.Terms
         ):
             await self._require_possible(terms.after or ())
-        if command == "user_turn" and not await self.exists() and await self._was_deleted():
-            raise NoThread(self.id, "It was deleted. Set a goal to use its id again.")
+        await self._refuse_to_revive(command)
         return await self._rpc.send(command, fields, todos=command.endswith("_todos"))
 
     async def post(self, command: str, **fields: Any) -> None:
         """Any command, with no wait for its receipt. The server has stored it when this returns."""
+        await self._refuse_to_revive(command)
         await self._rpc.signal(command, payload_of(commands.parse(command, fields)))
 
     async def _require_possible(self, after: Sequence[str]) -> None:
         await require_possible(self._rpc, after)
+
+    async def _refuse_to_revive(self, command: str) -> None:
+        """Of the commands that create a thread, only `set_goal` may bring a deleted one back."""
+        may_revive = command in CREATING and command != "set_goal"
+        if may_revive and not await self.exists() and await self._was_deleted():
+            raise NoThread(self.id, "It was deleted. Set a goal to use its id again.")
 
     async def _was_deleted(self) -> bool:
         with suppress(GoalError, OSError):  # a worker looks too, before it spends anything
@@ -177,6 +183,7 @@ class Thread:
         self, tool: str, args: object = None, *, host_tools: bool = False
     ) -> ToolResult:
         """Call one of the model's tools, with the model's rights, for a turn that the app runs."""
+        await self._refuse_to_revive("model_call")
 
         async def send(name: str, fields: dict[str, Any]) -> Result:
             if name == "goal_get" or (name == "todo" and fields.get("todos") is None):

@@ -23,7 +23,7 @@ from ..display.row import Row
 from ..errors import GoalError, NoServer, NoThread, Refused
 from ..rules import commands
 from ..rules.todos import markdown
-from .history import Cursor, follow
+from .history import DELETED, EXPIRED, Cursor, follow
 from .rpc import ThreadRpc
 
 AT_WORK = ("working", "waiting")
@@ -241,6 +241,8 @@ class _Run(Chronicle):
             self.attempts.discard(about.scheduled_event_id)
         elif kind == "workflow_execution_continued_as_new":
             self.next_id = about.new_execution_run_id
+        elif kind == "workflow_execution_terminated" and about.reason in (DELETED, EXPIRED):
+            raise NoThread(self._rpc.thread_id, "It was deleted.")
 
     async def _row(self, payload: Payload) -> Row:
         try:

@@ -66,8 +66,11 @@ class Owners:
         sql = f"DELETE {_OF_THREAD} AND journal = ?"
         await self._database.execute(sql, (owner.namespace, owner.thread_id, journal))
 
+    async def note(self, owner: Owner, journal: str) -> None:
+        await self._database.transact(owner.note(journal, datetime.now(UTC)))
+
     async def mark_deleted(self, owner: Owner) -> None:
-        await self._database.transact(owner.note("", datetime.now(UTC)))
+        await self.note(owner, "")
 
     async def unmark(self, owner: Owner) -> None:
         await self.forget(owner, "")

@@ -214,13 +214,17 @@ class Journal:
 
     async def erase(self, journal: str) -> None:
         """What the thread spent stays in the usage ledger and the shared budgets."""
+        await self.empty(journal)
+        await self.owners.forget(self.owner, journal)
+
+    async def empty(self, journal: str) -> None:
+        """Erase the entries, but keep the note of whose they were."""
         with suppress(JournalMissing):  # without its codec, the entries cannot be read
             await self._charge_unanswered(journal)
         await self.ledger.abandon(journal)
         for table in ("entries", "drafts"):
             sql = f"DELETE FROM threadgoal_{table}_v1 WHERE journal = ?"
             await self._database.erase(sql, (journal,))
-        await self.owners.forget(self.owner, journal)
 
     async def _charge_unanswered(self, journal: str) -> None:
         """Close the requests of a worker that died, since no later attempt will."""

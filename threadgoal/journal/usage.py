@@ -63,6 +63,8 @@ class UsageLedger:
     async def read(
         self, prefix: str, since: date | None, until: date | None, by: Group | Sequence[Group]
     ) -> list[UsageRow]:
+        if not isinstance(prefix, str):
+            raise Refused("invalid", f"The prefix must be text, not {prefix!r}.")
         names = [by] if isinstance(by, str) else by
         if unknown := [name for name in names if name not in get_args(Group)]:
             raise Refused("invalid", f"Usage goes by thread, model or day, not {unknown[0]!r}.")

@@ -34,7 +34,11 @@ USUAL_PORTS = (7233, 8233)
 RETENTION = timedelta(days=3650)  # every run before a rollover is a closed run
 START_WITHIN = 60
 # With the first, the file shrinks as threads are deleted. It takes effect only in a new database.
-PRAGMAS = ("auto_vacuum=FULL", "journal_mode=WAL", "synchronous=FULL")
+# With the last two, erased text is overwritten, and the log is emptied each time it starts over.
+PRAGMAS = (
+    *("auto_vacuum=FULL", "journal_mode=WAL", "synchronous=FULL"),
+    *("secure_delete=ON", "journal_size_limit=0"),
+)
 
 # The stock dev server runs 10 activities a second for a workflow, and stalls queries under load.
 TUNING = {
