@@ -269,3 +269,54 @@ async def test_a_codec_covers_text_that_is_still_being_written(goals, server, tm
             [outcome] = await until(lambda: of(events, "outcome"))
     assert (events[0].text, outcome.text) == ("Speak", "Enough.")
     await own.journal.close()
+
+
+@pytest.mark.parametrize(("lacks", "reply"), [(2, "First."), (3, "Second."), (4, "Second.")])
+async def test_a_stream_that_ends_cleanly_in_mid_message_is_asked_again(
+    thread, serve, scripted, lacks, reply
+):
+    model = scripted(Say("First.", lacks=lacks), "Second.")
+    async with serve(Agent(model.openai())):
+        assert await thread.say("Hi") == reply
+    assert len(of(await past(thread), "abandoned")) == (reply == "Second.")
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+async def test_a_reader_is_told_that_its_thread_was_deleted(thread, serve, is_closed):
+    async with serve(echo):
+        await thread.say("Hi")
+        if is_closed:
+            await thread._rpc.handle.terminate()
+        events = thread.events()
+        while (await anext(events)).kind != "message":
+            pass
+        await thread.delete()
+        with pytest.raises(NoThread):
+            _ = [event async for event in events]
+
+
+async def test_a_waiting_reader_is_told_that_its_thread_was_deleted(thread, serve):
+    async with serve(echo):
+        await thread.set_todos(["x"])
+        events = thread.events()
+        await anext(events)
+        waiting = asyncio.ensure_future(anext(events))
+        await thread.delete()
+        with pytest.raises(NoThread):
+            await waiting
+
+
+async def test_a_denied_call_is_told_as_one_that_failed(thread, serve, scripted):
+    def refund(order: str) -> str:
+        raise AssertionError("It was denied.")
+
+    model = scripted(call("refund", order="A"), DONE, "Done.")
+    async with serve(Agent(model.openai(), tools=[Tool(refund, requires_approval=True)])):
+        await thread.set_goal("Ship it")
+        await thread.wait()
+        [asked] = of(await past(thread), "approval")
+        await thread.approve(asked.id, allow=False)
+        assert (await thread.wait()).phase == "complete"
+    told = [(e.kind, e.text, e.failed) for e in await past(thread) if e.id == asked.id]
+    assert told[1:] == [("tool", asked.text, False), ("result", "The call was denied.", True)]
+    assert "denied" in model.requests[1].tail and not model.complaints

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 
 import pytest
 from pydantic import ValidationError
+from pydantic_ai import Agent, RunContext
 
 from tests.support.agents import DONE, finisher, working
 from tests.support.model_server import Fail, call
@@ -90,3 +91,20 @@ async def test_a_workers_own_price_bills_a_model_and_holds_a_cost_budget(thread,
     assert 0.5 < row.cost == goal.cost_used <= 1
     with pytest.raises(ValidationError, match="zero or more"):
         Settings(prices={"scripted": Price(-1, 1)})
+
+
+async def test_a_delegate_is_in_the_ledger_under_its_own_model(goals, thread, serve, scripted):
+    own, other = scripted(call("ask"), call("ask"), "Mine."), scripted("word " * 100)
+
+    async def ask(ctx: RunContext) -> str:
+        return (await Agent(other.openai("gpt-4o-mini")).run("Help.", usage=ctx.usage)).output
+
+    async with serve(Agent(own.openai("gpt-4o"), tools=[ask])):
+        await thread.say("Hi")
+    rows = await goals.usage(thread.id, by="model")
+    assert [(r.model, r.input_tokens + r.output_tokens, r.requests) for r in rows] == [
+        ("gpt-4o", own.bill, 3),
+        ("gpt-4o-mini", other.bill, 2),
+    ]
+    listed = (0.15 * rows[1].input_tokens + 0.6 * rows[1].output_tokens) / 1e6
+    assert rows[1].cost == pytest.approx(listed)

@@ -33,6 +33,7 @@ from .journal import Superseded, TurnJournal
 from .stopper import Stopper
 
 MOST_APPROVALS = 20
+DENIED = "The call was denied."
 REPEATS_TO_WARN, REPEATS_TO_END = 3, 6
 """Responses in a row whose tool calls all repeat earlier ones of the turn."""
 
@@ -218,15 +219,21 @@ class Turn:
         await self._allowance.fall_short(budget)
 
     async def charge(
-        self, tokens: int, cost: float | None = None, *, model: str = "", final: bool = False
+        self,
+        tokens: int | Usage,
+        cost: float | None = None,
+        *,
+        model: str = "",
+        final: bool = False,
     ) -> None:
         """Count usage that is known only afterwards. If that spends the budget, the turn ends here.
 
         With `final` it does not, as the agent is about to return anyway.
         """
-        usage = Usage(tokens=tokens, cost=cost or 0)
+        counts = tokens if isinstance(tokens, Usage) else Usage(tokens=tokens)
+        usage = counts + Usage(cost=cost or 0)
         await self._journal.write(kind="response", name=model, usage=usage)
-        if tokens and cost is None:
+        if usage.tokens and cost is None and not usage.cost:
             self.unmeasured("cost", "this agent reports no cost.")
         if not final:
             await self.require_room()
@@ -352,12 +359,24 @@ class Turn:
         for call in asked:
             call.allow = given.get((call.call_id, call.tool, call.args))
         if any(call.allow is None for call in asked):
-            if len(asked) > MOST_APPROVALS:
-                return [False] * len(asked)  # more than the state can hold, or a person read
+            if len(asked) > MOST_APPROVALS:  # more than the state can hold, or a person read
+                await self._record_denied(calls)
+                return [False] * len(asked)
             for c in calls:
                 await self._journal.write(kind="approval", ref=c.call_id, name=c.tool, text=c.args)
             await self._stopper.end("approval", approvals=asked)
+        await self._record_denied(c for c, its in zip(calls, asked, strict=True) if not its.allow)
         return [bool(call.allow) for call in asked]
+
+    async def _record_denied(self, calls: Iterable[Approval]) -> None:
+        """Readers see each as a call that failed, once however often its turn is tried."""
+        for call in calls:
+            if call.call_id not in self._journal.calls:
+                await self._journal.write(
+                    kind="tool", ref=call.call_id, name=call.tool, text=call.args
+                )
+            if self._journal.calls[call.call_id].kind == "tool":
+                await self._answer(call.call_id, call.tool, ToolResult(DENIED, failed=True))
 
     async def remember(
         self, data: str, *, summary: bool = False, numbers: dict[str, int] | None = None

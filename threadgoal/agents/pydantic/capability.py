@@ -1,17 +1,23 @@
 """One run of a Pydantic AI agent, with each of its steps sent through the turn."""
 
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext, exceptions
+from pydantic_ai import (
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    capture_run_messages,
+    exceptions,
+)
 from pydantic_ai import messages as m
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import AbstractToolset
-from pydantic_ai.usage import RunUsage, UsageLimits
+from pydantic_ai.usage import RequestUsage, RunUsage, UsageLimits
 from pydantic_core import to_json
 
 from ...errors import Permanent, Unusable
@@ -19,6 +25,7 @@ from ...pricing.request import Request
 from ...provider_errors import blames_content, taken_out
 from ...rules.state import Approval
 from ...rules.text import digest, encodable
+from ...rules.usage import Usage
 from ...toolbox import ToolResult
 from ...turn.turn import NotRun, Turn
 from . import compaction, failures, responses
@@ -59,7 +66,7 @@ class TurnCapability(AbstractCapability[Any]):
         self.latest: m.ModelResponse | None = None
         self.sent = 0
         """How many messages the latest response answered."""
-        self.tokens, self.cost = 0, 0.0
+        self.charged = Usage()
         """How much of the run's own count of its usage is charged."""
 
     async def run(
@@ -169,8 +176,7 @@ class TurnCapability(AbstractCapability[Any]):
         self._notice_silent_cut(response)
         self.latest, self.sent = response, len(self.seen)
         self.responses += 1
-        self.tokens += response.usage.total_tokens
-        self.cost += float(response.usage.cost or 0)
+        self.charged += _counts(response.usage, requests=response.state != "suspended")
         asked = [without_outputs(message, self.results) for message in self.unsaved]
         request.text, request.data = response.text or "", dump([*asked, response])
         sizes = {"context": self.anchor.tokens, "preamble": self.anchor.preamble}
@@ -223,25 +229,32 @@ class TurnCapability(AbstractCapability[Any]):
             result = await self.turn.call(call.tool_name, args, call_id=key)
         else:
             try:
-                result = await self.turn.tool(call.tool_name, call.args_as_dict(), run, call_id=key)
+                with capture_run_messages() as delegated:
+                    given = call.args_as_dict()
+                    result = await self.turn.tool(call.tool_name, given, run, call_id=key)
             except NotRun as skipped:
                 raise (skipped.__cause__ or skipped) from None
-            await self._charge_rest(ctx.usage)
+            await self._charge_rest(ctx.usage, delegated)
         self.results[call.tool_call_id] = result.text
         if result.failed:
             raise exceptions.ToolFailed(result.text)
         return values[0] if values and not isinstance(values[0], str) else result.text
 
-    async def _charge_rest(self, usage: RunUsage, *, final: bool = False) -> None:
+    async def _charge_rest(
+        self, usage: RunUsage, delegated: Sequence[m.ModelMessage] = (), *, final: bool = False
+    ) -> None:
         """What went past our model: another agent run with `usage=ctx.usage`, or a compaction."""
-        if (tokens := usage.total_tokens - self.tokens) <= 0:
+        rest = _counts(usage, usage.requests).since(self.charged)
+        if not rest.tokens:
             return
-        cost: float | None = round(float(usage.cost or 0) - self.cost, 9)
-        self.tokens, self.cost = usage.total_tokens, float(usage.cost or 0)
-        if not cost or cost < 0:  # that model has no price, so ours stands in
-            rates = self.model and price(self.model, tokens)
-            cost = rates.of(tokens, 0) if rates else None
-        await self.turn.charge(tokens, cost, final=final)
+        self.charged += rest
+        name, cost = _model_that_used(rest.tokens, delegated), None
+        if not rest.cost:  # that model has no listed price, so the worker's or ours stands in
+            rates = self.turn.settings.prices.get(name) or (
+                self.model and price(self.model, rest.tokens)
+            )
+            cost = rates.of(rest.input_tokens, rest.output_tokens) if rates else None
+        await self.turn.charge(rest, cost, model=name, final=final)
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
@@ -312,6 +325,19 @@ class TurnCapability(AbstractCapability[Any]):
         numbers = Stamp(window=window or 0, responses=self.responses).numbers
         await self.turn.remember(data, summary=True, numbers=numbers)
         await self.conversation.catch_up(self.turn)
+
+
+def _counts(usage: RunUsage | RequestUsage, requests: int) -> Usage:
+    counts = Usage.of(usage.input_tokens, usage.output_tokens, float(usage.cost or 0))
+    return counts + Usage(cached_tokens=usage.cache_read_tokens, requests=int(requests))
+
+
+def _model_that_used(tokens: int, run: Sequence[m.ModelMessage]) -> str:
+    """The name of the model in a delegate's run, if it accounts for all these tokens, or ""."""
+    answers = [x for x in run if isinstance(x, m.ModelResponse) and x.run_id == run[-1].run_id]
+    names = {answer.model_name or "" for answer in answers}
+    is_all = sum(answer.usage.total_tokens for answer in answers) == tokens
+    return names.pop() if is_all and len(names) == 1 else ""
 
 
 def _feedback(error: exceptions.UnexpectedModelBehavior) -> str:
