@@ -370,6 +370,8 @@ class Turn:
 
     async def _record_denied(self, calls: Iterable[Approval]) -> None:
         """Readers see each as a call that failed, once however often its turn is tried."""
+        if self._stopper.checking:
+            return  # a check asks about changed tests, which are no call
         for call in calls:
             if call.call_id not in self._journal.calls:
                 await self._journal.write(
