@@ -33,7 +33,9 @@ def reader(most: int | None = None) -> Tool:
     """A tool that returns another of Python's own source files each time, or `most` bytes of it."""
     library = Path(sysconfig.get_path("stdlib"))
     files = [
-        file for folder in ("", "asyncio", "email") for file in library.glob(f"./{folder}/*.py")
+        file
+        for folder in ("", "asyncio", "email", "idlelib")
+        for file in library.glob(f"./{folder}/*.py")
     ]
     # The model would get a longer one clipped from us, and whole from the peers.
     unread = iter(sorted(file for file in files if 2048 <= file.stat().st_size <= 40_000))

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
-from cachetools import LRUCache
 from temporalio.api.common.v1 import Payload
 from temporalio.converter import (
     PayloadCodec,
@@ -81,8 +80,6 @@ class Journal:
         place = str(location or default_location() or _in_data_folder())
         OPENED.add(place)
         self._codec = self._unbound_codec = codec
-        self.ends = LRUCache[str, int](10_000)
-        """Where this process last wrote to each journal."""
         self._database: Database
         if place.startswith(("postgresql://", "postgres://")):
             from .postgres import Postgres
@@ -118,15 +115,10 @@ class Journal:
     async def append(self, journal: str, *entries: Entry, after_gap: bool = False) -> bool:
         """Consecutive entries, on disk when this returns. False if their place is taken."""
         insertion = await self._insertion(journal, entries, after_gap)
-        self.ends.pop(journal, None)
         if entries[0].kind == "attempt":
             noted = self.owner.note(journal, entries[0].at)
-            landed = bool(await self._database.transact(_begin(insertion, noted)))
-        else:
-            landed = await self._database.insert(*insertion)
-        if landed:
-            self.ends[journal] = entries[-1].seq
-        return landed
+            return bool(await self._database.transact(_begin(insertion, noted)))
+        return await self._database.insert(*insertion)
 
     async def record(
         self,
@@ -143,13 +135,9 @@ class Journal:
         entries' place is taken.
         """
         last = [intent[0]] if intent else []
-        self.ends.pop(journal, None)
         insertions = [await self._insertion(journal, part) for part in (entries, last) if part]
         steps = _record(Account(journal, thread_id, now), thread_id, entries, insertions, intent)
-        recorded = await self._database.transact(steps)
-        if recorded and recorded.admitted:
-            self.ends[journal] = (last or entries)[-1].seq
-        return recorded
+        return await self._database.transact(steps)
 
     async def _insertion(
         self, journal: str, entries: Sequence[Entry], after_gap: bool = False

@@ -61,9 +61,6 @@ class TurnJournal(Tally):
         """Read what earlier attempts did, and shut them out."""
         brief, fresh = self._brief, self._brief.journal.fresh
         claim: dict[str, Any] = {"kind": "attempt", "numbers": {"turn": brief.turn.number}}
-        if brief.turn.attempt == 1 and self._store.ends.get(self.id) == self.position and not fresh:
-            await self.write(**claim)  # this process wrote the last entry, so there is none to read
-            return None
         if not brief.journal.position:
             await self._require_undeleted()
         while True:

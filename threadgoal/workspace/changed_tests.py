@@ -38,7 +38,8 @@ def changed_tests(history: History, goal: Goal, protect: Sequence[str]) -> Chang
         # A start that no check asked for was taken in place of a lost one, after some work.
         if not (record and history.is_of(record, goal)) or record.named is None:
             return ChangedTests([], None, _LOST)
-        protected, first, now = ProtectedFiles(record.named, protect), store.first(), store.latest()
+        protected, now = ProtectedFiles(record.named, protect), store.latest()
+        first = store.first(now)
         installed = protected_files.watched(folder, now)
         tampered = _tampered(record, installed) + _disguised(first, now, protected)
         first, now = _only_files(first), _only_files(now)

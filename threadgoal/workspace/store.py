@@ -145,9 +145,9 @@ class Store:
             scanner.known = stored | scanner.known
         return {name: key for name, (_, key) in stored.items()}
 
-    def first(self) -> Snapshot:
+    def first(self, latest: Snapshot) -> Snapshot:
         """The snapshot at the goal's start."""
-        start = {**self.latest(), **{edit.name: edit.old for edit in reversed(self.edits())}}
+        start = {**latest, **{edit.name: edit.old for edit in reversed(self.edits())}}
         return {name: key for name, key in start.items() if key}
 
     def steps(self) -> list[Step]:

@@ -1,6 +1,7 @@
 """Putting a worktree's files on its branch."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 from ...errors import Permanent
 from ...rules.text import inert
@@ -81,11 +82,14 @@ def hold_back(worktree: Worktree) -> None:
 def _write_tree(worktree: Worktree, repo: Linked, head: str) -> str:
     # An agent that was cut off in the middle of a Git command leaves its lock behind.
     (repo.git_dir / "index.lock").unlink(missing_ok=True)
-    repo.git("reset", "--quiet", head, "--")  # it may have staged what must stay out
-    modified = split(repo.git("ls-files", "-z", "--modified"))
+    if repo.git("diff-index", "--cached", "--name-only", head, "--"):
+        repo.git("reset", "--quiet", head, "--")  # it may have staged what must stay out
+    with ThreadPoolExecutor(1) as beside:
+        new = beside.submit(_new_files, worktree, repo)
+        modified = split(repo.git("ls-files", "-z", "--modified"))
     if gone := {name for name in modified if is_behind_a_link(repo.root, name)}:
         repo.git("update-index", "--force-remove", "-z", "--stdin", stdin=joined(gone))
-    names = joined([*(name for name in modified if name not in gone), *_new_files(worktree, repo)])
+    names = joined([*(name for name in modified if name not in gone), *new.result()])
     repo.git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=names)
     for name in worktree.submodules:
         _keep_submodule_fetchable(worktree, repo, name)

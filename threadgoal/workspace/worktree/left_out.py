@@ -41,7 +41,8 @@ def find(worktree: Worktree) -> LeftOut:
     present = list(walk_with_caches(root))
     installed = (name.rstrip("/") for name in present if name.endswith("/"))
     staying = {*committed, *copied, *installed, worktree.subfolder}
-    needed = staying | {parent for name in staying for parent in parents(name)}
+    folders = {name.rpartition("/")[0] for name in staying}
+    needed = staying | folders | {parent for name in folders for parent in parents(name)}
     extra = [name for name in present if name.removesuffix("/.").rstrip("/") not in staying]
     files = sorted(
         [*swaps.keys() - line_ends, *(name for name in extra if not name.endswith("/."))]
