@@ -1,4 +1,4 @@
-"""Record a new folder: `python -m tests.recorded.record v4`."""
+"""Record a new folder: `python -m tests.recorded.record v5`."""
 
 import asyncio
 import gzip
