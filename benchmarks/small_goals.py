@@ -1,6 +1,9 @@
-"""Six small goals for a real model, each with a check.
+"""Small goals for a real model, each with a check.
 
-    OPENAI_BASE_URL=http://127.0.0.1:8080/v1 python -m benchmarks.small_goals MODEL [--peer]
+    OPENAI_BASE_URL=http://127.0.0.1:8080/v1 python -m benchmarks.small_goals MODEL [--set NAME]
+
+The set `first` has six goals and `tuning` has five, and the prompts and tools may be tuned to
+both. The five in `held-out` are only for measuring: change nothing because of how they go.
 
 They run through `threadgoal run`, or with `--peer` through the `Coder` and `Goal` of
 pydantic-ai-harness. The peer has a shell, so the model's commands run as you.
@@ -30,7 +33,7 @@ class SmallGoal:
     check: str
 
 
-GOALS = {
+FIRST = {
     "create": SmallGoal(
         "Create a file named greeting.txt that contains the line: Hello, world",
         {"README.md": "# Greetings\n"},
@@ -62,6 +65,89 @@ GOALS = {
         "grep -x 1.1.0 VERSION && test ! -e old.log",
     ),
 }
+UNITTEST = "python3 -B -m unittest -q"
+
+
+def unit_test(module: str, *assertions: str) -> str:
+    body = "".join(f"        self.{assertion}\n" for assertion in assertions)
+    head = f"import unittest\n\nimport {module}\n\n\nclass Test(unittest.TestCase):\n"
+    return f"{head}    def test_{module}(self):\n{body}"
+
+
+TUNING = {
+    "off by one": SmallGoal(
+        "total(n) in sums.py should add the numbers from 1 to n, including n. Fix it.",
+        {
+            "sums.py": "def total(n):\n    return sum(range(1, n))\n",
+            "test_sums.py": unit_test("sums", "assertEqual(sums.total(4), 10)"),
+        },
+        UNITTEST,
+    ),
+    "json": SmallGoal(
+        "Turn debug off in settings.json, and keep the other settings.",
+        {"settings.json": '{\n  "name": "shop",\n  "debug": true,\n  "workers": 4\n}\n'},
+        "grep '\"debug\": false' settings.json && grep shop settings.json",
+    ),
+    "append": SmallGoal(
+        "Add pears to the end of the list in shopping.txt.",
+        {"shopping.txt": "bread\nmilk\n"},
+        "grep -x bread shopping.txt && grep -x milk shopping.txt && grep -ix pears shopping.txt",
+    ),
+    "typo": SmallGoal(
+        "Correct the misspelling recieve everywhere in help.md.",
+        {"help.md": "# Help\n\nYou will recieve a code.\nIf you recieve none, call us.\n"},
+        "! grep recieve help.md && grep 'receive none, call us' help.md",
+    ),
+    "import": SmallGoal(
+        "circle.py fails with a NameError. Fix it.",
+        {
+            "circle.py": "def area(radius):\n    return math.pi * radius**2\n",
+            "test_circle.py": unit_test("circle", "assertAlmostEqual(circle.area(1), 3.1416, 3)"),
+        },
+        UNITTEST,
+    ),
+}
+HELD_OUT = {
+    "comparison": SmallGoal(
+        "is_adult in ages.py should be true from the age of 18, but it is false at 18. Fix it.",
+        {
+            "ages.py": "def is_adult(years):\n    return years > 18\n",
+            "test_ages.py": unit_test(
+                "ages", "assertTrue(ages.is_adult(18))", "assertFalse(ages.is_adult(17))"
+            ),
+        },
+        UNITTEST,
+    ),
+    "yaml": SmallGoal(
+        "Raise the number of replicas in deploy.yaml to 5.",
+        {"deploy.yaml": "service: mailer\nreplicas: 2\nregion: north\n"},
+        "grep -x 'replicas: 5' deploy.yaml && grep -x 'region: north' deploy.yaml",
+    ),
+    "remove a line": SmallGoal(
+        "Remove the print call from prices.py.",
+        {"prices.py": 'def gross(net):\n    print("net is", net)\n    return net * 1.25\n'},
+        "! grep print prices.py && python3 -Bc 'import prices; assert prices.gross(4) == 5'",
+    ),
+    "add a function": SmallGoal(
+        "Add a function whisper(text) to words.py that returns the text in lower case.",
+        {
+            "words.py": "def shout(text):\n    return text.upper()\n",
+            "test_words.py": unit_test(
+                "words",
+                "assertEqual(words.shout('Hi'), 'HI')",
+                "assertEqual(words.whisper('Hi'), 'hi')",
+            ),
+        },
+        UNITTEST,
+    ),
+    "copy a value": SmallGoal(
+        "Write the email address that is in team.txt to a new file named contact.txt.",
+        {"team.txt": "Support desk\nEmail: desk@example.org\nOpen on weekdays\n"},
+        "grep \"$(grep -o '[a-z]*@[a-z.]*' team.txt)\" contact.txt && grep weekdays team.txt",
+    ),
+}
+SETS = {"first": FIRST, "tuning": TUNING, "held-out": HELD_OUT}
+GOALS = FIRST | TUNING | HELD_OUT
 
 
 async def ours(model: str, goal: SmallGoal, folder: Path) -> tuple[str, int, int]:
@@ -103,6 +189,7 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help="The name that the server knows the model by.")
     parser.add_argument("--peer", action="store_true")
+    parser.add_argument("--set", choices=SETS, default="first")
     parser.add_argument("--only", action="append", choices=GOALS)
     args = parser.parse_args()
     if "OPENAI_BASE_URL" not in os.environ:
@@ -111,7 +198,7 @@ async def main() -> None:
     os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
     side = peer if args.peer else ours
     async with fresh_rig():
-        for name in args.only or GOALS:
+        for name in args.only or SETS[args.set]:
             with tempfile.TemporaryDirectory() as folder:
                 for file, text in GOALS[name].files.items():
                     Path(folder, file).write_text(text)
