@@ -11,7 +11,7 @@ from ..rules.text import KB, clip, headline
 from .remedy import Remedy, remedy
 from .words import remarks, why
 
-_WITH_THE_PHASE = ("long_detail", "remedy", "retrying")
+_WITH_THE_PHASE = ("long_detail", "remedy", "retrying", "proof", "review")
 
 
 class Row(BaseModel):
@@ -25,6 +25,10 @@ class Row(BaseModel):
     detail: str = ""
     remarks: str = ""
     """Changed tests, a check that passed from the start, and spend since completion."""
+    proof: str = ""
+    """What the tests showed at the last claim, and the best score if the goal has one."""
+    review: str = ""
+    """What the judge said of the change at the last claim, or why it was not reviewed."""
     long_detail: str = ""
     """For a halted goal whose `detail` is cut short, up to 1 KB of it."""
     remedy: Remedy | None = None
@@ -75,6 +79,8 @@ def row_of(goal: Goal) -> Row:
         phase=goal.phase,
         detail=detail,
         remarks=headline(remarks(goal), 240),
+        proof=headline(goal.proof, 240),
+        review=headline(goal.review, 400),
         long_detail=clip(reason, KB) if has_advice and detail != reason else "",
         after=goal.after,
         queued=goal.queued,

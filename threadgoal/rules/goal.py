@@ -110,6 +110,10 @@ class Goal(BaseModel):
     """Files that the check rests on, and that differed from the goal's start at the last claim."""
     tests_disputed: bool = False
     """The model has been told that the check passes only with those changes."""
+    proof: str = ""
+    """What the tests showed at the last claim, such as "412 tests pass; 3 failed before."."""
+    review: str = ""
+    """What the judge said of the change at the last claim, or why it was not reviewed."""
     evidence: str | None = None
     verified_by: Verifier | None = None
     """Null on a complete goal means that only the model says so."""
