@@ -65,7 +65,7 @@ class RecordedAttempt(Attempt):
             history.workspace.mend()
         history.close_turn(opened_here=bool(self._opening))
         # The model's words stay out, as a hosting service would act on some, such as "Fixes #1".
-        about = headline(brief.goal.objective, 60) if brief.goal else "Answer a message"
+        about = headline(brief.goal.title, 60) if brief.goal else "Answer a message"
         history.commit(f"{about} (turn {brief.turn.number})")
         outcome.untouched = bool(brief.goal and history.changes().untouched)
         if brief.goal:

@@ -238,3 +238,29 @@ async def test_a_list_keeps_its_options_through_ctrl_c_and_for_the_next_night(pr
     needy, complete = (await cli(*command, **options)).out.split("Needs you")[1].split("Complete")
     assert "Not verified: no file changed" in needy and "Branch " in needy
     assert "Verified by check" in complete and "git merge" in complete
+
+
+async def test_an_item_has_the_shared_context_and_terms_of_its_own(project, scripted, goals):
+    asks = [call("goal_blocked", reason="Which?"), "Waiting."]
+    model = scripted(by_objective({"One": asks, "Two": asks}))
+    text = "Use tabs.\n\n- One\n  token budget: 70k\n  criterion: Short\n- Two\n"
+    command = ("run", "--each", "list.md", "--thread", goals.task_queue, *MODEL)
+
+    async def run_with(text, *options):
+        (project / "list.md").write_text(text)
+        ran = await cli(*command, *options, cwd=project, env=model.env)
+        assert ran.code == 4, ran.err
+        rows = [row async for row in goals.threads(prefix=goals.task_queue)]
+        found = {row.objective: await goals.thread(row.thread_id).goal() for row in rows}
+        return {k: (g.objective[-5:], g.token_budget, g.criteria) for k, g in found.items()}
+
+    assert await run_with(text, "--token-budget", "90k", "--criterion", "Neat") == {
+        "One": ("tabs.", 70_000, ["Neat", "Short"]),
+        "Two": ("tabs.", 90_000, ["Neat"]),
+    }
+    assert all("Use tabs." in request.text for request in model.requests)
+    edited = text.replace("tabs", "dots").replace("  criterion: Short\n", "")
+    assert await run_with(edited, "--token-budget", "80k") == {
+        "One": ("dots.", 70_000, ["Neat"]),
+        "Two": ("dots.", 80_000, ["Neat"]),
+    }

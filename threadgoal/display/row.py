@@ -75,7 +75,7 @@ def row_of(goal: Goal) -> Row:
     return Row(
         thread_id=goal.thread_id,
         goal_id=goal.goal_id,
-        objective=headline(goal.objective, 120),
+        objective=headline(goal.title, 120),
         phase=goal.phase,
         detail=detail,
         remarks=headline(remarks(goal), 240),

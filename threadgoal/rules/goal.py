@@ -19,6 +19,8 @@ NEEDING_A_PERSON = (*get_args(HaltReason), "budget_limited")
 QUESTIONS = ("blocked", "approval")
 MAX_TURNS = 64
 SPEND_LIMIT = 10_000_000
+CONTEXT = "\n\nContext that this goal shares with the others of its list:\n"
+"""In an objective, this comes between a list's item and the text outside the items."""
 
 # Each budget, and the field of `Usage` that it limits.
 BUDGETS: dict[Budget, str] = {
@@ -156,6 +158,11 @@ class Goal(BaseModel):
     @property
     def time_used_seconds(self) -> float:
         return self.usage.seconds
+
+    @property
+    def title(self) -> str:
+        """The objective without its shared context."""
+        return self.objective.partition(CONTEXT)[0]
 
     @property
     def first_id(self) -> str:

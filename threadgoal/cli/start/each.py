@@ -9,6 +9,8 @@ from pathlib import Path
 from ...client.goal_list import GoalList
 from ...errors import Refused
 from ...rules import commands
+from ...rules.goal import CONTEXT
+from ...rules.text import headline
 from ..inputs import goal_fields, read
 from ..locks import is_in_background, only_run
 from ..names import slug
@@ -16,10 +18,11 @@ from ..options import AgentOptions, GoalOptions, RunOptions
 from ..see import report, report_views
 from ..see.watch import Narrator, Rows, look, watch_many, worst_code
 from ..session import Session
-from ..terminal import tell
+from ..terminal import tell, warn
 from . import background, list_file
 from .attend import interrupt
 from .enqueue import Asked, enqueue
+from .list_item import Item
 from .runner import awake_while_busy, notices_sent, serving
 from .saved_kinds import SavedKinds
 from .worker import first_of, stop_signal
@@ -31,13 +34,8 @@ async def run_list(
     fields = goal_fields(terms, "amend")
     if fields.keys() & {"objective", "after"}:
         raise Refused("invalid", "A list has its objectives and its order. Give only limits.")
-    prefix, items = _prefix(name, how.each), None
-    if how.each:
-        found = list_file.items(read(how.each))
-        items = {prefix + slug(item.objective, repr(tuple(item))): item for item in found}
-        for thread_id, item in items.items():  # so that a mistake leaves nothing half done
-            commands.parse("set_goal", {"objective": item.objective})
-            commands.thread_name(thread_id)
+    prefix = _prefix(name, how.each)
+    items = _items(prefix, how.each) if how.each else None
     async with Session() as session:
         with only_run(folder := await session.folder(prefix), prefix):
             detached = is_in_background(folder)
@@ -47,6 +45,19 @@ async def run_list(
             await start()
             background.start(folder, prefix)
         return 0 if how.detach else await watch_many(session, prefix)
+
+
+def _items(prefix: str, file: Path) -> dict[str, Item]:
+    """By thread id. Each is checked now, so that a mistake leaves nothing half done."""
+    found, items = list_file.parse(read(file)), {}
+    for item in found.items:
+        thread_id = commands.thread_name(prefix + slug(item.objective, repr(item.identity)))
+        item.objective += CONTEXT + found.context if found.context else ""
+        commands.parse("set_goal", {"objective": item.objective, **item.terms})
+        items[thread_id] = item
+    if found.context:
+        warn(f"Every goal gets the text outside the items: {headline(found.context, 60)}")
+    return items
 
 
 def _prefix(name: str | None, file: Path | None) -> str:

@@ -19,7 +19,7 @@ from ..see.watch import Rows, listed, look
 from ..session import Session
 from ..terminal import tell, warn
 from . import background
-from .list_file import Item
+from .list_item import Item
 from .runner import start_list
 from .saved import ListItem, Saved
 from .takeover import take_over
@@ -92,15 +92,23 @@ async def enqueue(session: Session, asked: Asked) -> Callable[[], Awaitable[None
                 folders[name], name, folders[before_it[-1]] if before_it else None
             )
             order = {"after": before_it[-1:] or None}
+        terms = _terms_of(item.terms, now.terms)
         if row:
-            goal = await thread.amend(**added_up(changed, await thread.goal()), **order)
+            edits = _edits(item, _item(saved.get(name)), changed, terms)
+            goal = await thread.amend(**added_up(edits, await thread.goal()), **order)
         else:
-            goal = await thread.set_goal(item.objective, queued=True, **now.terms, **order)
+            goal = await thread.set_goal(item.objective, queued=True, **terms, **order)
         if name in saved and not Saved.of(folders[name], goal):
             continue  # someone has set another goal there, which these options were not chosen for
-        replace(setup, item=replace(now, position=position, check=item.check)).save(
-            folders[name], goal
+        own = replace(
+            now,
+            position=position,
+            check=item.check,
+            own_terms=item.terms,
+            allow_test_changes=item.allow_test_changes,
+            objective=item.objective or None,
         )
+        replace(setup, item=own).save(folders[name], goal)
         if goal.phase in ("paused", "error"):
             stopped.append(thread)
     wanted = [name for name in line if name in items][-MOST_GOALS:]
@@ -110,6 +118,27 @@ async def enqueue(session: Session, asked: Asked) -> Callable[[], Awaitable[None
     if link := session.server.link(prefix, LIST_PREFIX):
         tell(f"The list's page: {link}")
     return partial(start_list, session, prefix, wanted, now.parallel, resume=stopped)
+
+
+def _terms_of(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
+    """An item's own limits replace those of the list, and its criteria add to the list's."""
+    criteria = [*(shared.get("criteria") or ()), *own.get("criteria", ())]
+    return shared | own | ({"criteria": criteria} if criteria else {})
+
+
+def _edits(
+    item: Item, was: ListItem, changed: dict[str, Any], terms: dict[str, Any]
+) -> dict[str, Any]:
+    """What to amend in a goal that is set already: only what the file or the options changed."""
+    edits = {k: v for k, v in changed.items() if k not in item.terms or isinstance(v, More)}
+    for name in (*item.terms, *was.own_terms):
+        if item.terms.get(name, ()) != was.own_terms.get(name, ()):
+            edits[name] = terms.get(name)
+    if "criteria" in changed:
+        edits["criteria"] = terms["criteria"]
+    if was.objective not in (None, item.objective):
+        edits["objective"] = item.objective
+    return edits
 
 
 def _in_one_line(
@@ -140,7 +169,11 @@ def _as_saved(prefix: str, saved: dict[str, Saved]) -> dict[str, Item]:
     if not saved:
         raise Refused("no_goal", f"There is no list {prefix} to pick up. Give one with --each.")
     in_order = sorted(saved, key=lambda name: _item(saved[name]).position)
-    return {name: Item("", _item(saved[name]).check) for name in in_order}
+    items = {name: _item(saved[name]) for name in in_order}
+    return {
+        name: Item(item.objective or "", item.check, item.own_terms, item.allow_test_changes)
+        for name, item in items.items()
+    }
 
 
 def _last_options(rows: Rows, saved: dict[str, Saved]) -> Saved | None:
@@ -168,12 +201,7 @@ async def _options(
     if setup.item.parallel > 1 and not setup.worktree:
         raise Refused("invalid", "Goals in --parallel need a folder each. Add --worktree.")
     sharing = sum(not item.check for item in items.values())
-    if setup.check and sharing > 1 and not begun:
-        warn(
-            "Each goal must pass --check by itself. If that takes several items, give each its "
-            'own check in a line under it, such as "check: pytest -k login".'
-        )
-    elif sharing and not (setup.check or setup.item.terms.get("criteria") or begun):
+    if sharing and not (setup.check or setup.item.terms.get("criteria") or begun):
         warn("With no --check, only the model's word says when a goal is complete.")
     own_checks = (item.check for item in items.values() if item.check)
     checked = replace(setup, check=next(own_checks, setup.check))

@@ -61,7 +61,7 @@ class Notices:
     async def _notify(self, change: Change) -> None:
         if not (self.url and change.goal) or change.reason in _BY_THE_USER:
             return
-        title = inert(f"threadgoal: {change.reason}: {headline(change.goal.objective, 60)}")
+        title = inert(f"threadgoal: {change.reason}: {headline(change.goal.title, 60)}")
         kind = "success" if change.goal.verified_by else "warning"
         body, waiting = await self._body(change), list(services(self.url))
         for pause in PAUSES:

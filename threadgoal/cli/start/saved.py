@@ -29,6 +29,10 @@ class ListItem:
     position: int = 0
     check: str | None = None
     """The item's own, which it has in place of the list's."""
+    own_terms: dict[str, Any] = field(default_factory=dict)
+    allow_test_changes: bool | None = None
+    objective: str | None = None
+    """As the file last gave it, with the shared context."""
     parallel: int = 1
     in_order: bool = False
     terms: dict[str, Any] = field(default_factory=dict)
@@ -111,8 +115,14 @@ class Saved(AgentSetup):
             await asyncio.to_thread(making.plan, thread_folder, thread_id, self.workspace, base)
 
     def own_check(self) -> Saved:
-        """These options with the check of the goal's own item, if it has one."""
-        return replace(self, check=(self.item and self.item.check) or self.check)
+        """These options with the check of the goal's own item, and its say on the tests."""
+        item = self.item or ListItem()
+        allowed = item.allow_test_changes
+        return replace(
+            self,
+            check=item.check or self.check,
+            allow_test_changes=self.allow_test_changes if allowed is None else allowed,
+        )
 
     def ready_workspace(self, thread_folder: Path, thread_id: str) -> Workspace | None:
         """The goal's workspace. A worktree is made now."""
