@@ -26,6 +26,7 @@ from threadgoal.journal.events import Event
 from threadgoal.rules.brief import Brief, Outcome, summarize
 from threadgoal.rules.goal import Goal, SharedLimit
 from threadgoal.rules.order import Order
+from threadgoal.rules.reported import Reported
 from threadgoal.rules.state import Change, WorkerFacts
 from threadgoal.settings import Settings
 
@@ -59,7 +60,7 @@ class Activities:
 
     def all(self) -> list[Callable[[RawValue], Awaitable[Any]]]:
         errands = (self.record_start, self.await_room, self.find_cycle, self.notify)
-        return [self.turn, self.check_turn, *errands, self.tick, self.budgets]
+        return [self.turn, self.check_turn, *errands, self.record_usage, self.tick, self.budgets]
 
     def facts(self, settings: Settings) -> WorkerFacts:
         return WorkerFacts(
@@ -125,6 +126,11 @@ class Activities:
             await record(lambda: history.start(started))
         except Permanent as error:
             raise ApplicationError(str(error), non_retryable=True) from None
+
+    @activity.defn(name=protocol.RECORD_USAGE)
+    async def record_usage(self, reports: RawValue) -> None:
+        thread_id = (activity.info().workflow_id or "").removeprefix(protocol.PREFIX)
+        await self.journal.usage.add(thread_id, protocol.decode(Reported, reports))
 
     @activity.defn(name=protocol.AWAIT_ROOM)
     async def await_room(self, met: RawValue) -> RawValue:

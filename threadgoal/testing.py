@@ -174,6 +174,9 @@ class _Workflow(ThreadRpc):
         state = self.state
         while True:
             state.letters.clear()  # there is no other workflow to send them to
+            while (reports := state.unbilled.oldest()).waiting:
+                await activities.journal.usage.add(self.thread_id, reports)
+                state.unbilled.forget(reports)
             while state.changes:
                 change = state.changes[0]
                 change.goal = state.find_goal(change.goal_id)
@@ -186,7 +189,7 @@ class _Workflow(ThreadRpc):
                 await self._attempt(activities)
             elif self._skip_time and (wake_at := gate.next_wake(state)):
                 self.now = wake_at
-            elif not state.changes:
+            elif not (state.changes or state.unbilled.waiting):
                 await self._changed.wait()
 
     async def _attempt(self, activities: Activities) -> None:

@@ -109,6 +109,15 @@ async def record_external_starts(state: State, publisher: Publisher) -> None:
             recorded = None
 
 
+async def record_reported_usage(state: State) -> None:
+    """Have a worker put what the app has reported into the usage ledger."""
+    while True:
+        await workflow.wait_condition(lambda: bool(state.unbilled.waiting))
+        reports = state.unbilled.oldest()
+        await _start(protocol.RECORD_USAGE, protocol.compact(reports), "Record the usage")
+        state.unbilled.forget(reports)
+
+
 def _external_goal(state: State) -> str | None:
     goal = state.unfinished_goal()
     wanted = state.version > 1 and (state.worker.records_start or not state.worker.known)

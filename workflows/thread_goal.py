@@ -67,6 +67,7 @@ class ThreadGoal:
             asyncio.create_task(errands.look_for_cycles(state, self._publisher, self._upgrade)),
             asyncio.create_task(errands.check_on_others(state)),
             asyncio.create_task(post.deliver(state.letters, self._bounce)),
+            asyncio.create_task(errands.record_reported_usage(state)),
         ]
         try:
             while not history_is_long():

@@ -238,20 +238,17 @@ async def test_a_half_erased_thread_does_not_wait_to_expire_again(goals, thread,
     assert await expiry._has_expired(goals, thread.id, since)
 
 
-async def test_erased_text_leaves_the_embedded_servers_files(own_server, tmp_path):
+async def test_erased_text_leaves_the_embedded_servers_files(own_server, tmp_path, monkeypatch):
+    monkeypatch.setenv("THREADGOAL_HOME", str(own_server.root))
     client, journal = await Client.connect((await own_server.ensure()).address), tmp_path / "j"
 
     def is_readable():
         files = own_server.folder.glob("temporal.db*")
         return any(b"heron heron" in file.read_bytes() for file in files)
 
-    async def is_overwritten():
-        await goals.thread("other").say("Hi")
-        return not is_readable()
-
     worker = Worker(client, task_queue="threadgoal", plugins=[GoalPlugin(echo, journal=journal)])
     async with Goals(client, journal=journal) as goals, worker:
         await goals.thread("gone").say("heron " * 300)
         assert is_readable()
         await goals.thread("gone").delete()
-        await until(is_overwritten)
+        assert not is_readable()

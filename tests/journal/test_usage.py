@@ -11,6 +11,7 @@ from tests.support.agents import DONE, finisher, working
 from tests.support.model_server import Fail, call
 from threadgoal import Entry, GoalPlugin, Price, Refused, Settings
 from threadgoal.journal import Journal
+from threadgoal.rules.reported import Reported
 from threadgoal.rules.usage import Usage
 from threadgoal.testing import SimulatedThread
 
@@ -69,14 +70,39 @@ async def test_a_bad_question_is_refused(goals, asked, cause):
         await goals.usage("", **asked)
 
 
+async def test_what_an_app_reports_is_billed_once_and_outlives_deletion(app, serve, url):
+    thread = app.thread(f"{app.task_queue}/own")
+    async with serve(finisher, journal=url):
+        await thread.set_goal("Ship it", drive="external")
+        for once in ("a", "b", "a", "c"):
+            await thread.post("account_usage", tokens=100, cost=0.5, made_progress=True, id=once)
+        await thread.delete()
+    assert [(row.tokens, row.cost) for row in await app.usage(thread.id)] == [(300, 1.5)]
+
+
+async def test_reports_that_pile_up_or_are_recorded_twice_count_once(location):
+    reports, journal, now = Reported(), Journal(location), datetime.now(UTC)
+    for _ in range(500):
+        reports.add(Usage(tokens=1), now)
+    assert len(reports.waiting) == 100
+    while (oldest := reports.oldest()).waiting:
+        for _ in range(2):
+            await journal.usage.add(name := f"piled {now}", oldest)
+        reports.forget(oldest)
+    for since in (None, now):
+        assert [row.tokens for row in await journal.usage.read(name, since, None, ())] == [500]
+    await journal.close()
+
+
 async def test_a_simulated_thread_has_a_ledger_by_its_own_clock():
     thread = SimulatedThread()
     async with thread.worker(GoalPlugin(finisher)):
         for objective in ("One", "Two"):
             await thread.set_goal(objective)
+            await thread.account_usage(tokens=5)
             await thread.advance(86_400)
         await thread.delete()
-    assert [(row.tokens, row.cost) for row in await thread.usage(by="day")] == [(10, 0.25)] * 2
+    assert [(row.tokens, row.cost) for row in await thread.usage(by="day")] == [(15, 0.25)] * 2
 
 
 @pytest.mark.in_memory

@@ -109,6 +109,17 @@ async def test_the_place_of_a_thread_that_is_gone_goes_to_the_next(goals, night,
         assert [row.phase for row in (await night.wait()).goals] == [None, "complete"]
 
 
+async def test_a_queued_goal_hears_that_the_one_before_was_terminated(goals, night, serve, crowd):
+    async with serve(crowd):
+        await night.set(["Hold", "Next"], in_order=True)
+        await until(lambda: crowd.began)
+        first, second = await threads_of(goals, night)
+        await first._rpc.handle.terminate()
+        goal = await second.wait()
+    assert goal.phase == "error" and f"{first.id} was deleted or closed" in goal.halt.detail
+    assert crowd.began == ["Hold"]
+
+
 async def test_a_wait_straight_after_a_budget_is_raised_lasts_until_the_end(goals, night, serve):
     async def spender(turn):
         await turn.charge(1, 1, final=True)

@@ -19,6 +19,7 @@ from .folder import namespace_id
 from .history import DELETED, EXPIRED, last_polls
 from .listing import escaped, runs_under, wake_held
 from .rpc import ThreadRpc, is_open, read_memo
+lazy from ..local.embedded import EmbeddedServer
 
 if TYPE_CHECKING:
     from ..journal import Journal
@@ -94,7 +95,7 @@ async def _settle_bill(thread: Thread, rpc: ThreadRpc) -> None:
                 if is_due or (state.turn and not state.turn.interrupted):
                     with suppress(Refused):  # a chat turn has just ended
                         await thread.pause("The thread is being deleted.", hold=True)
-                elif not (state.turn or state.undelivered_changes):
+                elif not (state.turn or state.undelivered_changes or state.unbilled_reports):
                     return
 
 
@@ -113,6 +114,9 @@ async def _delete_runs(rpc: ThreadRpc) -> None:
                     await asyncio.sleep(0.1)
     except TimeoutError:
         raise GoalError(f"The server is still deleting thread {rpc.thread_id}.") from None
+    if embedded := EmbeddedServer.of(rpc.client):
+        await asyncio.sleep(0.1)  # the history goes last, and nothing shows when it has gone
+        await asyncio.to_thread(embedded.empty_log)
 
 
 async def _runs(rpc: ThreadRpc) -> list[str]:

@@ -9,8 +9,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal, get_args
 
 from ..errors import Refused
+from ..rules.reported import Reported
 from ..rules.usage import Usage
-from .database import Database, Transaction
+from .database import Database, Rows, Transaction
 from .entry import Entry
 
 Group = Literal["thread", "model", "day"]
@@ -24,9 +25,12 @@ _GROUPS = {
     "day": ("day", f"at / {_DAY}"),
 }
 _ROW = f"(?, ?, ?, ?{', ?' * len(_AMOUNTS)})"
-_ADD = f"""
+_INSERT = f"""
 INSERT INTO threadgoal_usage_v1 AS old (daily, at, thread_id, model, {", ".join(_AMOUNTS)})
-VALUES {_ROW}, {_ROW} ON CONFLICT (daily, at, thread_id, model)
+VALUES {_ROW}
+"""
+_OR_ADD = f"""
+ON CONFLICT (daily, at, thread_id, model)
 DO UPDATE SET {", ".join(f"{name} = old.{name} + excluded.{name}" for name in _AMOUNTS)}
 """
 _SPAN = """
@@ -49,9 +53,21 @@ def charge(thread_id: str, entries: Sequence[Entry]) -> Transaction[None]:
     """Add the responses among these entries."""
     for entry in entries:
         if entry.kind == "response" and entry.usage and entry.usage != Usage():
-            at = _microseconds(entry.at)
-            rest = (thread_id, entry.name, *(getattr(entry.usage, name) for name in _AMOUNTS))
-            yield _ADD, (False, at, *rest, True, at - at % _DAY, *rest)
+            exact, daily = _rows(thread_id, entry.name, entry.at, entry.usage)
+            yield f"{_INSERT}, {_ROW} {_OR_ADD}", (*exact, *daily)
+
+
+def _charge_once(thread_id: str, at: datetime, usage: Usage) -> Transaction[None]:
+    """A repeat finds the row of its exact time taken, which undoes the transaction."""
+    exact, daily = _rows(thread_id, "", at, usage)
+    yield _INSERT, exact
+    yield f"{_INSERT} {_OR_ADD}", daily
+
+
+def _rows(thread_id: str, model: str, moment: datetime, usage: Usage) -> Rows:
+    at = _microseconds(moment)
+    rest = (thread_id, model, *(getattr(usage, name) for name in _AMOUNTS))
+    return [(False, at, *rest), (True, at - at % _DAY, *rest)]
 
 
 class UsageLedger:
@@ -59,6 +75,11 @@ class UsageLedger:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    async def add(self, thread_id: str, reports: Reported) -> None:
+        """Add what an app reported. Adding it again changes nothing."""
+        for at, usage in reports.waiting.items():
+            await self._database.transact(_charge_once(thread_id, at, usage))
 
     async def read(
         self, prefix: str, since: date | None, until: date | None, by: Group | Sequence[Group]

@@ -5,10 +5,11 @@ import os
 import re
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import timedelta
 from importlib import metadata
 from pathlib import Path
@@ -28,6 +29,7 @@ from .home import home, private_folder, write_private
 
 if TYPE_CHECKING:
     from filelock import AsyncFileLock
+    from temporalio.client import Client
 
 CLI_VERSION = "1.7.0"
 USUAL_PORTS = (7233, 8233)
@@ -103,6 +105,21 @@ class EmbeddedServer:
         self.folder = self.root / "server"
         self.log = self.folder / "server.log"
         self._file = self.folder / "server.json"
+
+    @classmethod
+    def of(cls, client: Client) -> EmbeddedServer | None:
+        """This data folder's server, if the client is connected to it."""
+        record = (server := cls()).record()
+        port = client.service_client.config.target_host.rpartition(":")[2]
+        return server if record.pid and port == str(record.ports[0]) else None
+
+    def empty_log(self) -> None:
+        """Erased text stays in the database's files until its write-ahead log has been emptied.
+
+        The server tries a write again if it falls into that moment.
+        """
+        with closing(sqlite3.connect(self.folder / "temporal.db")) as database:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def record(self) -> ServerRecord:
         try:

@@ -61,10 +61,8 @@ class Queue:
 @asynccontextmanager
 async def working_on(client: Client, name: str, *, reserve: bool) -> AsyncIterator[None]:
     """Take a queue over from the standby, if the client is the embedded server's."""
-    server = EmbeddedServer()
-    port = client.service_client.config.target_host.rpartition(":")[2]
     with ExitStack() as held:
-        if (record := server.record()).pid and port == str(record.ports[0]):
+        if server := EmbeddedServer.of(client):
             queue = Queue(server, name)
             held.enter_context(queue.locked("worker"))
             queue.note_worker()

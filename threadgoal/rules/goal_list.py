@@ -164,6 +164,9 @@ def _hear(state: ListState, news: c.GoalNews) -> None:
     if news.goal or not news.closed:
         member.goal = news.goal and _in_brief(news.goal)
     member.has_place = not member.is_over and (news.has_place or news.places < member.places)
+    for name, goal in state.unfinished().items() if news.closed else ():
+        if news.thread_id in goal.after:  # while it is queued, it does not check on that thread
+            _write(state, name, c.GoalNews(thread_id=news.thread_id, closed=True))
 
 
 def _in_brief(goal: Goal) -> Goal:

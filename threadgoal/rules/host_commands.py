@@ -188,6 +188,8 @@ def account_usage(state: State, command: c.AccountUsage, now: datetime) -> bool:
     usage = Usage(tokens=command.tokens, cost=command.cost, seconds=command.seconds)
     goal_id = state.payer(command.goal_id or (goal.goal_id if goal else None))
     state.charge(goal_id, usage, now)
+    if state.version > 2:
+        state.unbilled.add(usage, now)
     if goal and goal.goal_id == goal_id:
         if goal.drive == "external":
             gate.external_turn(state, goal, usage, command.made_progress, now)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from .commands import Command
 from .goal import SPEND_LIMIT, Goal, Halt, HaltReason, Phase, SharedLimit
 from .refusal import Code
+from .reported import Reported
 from .text import KB, clip, headline
 from .todos import Todo
 from .usage import Usage
@@ -262,6 +263,7 @@ class State(BaseModel):
     turns: list[TurnRecord] = []
     turn_count: int = 0
     lifetime: Usage = Usage()
+    unbilled: Reported = Reported()
 
     receipts: dict[str, str] = {}
     refusals: list[Refusal] = []

@@ -29,6 +29,8 @@ class ThreadState(BaseModel):
     notices: list[str]
     """What the next turn will be told."""
     undelivered_changes: int
+    unbilled_reports: int = 0
+    """Reports of usage that no worker has put in the ledger yet."""
     journal: JournalRef
 
 
@@ -58,5 +60,6 @@ def thread_state(state: State) -> ThreadState:
         "parked": state.messages_held,
         "notices": [note.text for note in state.notes],
         "undelivered_changes": len(state.outbox),
+        "unbilled_reports": len(state.unbilled.waiting),
     }
     return ThreadState.model_validate(shared | derived)

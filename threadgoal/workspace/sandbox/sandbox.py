@@ -105,7 +105,7 @@ class Sandbox:
 
         with TemporaryDirectory(prefix="threadgoal-", ignore_cleanup_errors=True) as scratch:
             entered = await asyncio.to_thread(prepare, Path(scratch))
-            with known.during_command():
+            async with known.during_command():
                 yield entered
 
     async def _programs(self, internet: bool) -> tuple[str, str | None]:

@@ -1,10 +1,11 @@
 """Which of a workspace's secret files a sandbox hides, from one command to the next."""
 
+import asyncio
 import json
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,19 +46,20 @@ class Secrets:
             saved.update(hidden=hidden, made=made)
         return [survey.root / name for name in hidden]
 
-    @contextmanager
-    def during_command(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def during_command(self) -> AsyncIterator[None]:
         _running[key := object()] = self._file, (began := time.time_ns())
         try:
             yield
         finally:
-            # Files are dated by a coarse clock, so one that is made next could seem the command's.
-            ended = time.time_ns()
-            time.sleep(_CLOCK_LAG)
-            with self._saved() as saved:
-                saved["commands"] = [*saved["commands"], (began, ended)]
-                del saved["commands"][:-_COMMANDS_KEPT]
             del _running[key]
+            await asyncio.to_thread(self._note_command, began, time.time_ns())
+
+    def _note_command(self, began: int, ended: int) -> None:
+        """Files are dated by a coarse clock, so one that is made next could seem the command's."""
+        time.sleep(_CLOCK_LAG)
+        with self._saved() as saved:
+            saved["commands"] = [*saved["commands"], (began, ended)][-_COMMANDS_KEPT:]
 
     @contextmanager
     def _saved(self) -> Iterator[dict[str, Any]]:
@@ -65,8 +67,10 @@ class Secrets:
             saved: dict[str, Any] = {"hidden": [], "made": {}, "commands": []}
             with suppress(FileNotFoundError):
                 saved = json.loads(self._file.read_bytes())
+            before = {**saved}
             yield saved
-            write_private(self._file, json.dumps(saved))
+            if saved != before:
+                write_private(self._file, json.dumps(saved))
 
 
 def _written_at(path: Path) -> int:
