@@ -4,7 +4,8 @@ import asyncio
 
 from tests.support.agents import finisher
 from tests.support.harness import cli, until
-from threadgoal.cli.see.watch import listed
+from threadgoal import Goals
+from threadgoal.cli.see.watch import LOOK_EVERY, listed, watch_many
 from threadgoal.cli.session import Session
 
 
@@ -34,6 +35,33 @@ async def test_a_resumed_list_goes_on_in_its_order_with_begun_goals_first(goals,
         f"{prefix}e: resumed. It waits for a place.",
         f"{prefix}d: waiting. It is queued.",
     ]
+
+
+async def test_a_list_is_run_and_watched_though_the_servers_index_omits_it(
+    goals, serve, monkeypatch, capsys
+):
+    name, looks, go = f"{goals.task_queue}/", [], asyncio.Event()
+
+    async def held(turn):
+        await go.wait()
+        return await finisher(turn)
+
+    async def nothing(*args, **filters):
+        looks.append(filters)
+        for row in ():
+            yield row
+
+    monkeypatch.setattr(Goals, "threads", nothing)
+    async with serve(held), Session() as session:
+        await (night := goals.goal_list(name)).set(["A", "B", "C"])
+        await anext(view async for view in night.watch() if view.settled)
+        watching = asyncio.create_task(watch_many(session, name))
+        await until(lambda: "working" in capsys.readouterr().out)
+        await asyncio.sleep(3 * LOOK_EVERY)
+        assert len(looks) == 1
+        go.set()
+        assert await watching == 0
+    assert "3 complete" in capsys.readouterr().out
 
 
 async def test_a_plus_adds_to_the_total_budget(server, tmp_path):

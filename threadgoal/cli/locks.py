@@ -2,15 +2,18 @@
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+import psutil
 from filelock import FileLock, Timeout
 
 from ..errors import Refused
 from ..local.home import private_folder
 from .names import selector
+
+BACKGROUND = "threadgoal.cli.start.background"
 
 
 @contextmanager
@@ -35,6 +38,14 @@ def background_lock(folder: Path) -> Iterator[IO[str] | None]:
 def is_in_background(folder: Path) -> bool:
     with background_lock(folder) as lock:
         return lock is None
+
+
+def background_process(folder: Path) -> psutil.Process | None:
+    """The shell that keeps a background process going. It is there before that one's worker is."""
+    with suppress(psutil.Error, OSError, ValueError):
+        shell = psutil.Process(int((folder / "pid").read_text()))
+        return shell if BACKGROUND in shell.cmdline() else None
+    return None
 
 
 def _take(lock: IO[str]) -> bool:

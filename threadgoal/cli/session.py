@@ -29,6 +29,7 @@ from ..rules.goal import Goal
 from ..rules.text import headline
 from .names import RUN_QUEUE, Serving, folder_thread, serve_command
 from .terminal import tell, warn
+lazy from .locks import background_process
 
 
 class Session:
@@ -125,6 +126,8 @@ class Session:
 
     async def has_worker(self, queue: str) -> bool:
         """Whether anything takes the queue's turns."""
+        if await self._runs_in_background(queue):
+            return True
         if self.server.embedded and (files := Queue(self.server.embedded, queue)).had_worker:
             return files.is_locked("worker")
         # A worker asks for tasks at least once a minute, and the server remembers it for longer.
@@ -133,10 +136,11 @@ class Session:
 
     async def outlives_stops(self, queue: str) -> bool:
         """Whether the queue's worker outlives a stop. That of `run` does only in the background."""
-        from .locks import is_in_background
+        return not queue.startswith(RUN_QUEUE) or await self._runs_in_background(queue)
 
+    async def _runs_in_background(self, queue: str) -> bool:
         name = queue.removeprefix(RUN_QUEUE)
-        return name == queue or is_in_background(await self.folder(name))
+        return name != queue and bool(background_process(await self.folder(name)))
 
     async def serving(self, thread: Thread) -> Serving:
         run = await self.client.get_workflow_handle(protocol.PREFIX + thread.id).describe()

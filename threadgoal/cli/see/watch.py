@@ -1,7 +1,7 @@
 """Following one goal, or all under a prefix, until the work stops."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import aclosing, closing, nullcontext, suppress
 from dataclasses import replace
 from itertools import batched
@@ -9,9 +9,11 @@ from itertools import batched
 from temporalio.service import RPCError
 
 from ...client import order
+from ...client.goal_list import GoalList
 from ...client.thread import Thread
+from ...display.list_page import ListView
 from ...display.row import Row
-from ...errors import NoServer, Refused
+from ...errors import NoServer, NoThread, NoWorker, Refused, ThreadClosed
 from ...rules.goal import QUESTIONS
 from ...rules.text import headline
 from ..names import serve_command
@@ -44,13 +46,27 @@ async def watch_one(session: Session, thread: Thread, json: bool = False) -> int
 
 
 async def watch_many(session: Session, prefix: str, json: bool = False) -> int:
-    """The server's list lags and may omit a thread, so the threads themselves confirm an end."""
     narrator, rows = Narrator(json), await look(session, prefix)
     if not rows:
         raise Refused("no_thread", f"No thread with a goal starts with {prefix!r}.")
-    for queue in {row.task_queue for row in rows.values() if goes_on(row, rows)}:
+    queues = {row.task_queue for row in rows.values() if goes_on(row, rows)}
+    for queue in queues:
         if not await session.has_worker(queue):
             warn(f"No worker is running these goals. Start one: {serve_command(queue)}")
+    if queues and not json and (goal_list := _list_under(session, prefix)):
+        with suppress(NoThread, NoWorker, ThreadClosed):  # a list tells of each change, if it can
+            await narrator.follow(goal_list.watch())
+            rows = await look(session, prefix)
+    rows = await _until_none_goes_on(session, prefix, rows, narrator)
+    if not json:
+        report_views.show(await report.of(session, rows.values()))
+    return worst_code(rows.values())
+
+
+async def _until_none_goes_on(
+    session: Session, prefix: str, rows: Rows, narrator: Narrator
+) -> Rows:
+    """The server's list lags and may omit a thread, so the threads themselves confirm an end."""
     async for shown in _looks(session, prefix):
         rows |= {name: row for name, row in shown.items() if not _is_older(row, rows.get(name))}
         if rows.keys() - shown.keys() or not any(goes_on(row, rows) for row in rows.values()):
@@ -59,9 +75,7 @@ async def watch_many(session: Session, prefix: str, json: bool = False) -> int:
         narrator.tell(rows)
         if not any(goes_on(row, rows) for row in rows.values()):
             break
-    if not json:
-        report_views.show(await report.of(session, rows.values()))
-    return worst_code(rows.values())
+    return rows
 
 
 def _is_older(row: Row, than: Row | None) -> bool:
@@ -85,9 +99,15 @@ async def _looks(session: Session, prefix: str) -> AsyncIterator[Rows]:
 async def look(session: Session, prefix: str, also: Iterable[str] = ()) -> Rows:
     """The threads with a goal, from the server's list and from a `run` that has this prefix."""
     names = [row.thread_id async for row in session.goals.threads(prefix=prefix)]
-    if name := prefix.strip().removesuffix("/"):
-        names += await session.goal_list(f"{name}/").thread_ids()
+    if goal_list := _list_under(session, prefix):
+        names += await goal_list.thread_ids()
     return await rows_of(session, [*names, *also])
+
+
+def _list_under(session: Session, prefix: str) -> GoalList | None:
+    """The list that a `run` with this prefix would have. It may not exist."""
+    name = prefix.strip().removesuffix("/")
+    return session.goal_list(f"{name}/") if name else None
 
 
 async def rows_of(session: Session, thread_ids: Iterable[str]) -> Rows:
@@ -137,6 +157,15 @@ class Narrator:
     def __init__(self, json: bool = False) -> None:
         self.told: dict[str, str] = {}
         self._json = json
+
+    async def follow(self, views: AsyncGenerator[ListView]) -> None:
+        """Tell of a list's goals until none can go on."""
+        async with aclosing(views):
+            async for view in views:
+                if view.settled:
+                    self.tell({row.thread_id: row for row in view.goals if row.phase})
+                if not view.goes_on:
+                    return
 
     def tell(self, rows: Rows) -> None:
         for name, row in sorted(rows.items()):

@@ -15,7 +15,7 @@ import psutil
 
 from ...errors import Refused, ThreadClosed
 from ...local.home import private_folder
-from ..locks import background_lock, is_in_background, only_run
+from ..locks import BACKGROUND, background_lock, background_process, is_in_background, only_run
 from ..names import selector
 from ..see.watch import rows_of
 from ..session import Session
@@ -39,7 +39,7 @@ def start(folder: Path, name: str) -> None:
     (log := private_folder(folder) / "log").touch(mode=0o600)
     with background_lock(folder) as lock, log.open("ab") as output:
         if lock:
-            module = [sys.executable, "-P", "-m", __name__, name, str(lock.fileno())]
+            module = [sys.executable, "-P", "-m", BACKGROUND, name, str(lock.fileno())]
             shell = subprocess.Popen(
                 ["/bin/sh", "-c", _RESTARTING, "sh", *module],
                 stdin=subprocess.DEVNULL,
@@ -56,10 +56,9 @@ def start(folder: Path, name: str) -> None:
 
 async def end_if_outdated(folder: Path) -> None:
     """End the process if this command has a new value for a variable, for `start` to replace it."""
+    given = {item for item in os.environ.items() if not _OF_THE_TERMINAL.fullmatch(item[0])}
     with suppress(psutil.Error, OSError):
-        shell = psutil.Process(int((folder / "pid").read_text()))
-        given = {item for item in os.environ.items() if not _OF_THE_TERMINAL.fullmatch(item[0])}
-        if __name__ in shell.cmdline() and not given.issubset(shell.environ().items()):
+        if (shell := background_process(folder)) and not given.issubset(shell.environ().items()):
             os.killpg(shell.pid, signal.SIGTERM)
             while is_in_background(folder):
                 await asyncio.sleep(0.05)

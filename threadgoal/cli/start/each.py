@@ -3,10 +3,8 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 from pathlib import Path
 
-from ...client.goal_list import GoalList
 from ...errors import Refused
 from ...rules import commands
 from ...rules.goal import CONTEXT
@@ -71,7 +69,7 @@ async def _attend(session: Session, prefix: str, start: Callable[[], Awaitable[N
     """Run the goals in this terminal until none can go on."""
     goal_list, asked, code = session.goal_list(prefix), stop_signal(), None
     async with serving(session, prefix, SavedKinds(outlives_stops=False).plugin(), start):
-        following = asyncio.create_task(_follow(goal_list))
+        following = asyncio.create_task(Narrator().follow(awake_while_busy(goal_list)))
         await first_of(following, asked)
         if following.done():
             await notices_sent(session, await goal_list.thread_ids())
@@ -85,16 +83,6 @@ async def _attend(session: Session, prefix: str, start: Callable[[], Awaitable[N
     tell("")
     report_views.show(await report.of(session, rows.values()))
     return worst_code(rows.values()) if code is None else code
-
-
-async def _follow(goal_list: GoalList) -> None:
-    narrator = Narrator()
-    async with aclosing(awake_while_busy(goal_list)) as views:
-        async for view in views:
-            if view.settled:
-                narrator.tell({row.thread_id: row for row in view.goals if row.phase})
-            if not view.goes_on:
-                return
 
 
 async def _pause(session: Session, rows: Rows) -> None:
