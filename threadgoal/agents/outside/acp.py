@@ -30,7 +30,7 @@ try:
 except ImportError:
     raise GoalError("--acp needs threadgoal's acp extra. Install it with that.") from None
 
-from .acp_client import Saved, TurnClient
+from .acp_client import StoredSession, TurnClient
 from .acp_policy import SERVER, Policy
 
 START_WITHIN = 120
@@ -68,12 +68,12 @@ class AcpAgent:
             async with self._counting.run(turn) as usage:
                 return TurnResult(reply=await self._run(turn, usage), remind=True)
         except Unusable:  # the session holds what the provider refused
-            await Saved().write(turn)
+            await StoredSession().write(turn)
             raise
 
     async def _run(self, turn: Turn, usage: ReportedUsage) -> str:
         log, has_tools = deque[bytes](maxlen=4), asyncio.Event()
-        client = TurnClient(usage, self._policy, await Saved.read(turn))
+        client = TurnClient(usage, self._policy, await StoredSession.read(turn))
         pipes: dict[str, Any] = dict.fromkeys(
             ("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE
         )
@@ -148,7 +148,7 @@ class AcpAgent:
                             raise
                     else:
                         afresh = saved.per_process or PER_PROCESS.search(name)
-                        fresh = Saved(session=saved.session, per_process=True)
+                        fresh = StoredSession(session=saved.session, per_process=True)
                         await client.save(fresh if afresh else saved)
                         return taken_up.modes
                 session = await agent.new_session(**terms)
@@ -157,7 +157,7 @@ class AcpAgent:
                 f"The agent opened no session in {START_WITHIN} s. "
                 f"Check that {headline(self._command)!r} starts an ACP agent."
             ) from None
-        await client.save(Saved(session=session.session_id))
+        await client.save(StoredSession(session=session.session_id))
         return session.modes
 
 

@@ -25,7 +25,7 @@ MARKED = {"acp": 1}
 KEPT = 32 * KB
 
 
-class Saved(BaseModel):
+class StoredSession(BaseModel):
     """The thread's session, and how much of its running totals is charged already."""
 
     session: str = ""
@@ -48,7 +48,7 @@ class Saved(BaseModel):
 class TurnClient:
     """Answers and follows the agent for one turn."""
 
-    def __init__(self, usage: ReportedUsage, policy: Policy, saved: Saved) -> None:
+    def __init__(self, usage: ReportedUsage, policy: Policy, saved: StoredSession) -> None:
         self.saved, self.reply, self.agent_name = saved, "", ""
         self.prompted = self.stopping = False
         self.heard_at = 0.0
@@ -137,7 +137,7 @@ class TurnClient:
         if self._final_tokens and not self._counts_as_it_goes:
             await self.usage.charge(self._final_tokens, None)
 
-    async def save(self, saved: Saved) -> None:
+    async def save(self, saved: StoredSession) -> None:
         if saved != self.saved:
             self.saved = saved
             await saved.write(self.turn)
@@ -151,7 +151,7 @@ class TurnClient:
         # A total that fell was counted afresh by this process.
         new_tokens = tokens - was.tokens if tokens >= was.tokens else tokens
         new_cost = cost - was.cost if cost >= was.cost else cost
-        now = Saved(session=was.session, tokens=tokens or was.tokens, cost=cost or was.cost)
+        now = StoredSession(session=was.session, tokens=tokens or was.tokens, cost=cost or was.cost)
         now.per_process = was.per_process or now.tokens < was.tokens or now.cost < was.cost
         # Together, or an interruption between the two would charge it again next turn.
         await asyncio.shield(
