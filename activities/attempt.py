@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 
+from pydantic_core import to_json
 from temporalio.exceptions import ApplicationError
 
 from threadgoal import provider_errors
@@ -86,7 +87,9 @@ class Attempt:
         if (brief.journal.fresh or each_turn) and "fresh" not in self.journal.latest:
             await self.journal.write(kind="fresh")
         if brief.turn.stage == "check" and "claim" not in self.journal.latest:
-            await self.journal.write(kind="claim", text=brief.claim or "")
+            result = brief.goal and brief.goal.result
+            data = "" if result is None else to_json(result).decode()
+            await self.journal.write(kind="claim", text=brief.claim or "", data=data)
         return await stage(self)
 
     async def _end(self, task: asyncio.Task[Outcome]) -> Outcome:

@@ -5,11 +5,13 @@ prints its help, does not load a worker.
 """
 
 lazy from .activities import Wanted as Wanted
+lazy from .calls import execute_goal as execute_goal
 lazy from .client.goal_list import GoalList as GoalList
 lazy from .client.goals import Goals as Goals
 lazy from .client.thread import Thread as Thread
 lazy from .errors import GoalError as GoalError
 lazy from .errors import JournalMissing as JournalMissing
+lazy from .errors import NoResult as NoResult
 lazy from .errors import NoServer as NoServer
 lazy from .errors import NoThread as NoThread
 lazy from .errors import NoWorker as NoWorker

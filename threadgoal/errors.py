@@ -1,9 +1,13 @@
 """What can go wrong, apart from a refusal."""
 
 import sys
+from typing import TYPE_CHECKING
 
 from .rules.refusal import GoalError as GoalError
 from .rules.refusal import Refused as Refused
+
+if TYPE_CHECKING:
+    from .rules.goal import Goal
 
 
 class NoThread(Refused):
@@ -32,6 +36,14 @@ class NoServer(GoalError):
 
 class Unanswered(GoalError):
     """A message is queued, but the agent will not answer until the host acts."""
+
+
+class NoResult(GoalError):
+    """The goal stopped with no result, or with one of another type. `goal` says how it stands."""
+
+    def __init__(self, message: str, goal: Goal) -> None:
+        super().__init__(message)
+        self.goal = goal
 
 
 class Permanent(GoalError):

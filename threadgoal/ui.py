@@ -164,7 +164,7 @@ def _beside_messages(event: Event) -> list[core.BaseEvent]:
                 _set(**{"approvals/-": {"id": event.id, "tool": event.name, "args": event.text}})
             ]
         case "outcome":
-            return [_set(outcome={"evidence": event.text})]
+            return [_set(outcome={"evidence": event.text, "result": event.result})]
     return []
 
 

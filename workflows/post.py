@@ -11,8 +11,9 @@ from temporalio.exceptions import FailureError
 from threadgoal import protocol
 from threadgoal.rules.commands import SetGoal
 from threadgoal.rules.state import Letter
+from threadgoal.rules.text import size
 
-AT_ONCE = 20  # so that large goals cannot make one workflow task too large
+AT_ONCE, BYTES_AT_ONCE = 20, 2 << 20  # so that large goals cannot make one workflow task too large
 
 
 async def deliver(letters: list[Letter], bounce: Callable[[Letter], None]) -> None:
@@ -36,6 +37,8 @@ async def deliver(letters: list[Letter], bounce: Callable[[Letter], None]) -> No
         for letter in letters:
             firsts.setdefault(letter.to, letter)
         batch = list(firsts.values())[:AT_ONCE]
+        while size(batch) > BYTES_AT_ONCE:
+            batch.pop()
         # All exist before any has a goal, as a goal halts if the thread before it is missing.
         if new := [letter.to for letter in batch if letter.signal == SetGoal.name]:
             await asyncio.gather(*map(_create, new))

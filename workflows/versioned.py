@@ -11,6 +11,7 @@ from threadgoal import protocol
 from .budget import GoalBudget
 from .expiry import GoalExpiry
 from .goal_list import GoalList
+from .run_goal import RunGoal
 from .signals import NOTHING
 from .thread_goal import ThreadGoal
 from .tick import GoalTick
@@ -63,7 +64,17 @@ class VersionedGoalExpiry(GoalExpiry):
         await super().run()
 
 
+@workflow.defn(name=protocol.RUN_WORKFLOW, sandboxed=False, versioning_behavior=UPGRADES)
+class VersionedRunGoal(RunGoal):
+    """`RunGoal`, moving on to each new version."""
+
+    @workflow.run
+    async def run(self, given: RawValue = NOTHING) -> RawValue:
+        return await super().run(given)
+
+
 VERSIONED: dict[type, type] = {
+    RunGoal: VersionedRunGoal,
     ThreadGoal: VersionedThreadGoal,
     GoalList: VersionedGoalList,
     GoalTick: VersionedGoalTick,

@@ -56,7 +56,12 @@ async def test_the_page_follows_a_goal_through_a_reload_and_a_killed_worker_and_
         Say(HOSTILE, [("goal_blocked", {"reason": "Which order?"})]),
         "I have asked.",
         call("refund", order="A-1"),
-        Say(calls=[("todo", {"todos": [{"content": "Refund it", "status": "done"}]}), *DONE.calls]),
+        Say(
+            calls=[
+                ("todo", {"todos": [{"content": "Refund it", "status": "done"}]}),
+                ("goal_complete", {"evidence": "All done.", "result": {"refunded": "<b>A-1</b>"}}),
+            ]
+        ),
         "It is refunded.",
     )
     port, said = free_port(), page.locator("#log .assistant")
@@ -86,6 +91,7 @@ async def test_the_page_follows_a_goal_through_a_reload_and_a_killed_worker_and_
         await page.get_by_role("button", name="Allow").click()
         for _ in range(2):
             await expect(page.locator("#outcome")).to_have_text("All done.")
+            await expect(page.locator("#result")).to_contain_text('"refunded": "<b>A-1</b>"')
             await expect(page.locator("#todos")).to_have_text("☑ Refund it")
             await expect(said).to_have_text(
                 ["I will look. ", HOSTILE, "I have asked.", "It is refunded."]
@@ -155,7 +161,10 @@ async def test_the_real_ag_ui_client_follows_a_goal_and_no_other_customer_can(
         assert (await acme.delete("/threads")).json() == ["acme/job"]
         assert await tokens_of(acme) - earlier == model.bill
         assert (await acme.get("/threads/job/events")).status_code == 404
-    assert (done["error"], done["state"]["outcome"]) == (None, {"evidence": "All done."})
+    assert (done["error"], done["state"]["outcome"]) == (
+        None,
+        {"evidence": "All done.", "result": None},
+    )
     told = [message["content"] for message in done["messages"] if message.get("content")]
     assert told[:3] == ["Let me see", '{"A-1":"paid"}', "Refunded A-1."] and told[-1] == "Refunded."
     calls = [made for message in done["messages"] for made in message.get("toolCalls", [])]

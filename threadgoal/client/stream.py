@@ -10,6 +10,7 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 
 from cachetools import LRUCache
+from pydantic_core import from_json
 
 from ..errors import NoThread, Refused
 from ..journal import Entry, Journal
@@ -170,7 +171,8 @@ class _Reader(Narrator):
             for claim in await tail.journal.read(
                 tail.journal_id, until=last, kinds=["claim"], limit=1, newest=True
             ):
-                fields = fields | {"text": claim.text, "turn": claim.turn}
+                result = from_json(claim.data or "null")
+                fields = fields | {"text": claim.text, "turn": claim.turn, "result": result}
         return self.event(replace(self.cursor, moment=moment.key), **fields)
 
 

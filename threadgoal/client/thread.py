@@ -7,17 +7,19 @@ from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, overload
 
-from pydantic import JsonValue
+from pydantic import JsonValue, TypeAdapter, ValidationError
+from pydantic_core import to_json, to_jsonable_python
 
 from .. import protocol
 from ..display import words
 from ..display.row import Row
-from ..errors import GoalError, NoThread, Refused, Unanswered
+from ..errors import GoalError, NoResult, NoThread, Refused, Unanswered
 from ..rules import commands, prompt, tools
 from ..rules.apply import Receipt
 from ..rules.goal import Drive, Goal
+from ..rules.results import with_schema
 from ..rules.todos import Todo, Todos
 from ..rules.views import Result, ThreadState
 from ..toolbox import ToolResult, call_tool
@@ -52,6 +54,8 @@ class GoalFields(ForGoal, total=False):
     time_budget_seconds: float | None
     max_turns: int | None
     criteria: Sequence[str] | None
+    result_type: Any
+    result_schema: dict[str, Any] | None
     after: Sequence[str] | None
     kind: str | None
     drive: Drive | None
@@ -111,10 +115,10 @@ class Thread:
         **terms: Unpack[GoalFields],
     ) -> Goal:
         flags = {"if_absent": if_absent, "queued": queued}
-        return await self._change("set_goal", objective=objective, **flags, **terms)
+        return await self._change("set_goal", objective=objective, **flags, **with_schema(terms))
 
     async def amend(self, objective: str | None = None, **terms: Unpack[GoalFields]) -> Goal:
-        return await self._change("amend", objective=objective, **terms)
+        return await self._change("amend", objective=objective, **with_schema(terms))
 
     async def pause(
         self, reason: str | None = None, *, hold: bool = False, **only: Unpack[ForGoal]
@@ -127,8 +131,11 @@ class Thread:
         """With `fresh`, go on with an empty conversation. That needs no goal."""
         return (await self.send("resume", note=note, fresh=fresh, **only)).goal
 
-    async def complete(self, evidence: str | None = None, **only: Unpack[ForGoal]) -> Goal:
-        return await self._change("complete", evidence=evidence, **only)
+    async def complete(
+        self, evidence: str | None = None, *, result: object = None, **only: Unpack[ForGoal]
+    ) -> Goal:
+        given = to_jsonable_python(result)
+        return await self._change("complete", evidence=evidence, result=given, **only)
 
     async def clear(self, **only: Unpack[ForGoal]) -> None:
         await self.send("clear", **only)
@@ -142,9 +149,11 @@ class Thread:
         await self.send("notice", text=text, files_changed=files_changed, **only)
 
     async def approve(
-        self, call_id: str, allow: bool = True, **only: Unpack[ForGoal]
+        self, call_id: str, allow: bool = True, reason: str | None = None, **only: Unpack[ForGoal]
     ) -> Goal | None:
-        return (await self.send("approve", call_id=call_id, allow=allow, **only)).goal
+        """The model reads the `reason` of a denial."""
+        answer = {"call_id": call_id, "allow": allow, "reason": reason}
+        return (await self.send("approve", **answer, **only)).goal
 
     async def account_usage(
         self,
@@ -280,6 +289,25 @@ class Thread:
                 if not busy and goal.ends_a_wait and not await self.finds_room(goal):
                     return goal
         raise Refused("no_goal", f"Thread {self.id} has no goal to wait for.")
+
+    @overload
+    async def result(self) -> JsonValue: ...
+    @overload
+    async def result[T](self, wanted: type[T]) -> T: ...
+    async def result(self, wanted: Any = JsonValue) -> Any:
+        """Wait as `wait` does, and return the goal's result as this type, or raise `NoResult`."""
+        goal = await self.wait()
+        lead = f"The goal of thread {self.id}"
+        if goal.ended:
+            raise NoResult(f"{lead} was {goal.ended}, and so has no result.", goal)
+        if goal.status != "complete":
+            raise NoResult(f"{lead} has stopped ({goal.phase}). {words.why(goal)}", goal)
+        if goal.result is None:
+            raise NoResult(f"{lead} is complete with no result. Set it with result_type.", goal)
+        try:
+            return TypeAdapter(wanted).validate_json(to_json(goal.result))
+        except ValidationError as error:
+            raise NoResult(f"{lead} has a result of another type. {error}", goal) from error
 
     async def finds_room(self, goal: Goal) -> bool:
         """Whether the goal moves on, as the shared budget that held it has been raised since."""

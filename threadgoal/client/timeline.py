@@ -53,7 +53,7 @@ class Chronicle:
         self.row = Row(thread_id="")
         self.time = 1
         """The workflow's time, in milliseconds."""
-        self._evidence: str | None = None
+        self._given: dict[str, Any] = {}
         self._commands: set[str | None] = set()
 
     def show(self, row: Row, at: datetime) -> None:
@@ -69,8 +69,7 @@ class Chronicle:
             self._add(kind="question", text=detail, **about)
         elif row.phase == "complete" and (is_new or before.phase != "complete"):
             # Unless the host completed it, the journal has the evidence.
-            given = {} if self._evidence is None else {"text": self._evidence}
-            self._add(kind="outcome", name="complete", **given, **about)
+            self._add(kind="outcome", name="complete", **self._given, **about)
 
     def command(self, name: str, payload: object, at: datetime) -> None:
         with suppress(Refused):
@@ -80,14 +79,15 @@ class Chronicle:
             self._commands.add(command.id)
             if isinstance(command, commands.Complete):
                 is_stale = command.goal_id not in (None, self.row.goal_id)
-                self._evidence = None if is_stale else command.evidence or ""
+                given = {"text": command.evidence or "", "result": command.result}
+                self._given = {} if is_stale else given
             elif name in _TODO_COMMANDS:
                 todos = getattr(command, "todos", [])
                 self._add(kind="todos", text=markdown(todos), todos=todos, at=at)
 
     def begin_check(self) -> None:
         """If the goal is completed next, it is by the model's claim."""
-        self._evidence = None
+        self._given = {}
 
     def _add(self, **fields: Any) -> None:
         key = max(self.time * 1000, self.moments[-1].key + 1 if self.moments else 0)

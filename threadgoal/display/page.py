@@ -7,7 +7,7 @@ import shlex
 from ..rules import gate
 from ..rules.goal import BUDGETS
 from ..rules.state import Approval, State
-from ..rules.text import code_span, fence, gist, headline, inert
+from ..rules.text import KB, clip, code_span, fence, gist, headline, inert
 from ..rules.views import thread_state
 from . import words
 from .remedy import Remedy, remedy
@@ -97,6 +97,9 @@ def _delivered(state: State, claim: str | None) -> list[str]:
     goal, delivery, parts = state.goal, state.delivery, []
     if evidence := claim or (goal and goal.evidence):
         parts.append(f"**Evidence** {code_span(gist(evidence, 8500))}")
+    if goal and goal.result is not None:
+        shown = clip(json.dumps(goal.result, indent=1, ensure_ascii=False), 8 * KB)
+        parts.append(f"**Result**, which the query `goal` has whole{_block(shown)}")
     if goal and delivery and delivery.goal_id == goal.goal_id:
         if delivery.branch:
             parts.append(f"**Branch** {code_span(delivery.branch)}")

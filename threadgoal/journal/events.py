@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter
 
 from ..errors import Refused
 from ..rules.state import JournalRef
@@ -39,6 +39,8 @@ class Event(BaseModel):
     usage: Usage | None = None
     """What a `response` was charged."""
     todos: list[Todo] | None = None
+    result: JsonValue = None
+    """Of an `outcome`: what the goal returned."""
 
 
 @dataclass(frozen=True)

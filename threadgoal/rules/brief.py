@@ -155,13 +155,16 @@ def brief(state: State, history_length: int = 0) -> Brief | None:
     beyond = state.messages[MESSAGES_PER_TURN:][:1]
     goal, verdict = state.goal, state.verdict
     agent = turn.stage == "agent"
+    own, payer = state.turn_goal(), None if turn.goal_id else state.chat_payer()
+    if own and verdict and not agent:  # the check and the judge see what is claimed
+        own = own.model_copy(update={"result": verdict.result})
     return Brief(
         thread_id=state.thread_id,
         turn=turn,
         journal=state.journal,
-        goal=state.turn_goal(),
+        goal=own,
         kind=last.kind if (last := state.last_goal()) else None,
-        chat_payer=None if turn.goal_id else state.chat_payer(),
+        chat_payer=payer and payer.model_copy(update={"result": None}),
         finished=goal.objective[:200] if goal and goal.status == "complete" else None,
         claim=verdict.text if verdict and not agent else None,
         todos=state.todos or [],

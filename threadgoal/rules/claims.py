@@ -17,7 +17,7 @@ def implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) -> Ve
     is_excused = turn.excused and not says_so
     stalls = not (turn.made_progress or is_excused or state.messages or goal.stopped)
     failed_at_first = goal.baseline is not None and goal.baseline.passed is False
-    if not (stalls and failed_at_first) or outcome.untouched:
+    if not (stalls and failed_at_first) or outcome.untouched or goal.result_schema is not None:
         return None
     evidence = f"The check failed before the work and passes now. {headline(turn.reply, 500)}"
     return Verdict(kind="complete", text=evidence.strip(), implied=not says_so)
@@ -39,7 +39,8 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome:
         # A check that passed on these very files before the work shows nothing about the work.
         shows_nothing = outcome.untouched and goal.baseline and goal.baseline.passed
         without_check: Verifier | None = "criteria" if goal.criteria else None
-        goal.complete(claim.text, without_check if shows_nothing else checked.verified_by)
+        verifier = without_check if shows_nothing else checked.verified_by
+        goal.complete(claim.text, verifier, claim.result)
         goal.verified_work, state.notes = checked.work, []
         return "verified"
     state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")

@@ -16,6 +16,7 @@ from pydantic import (
 
 from .goal import Drive, Goal
 from .refusal import Refused, at_most, suggest, validated
+from .results import ResultSchema, ResultValue
 from .text import headline
 from .todos import Checklist
 from .usage import Usage
@@ -93,6 +94,7 @@ class Terms(GoalCommand):
     time_budget_seconds: Positive | None = None
     max_turns: Whole | None = None
     criteria: Criteria | None = None
+    result_schema: ResultSchema | None = Field(None, description="The result must fit this.")
     after: After | None = Field(None, description="Wait until these threads' goals are complete.")
     kind: Id | None = Field(None, description="Which of the worker's kinds runs the goal.")
     drive: Drive | None = None
@@ -108,6 +110,7 @@ class SetGoal(Terms):
     objective: Objective
     if_absent: bool = False
     queued: bool = Field(False, description="Do not begin until a resume.")
+    subscriber: WorkflowId | None = Field(None, description="A workflow to tell when it stops.")
 
 
 class Amend(Terms):
@@ -142,6 +145,7 @@ class Complete(GoalCommand):
     name, first = "complete", "evidence"
     example = '"v2 is live"'
     evidence: Evidence | None = None
+    result: ResultValue = None
 
 
 class Clear(GoalCommand):
@@ -174,6 +178,7 @@ class Approve(GoalCommand):
     example = '{"call_id": "3f9a12bc", "allow": true}'
     call_id: Annotated[Filled, at_most(1)]
     allow: bool = True
+    reason: Annotated[Trimmed, at_most(1)] | None = Field(None, description="Why it is denied.")
 
 
 class AccountUsage(Command):

@@ -83,6 +83,8 @@ class Goal(BaseModel):
     time_budget_seconds: float | None = None
     max_turns: int = MAX_TURNS
     criteria: list[str] = []
+    result_schema: dict[str, JsonValue] | None = None
+    """The JSON Schema that its result must fit."""
     kind: str | None = None
     """Which of the worker's kinds runs it. Null means the worker's own agent."""
     drive: Drive = "auto"
@@ -117,6 +119,8 @@ class Goal(BaseModel):
     review: str = ""
     """What the judge said of the change at the last claim, or why it was not reviewed."""
     evidence: str | None = None
+    result: JsonValue = None
+    """What it returns. A past goal does not keep this."""
     verified_by: Verifier | None = None
     """Null on a complete goal means that only the model says so."""
     verified_work: str | None = None
@@ -225,13 +229,15 @@ class Goal(BaseModel):
         if self.status == "complete":
             self.baseline = None  # the check has passed since
         self.status, self.paused_by, self.pause_reason, self.hold = "active", None, None, False
-        self.evidence = self.verified_by = self.verified_work = None
+        self.evidence = self.result = self.verified_by = self.verified_work = None
         self.outdated, self.since_completion = False, Usage()
         self.recheck()
 
-    def complete(self, evidence: str | None, verified_by: Verifier | None) -> None:
+    def complete(
+        self, evidence: str | None, verified_by: Verifier | None, result: JsonValue = None
+    ) -> None:
         self.activate()
         self.wake()
         self.status, self.halt = "complete", None
         self.after, self.held_up_by, self.queued = [], None, False
-        self.evidence, self.verified_by = evidence, verified_by
+        self.evidence, self.verified_by, self.result = evidence, verified_by, result

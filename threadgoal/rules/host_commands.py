@@ -5,11 +5,11 @@ Each returns whether it changed anything.
 
 from datetime import datetime
 
-from . import claims, gate, order, prompt
+from . import claims, gate, order, prompt, results
 from . import commands as c
 from .goal import Goal
 from .refusal import Refused
-from .state import Message, State, Verdict
+from .state import Message, State, Subscriber, Verdict
 from .text import KB, headline, size
 from .todos import Todo
 from .usage import Usage
@@ -27,6 +27,7 @@ def current(state: State) -> Goal:
 def set_goal(state: State, command: c.SetGoal, now: datetime) -> bool:
     old = state.goal
     if old and command.if_absent:
+        _add_subscriber(state, old, command)
         return False
     _refuse_own_name(state, command)
     if old and old.objective == command.objective:
@@ -38,13 +39,19 @@ def set_goal(state: State, command: c.SetGoal, now: datetime) -> bool:
         state.marks = []
         if old:
             state.note("The host set a new goal. Stop any work on the earlier one.")
-    if "criteria" in _set_terms(goal, command) and goal is old:
+    if {"criteria", "result_schema"}.intersection(_set_terms(goal, command)) and goal is old:
         _reword(state)
+    _add_subscriber(state, goal, command)
     goal.set_by, goal.queued = "host", command.queued
     _restart(state, activate=True)
     if goal is not old and state.version > 1:
         state.excused = False
     return True
+
+
+def _add_subscriber(state: State, goal: Goal, command: c.SetGoal) -> None:
+    if command.subscriber:
+        state.subscribers[command.subscriber] = Subscriber(goal_id=goal.goal_id, until="stop")
 
 
 def amend(state: State, command: c.Amend, now: datetime) -> bool:
@@ -53,6 +60,8 @@ def amend(state: State, command: c.Amend, now: datetime) -> bool:
     rewords = command.objective not in (None, goal.objective) or (
         "criteria" in command.model_fields_set and (command.criteria or []) != goal.criteria
     )
+    if "result_schema" in command.model_fields_set:
+        rewords |= command.result_schema != goal.result_schema
     if rewords and goal.status == "complete":
         raise Refused("not_active", "The goal is complete, so its wording stays. Set a new goal.")
     if not (_set_terms(goal, command) or rewords):
@@ -95,9 +104,9 @@ def resume(state: State, command: c.Resume, now: datetime) -> bool:
     state.meet_shared_limit(None)  # it is met again at once, if there is still no room
     order.ask_afresh(state)
     if goal and goal.outdated and not state.turn:
-        evidence = goal.evidence or ""
+        claim = Verdict(kind="complete", text=goal.evidence or "", result=goal.result)
         _restart(state, activate=True)
-        state.verdict = Verdict(kind="complete", text=evidence)
+        state.verdict = claim
         return True
     if not goal or goal.status in ("complete", "budget_limited"):
         changed = command.fresh or (state.messages_held and bool(state.messages))
@@ -114,9 +123,10 @@ def complete(state: State, command: c.Complete, now: datetime) -> bool:
     goal = current(state)
     if goal.status == "complete":
         return False
+    result = results.fitted(goal.result_schema, command.result)
     if state.turn_goal():
         state.interrupt()
-    goal.complete(command.evidence, "host")
+    goal.complete(command.evidence, "host", result)
     state.verdict, state.approvals, state.messages_held = None, [], False
     return True
 
@@ -172,7 +182,7 @@ def approve(state: State, command: c.Approve, now: datetime) -> bool:
         ids = ", ".join(approval.call_id for approval in waiting) or "none"
         cause = f"No call {headline(command.call_id)!r} waits for approval. Waiting: {ids}."
         raise Refused("no_such_call", cause)
-    call.allow = command.allow
+    call.allow, call.reason = command.allow, command.reason
     state.messages_held = False
     if len(waiting) == 1 and (goal := state.goal):
         # An app may approve by itself, so an answer does not renew the limits as a message does.

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from . import claims, tools
+from . import claims, results, tools
 from .commands import ModelCall
 from .goal import Goal
 from .host_commands import current
@@ -26,8 +26,8 @@ def model_call(state: State, call: ModelCall, now: datetime) -> bool:
             return _todo(state, todos)
         case tools.GoalSet(objective=objective):
             return _set(state, objective, call, now)
-        case tools.GoalComplete(evidence=evidence):
-            return _decide(state, Verdict(kind="complete", text=evidence), call, now)
+        case tools.GoalComplete(evidence=evidence, result=result):
+            return _decide(state, Verdict(kind="complete", text=evidence, result=result), call, now)
         case tools.GoalBlocked(reason=reason):
             return _decide(state, Verdict(kind="blocked", text=reason), call, now)
         case tools.GoalWait(seconds=seconds, reason=reason):
@@ -117,6 +117,8 @@ def _decide(state: State, verdict: Verdict, call: ModelCall, now: datetime) -> b
             "The host has just sent a message or resumed the goal, which may be what you need. "
             "Read that first, and decide again. If it does not follow, end the turn to get it.",
         )
+    if claim:
+        verdict.result = results.fitted(goal.result_schema, verdict.result)
     state.verdict = verdict
     if not (state.turn_goal() if state.version > 1 else state.turn):
         obey_at_once(state, now)

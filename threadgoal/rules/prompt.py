@@ -143,6 +143,9 @@ def closing_call(todos: list[Todo]) -> str:
 def for_app(goal: Goal | None, todos: list[Todo], notes: list[str]) -> str:
     """The same block, for a turn that the app runs."""
     how = [HOW] if goal and not goal.stopped else []
+    if how and goal and goal.result_schema is not None:  # the app may not show it with the tool
+        schema = quoted("schema", json.dumps(goal.result_schema, ensure_ascii=False))
+        how.append(f"Give goal_complete also a result that fits this.\n{schema}")
     return "\n\n".join([context(goal, todos), *how, *(quoted("notice", note) for note in notes)])
 
 

@@ -1,4 +1,4 @@
-"""Everything that a thread knows. Each ledger is bounded, so the whole stays under 1 MB."""
+"""Everything that a thread knows. Each ledger is bounded, so the whole fits one payload."""
 
 from datetime import datetime, timedelta
 from typing import Final, Literal
@@ -51,6 +51,7 @@ class Verdict(BaseModel):
     kind: Literal["complete", "blocked", "wait"]
     text: str
     seconds: float = 0
+    result: JsonValue = None
     implied: bool = False
     """The gate made this claim, for a model that had stopped without one."""
 
@@ -62,6 +63,8 @@ class Approval(BaseModel):
     tool: str
     args: str = ""
     allow: bool | None = None
+    reason: str | None = None
+    """What the host said with its answer. The model reads it if the call is denied."""
 
 
 class TurnRecord(BaseModel):
@@ -404,6 +407,7 @@ class State(BaseModel):
         goal.evidence = goal.evidence and clip(goal.evidence, KB // 2)
         goal.halt = goal.halt and Halt(reason=goal.halt.reason, detail=headline(goal.halt.detail))
         goal.criteria, goal.metadata, goal.pause_reason = [], {}, None
+        goal.result_schema = goal.result = None
         goal.changed_tests, goal.shared_limit = goal.changed_tests[:5], None
         goal.wake()
         self.past_goals = [*self.past_goals, goal][-PAST_GOALS:]

@@ -16,8 +16,11 @@ from .commands import GoalNews, Place, Subscribe, Unsubscribe
 from .goal import Goal
 from .refusal import Refused
 from .state import Letter, State, Subscriber
+from .text import size
 
 MOST_SUBSCRIBERS = 1000
+RESULT_BYTES = 16 << 20
+"""How much of a result goes to all subscribers together, as each copy stays in the history."""
 
 
 def check_ups() -> Iterator[float]:
@@ -73,6 +76,7 @@ def tell(state: State, *, closed: bool = False) -> None:
     """Write to each subscriber that has something to hear. `closed` ends every subscription."""
     if not (state.turn or (state.goal and state.goal.phase == "working")):
         state.has_place = False
+    room = RESULT_BYTES
     for workflow_id, subscriber in list(state.subscribers.items()):
         goal = _followed(state, subscriber)
         is_busy = bool(goal and state.turn and state.turn.goal_id == goal.goal_id)
@@ -91,6 +95,10 @@ def tell(state: State, *, closed: bool = False) -> None:
             has_place=state.has_place and not is_last,
             places=subscriber.places or 0,
         )
+        if news.goal and news.goal.result is not None:
+            room -= size(news.goal.result) * (subscriber.until != "complete")
+            if room < 0 or subscriber.until == "complete":
+                news.goal.result = None
         state.letters.append(Letter.of(workflow_id, news))
 
 

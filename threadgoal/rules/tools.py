@@ -4,10 +4,12 @@ import json
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
 
 from .commands import Filled, Objective
 from .goal import Goal
 from .refusal import Refused, at_most, suggest, validated
+from .results import ResultValue
 from .text import KB, clip, headline
 from .todos import BOXES, Checklist
 
@@ -63,6 +65,12 @@ class Tool(BaseModel):
         }
         return {"type": "object", "properties": properties, "required": schema.get("required", [])}
 
+    @classmethod
+    def showing(cls, parameters: dict[str, Any]) -> type[Tool]:
+        """The same tool with other parameters on show, for a goal that needs them."""
+        shown = {"parameters": staticmethod(lambda: parameters), "__doc__": cls.__doc__}
+        return type(cls.__name__, (cls,), {"__module__": __name__, **shown})
+
 
 class GoalGet(Tool):
     """Read the goal, what is left of its limits, and the todos."""
@@ -82,6 +90,15 @@ class GoalComplete(Tool):
 
     name = "goal_complete"
     evidence: Annotated[Filled, _clipped(8 * KB), at_most(8)]
+    result: SkipJsonSchema[ResultValue] = None
+
+    @classmethod
+    def typed(cls, schema: dict[str, Any]) -> type[Tool]:
+        """The schema's definitions move to the top, where its references look for them."""
+        own, plain = dict(schema), cls.parameters()
+        moved = {key: own.pop(key) for key in ("$defs", "definitions") if key in own}
+        fields = plain["properties"] | {"result": own}
+        return cls.showing(plain | moved | {"properties": fields, "required": [*fields]})
 
 
 class GoalBlocked(Tool):
@@ -152,7 +169,17 @@ def usable(goal: Goal | None, *, host_tools: bool, check: bool) -> dict[str, typ
     fixed = goal and goal.set_by == "host" and not goal.replaceable
     barred = (GoalSet, GoalClear) if fixed else ()
     shown: list[type[Tool]] = [*offered(host_tools).values(), *[RunCheck] * check]
+    if goal and goal.result_schema is not None:
+        shown.append(GoalComplete.typed(goal.result_schema))
     return {tool.name: tool for tool in shown if tool not in barred}
+
+
+def listed(shown: dict[str, type[Tool]]) -> list[dict[str, Any]]:
+    """As JSON, for another process."""
+    return [
+        {"name": name, "description": tool.description(), "input_schema": tool.parameters()}
+        for name, tool in shown.items()
+    ]
 
 
 _SIGNALLED = offered(host_tools=True)

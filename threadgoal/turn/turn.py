@@ -22,7 +22,7 @@ from ..rules import prompt, tools
 from ..rules.budget import Price
 from ..rules.goal import Goal
 from ..rules.state import Approval, Message
-from ..rules.text import KB, clip, digest, encodable, headline
+from ..rules.text import KB, clip, digest, encodable, headline, size
 from ..rules.todos import Todo, markdown
 from ..rules.usage import Amount, Count, Usage
 from ..rules.views import Result
@@ -32,8 +32,9 @@ from .allowance import NO_PRICE, Allowance
 from .journal import Superseded, TurnJournal
 from .stopper import Stopper
 
-MOST_APPROVALS = 20
+MOST_APPROVALS, APPROVAL_BYTES = 20, 200 * KB
 DENIED = "The call was denied."
+TOO_MUCH = "A person can be asked about 20 calls at once, with 200 KB of arguments. Ask for less."
 REPEATS_TO_WARN, REPEATS_TO_END = 3, 6
 """Responses in a row whose tool calls all repeat earlier ones of the turn."""
 
@@ -353,20 +354,26 @@ class Turn:
 
         An answer holds for the same call id, tool and arguments only.
         """
-        given = {(a.call_id, a.tool, a.args): a.allow for a in self.approvals}
-        room = max(4 * KB // max(len(calls), 1), KB)
-        asked = [call.model_copy(update={"args": _shown_whole(call.args, room)}) for call in calls]
-        for call in asked:
-            call.allow = given.get((call.call_id, call.tool, call.args))
+        given = {(a.call_id, a.tool, a.args): a for a in self.approvals}
+        asked = [call.model_copy(update={"allow": None}) for call in calls]
+        if self._stopper.checking:  # a diff can be seen whole elsewhere
+            for call in asked:
+                call.args = _shown_whole(call.args, 4 * KB)
+        asked = [given.get((call.call_id, call.tool, call.args), call) for call in asked]
         if any(call.allow is None for call in asked):
-            if len(asked) > MOST_APPROVALS:  # more than the state can hold, or a person read
-                await self._record_denied(calls)
+            if len(asked) > MOST_APPROVALS or size([c.args for c in asked]) > APPROVAL_BYTES:
+                await self._record_denied(c.model_copy(update={"reason": TOO_MUCH}) for c in calls)
                 return [False] * len(asked)
             for c in calls:
                 await self._journal.write(kind="approval", ref=c.call_id, name=c.tool, text=c.args)
             await self._stopper.end("approval", approvals=asked)
-        await self._record_denied(c for c, its in zip(calls, asked, strict=True) if not its.allow)
+        await self._record_denied(call for call in asked if not call.allow)
         return [bool(call.allow) for call in asked]
+
+    def denial(self, call_id: str) -> str:
+        """What to tell the model of a call that `approved` did not allow, with any reason."""
+        entry = self._journal.calls.get(call_id)
+        return entry.text if entry else DENIED
 
     async def _record_denied(self, calls: Iterable[Approval]) -> None:
         """Readers see each as a call that failed, once however often its turn is tried."""
@@ -378,7 +385,8 @@ class Turn:
                     kind="tool", ref=call.call_id, name=call.tool, text=call.args
                 )
             if self._journal.calls[call.call_id].kind == "tool":
-                await self._answer(call.call_id, call.tool, ToolResult(DENIED, failed=True))
+                denial = ToolResult(f"{DENIED} {call.reason or ''}".strip(), failed=True)
+                await self._answer(call.call_id, call.tool, denial)
 
     async def remember(
         self, data: str, *, summary: bool = False, numbers: dict[str, int] | None = None

@@ -6,7 +6,6 @@ from importlib.metadata import version
 from typing import Any
 
 from ...errors import GoalError
-from ...rules.tools import TOOLS
 from ...toolbox import ToolResult
 
 try:
@@ -19,16 +18,12 @@ except ImportError:
 Call = Callable[[str, dict[str, Any]], Awaitable[ToolResult]]
 
 
-async def serve(names: Callable[[], Iterable[str]], call: Call) -> None:
+async def serve(listed: Callable[[], Iterable[dict[str, Any]]], call: Call) -> None:
     """Until the client hangs up. `call` is bound to one thread, so no request can name another."""
     in_order = asyncio.Lock()
 
     async def list_tools(context: object, page: object) -> types.ListToolsResult:
-        tools = [
-            types.Tool(name=t.name, description=t.description(), input_schema=t.parameters())
-            for t in (TOOLS[name] for name in names())
-        ]
-        return types.ListToolsResult(tools=tools)
+        return types.ListToolsResult(tools=[types.Tool(**tool) for tool in listed()])
 
     async def call_tool(
         context: object, request: types.CallToolRequestParams

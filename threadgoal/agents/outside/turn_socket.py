@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from ...errors import GoalError
+lazy from ...rules.tools import listed
 
 if TYPE_CHECKING:
     from .usage import ReportedUsage
@@ -86,7 +87,7 @@ async def _answer(
                 await usage.charge(tokens, cost)
                 await turn.require_room()
             case _:
-                answer = list(turn.tools)
+                answer = listed(turn.tools)
                 on_listed()
         writer.write(json.dumps(answer).encode())
         await writer.drain()

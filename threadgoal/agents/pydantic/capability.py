@@ -2,12 +2,14 @@
 
 from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 from pydantic_ai import (
     DeferredToolRequests,
     DeferredToolResults,
     RunContext,
+    ToolDenied,
     capture_run_messages,
     exceptions,
 )
@@ -25,6 +27,7 @@ from ...pricing.request import Request
 from ...provider_errors import blames_content, taken_out
 from ...rules.state import Approval
 from ...rules.text import digest, encodable
+from ...rules.tools import GoalComplete
 from ...rules.usage import Usage
 from ...toolbox import ToolResult
 from ...turn.turn import NotRun, Turn
@@ -33,6 +36,7 @@ from .conversation import Conversation, Stamp, call_key, dump, without_outputs
 from .estimates import context_tokens, new_messages, price
 from .goal_tools import WithGoalTools
 from .model import budgeted_model
+from .output import TypedOutput
 
 SMALLEST_WINDOW = 1500
 GIST, FAILED = "threadgoal_gist", "threadgoal_failed"
@@ -41,6 +45,10 @@ GIST, FAILED = "threadgoal_gist", "threadgoal_failed"
 
 class Full(Exception):
     """The conversation has reached the size at which it is summarized."""
+
+
+class _Over(Exception):
+    """The run ends with no last word from the model."""
 
 
 class TurnCapability(AbstractCapability[Any]):
@@ -66,6 +74,7 @@ class TurnCapability(AbstractCapability[Any]):
         self.latest: m.ModelResponse | None = None
         self.sent = 0
         """How many messages the latest response answered."""
+        self.typed: TypedOutput | None = None
         self.charged = Usage()
         """How much of the run's own count of its usage is charged."""
 
@@ -74,6 +83,7 @@ class TurnCapability(AbstractCapability[Any]):
     ) -> str:
         conversation, turn = self.conversation, self.turn
         history, text = list(conversation.messages), None
+        self.typed = TypedOutput.of(agent)
         last = conversation.last_response()
         unfinished = last and (last.tool_calls or last.state == "suspended")
         if unfinished and (self.opened or turn.approvals):
@@ -98,6 +108,8 @@ class TurnCapability(AbstractCapability[Any]):
                 event_stream_handler=self._on_stream if self.stream else None,
                 infer_name=False,
             )
+        except _Over:
+            return (self.latest and self.latest.text) or ""
         except exceptions.UnexpectedModelBehavior as error:
             if isinstance(error, exceptions.ModelAPIError | exceptions.ContentFilterError):
                 raise
@@ -107,8 +119,12 @@ class TurnCapability(AbstractCapability[Any]):
         at_work = turn.goal and not (turn.messages or turn.concluded)
         if at_work and responses.has_written_call(result.response.text or "", self.tools):
             await self._set_aside(responses.WRITTEN_CALL)
+        key = call_key(self.responses, "output")
+        refusal = self.typed and await self.typed.claim(turn, result.output, key)
         if trailing := new_messages(result.all_messages()):
             await turn.remember(dump(trailing), numbers=Stamp().numbers)
+        if refusal:
+            raise Unusable(refusal)
         return result.output if isinstance(result.output, str) else to_json(result.output).decode()
 
     async def _set_aside(self, why: str) -> NoReturn:
@@ -124,6 +140,8 @@ class TurnCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         await self._charge_rest(ctx.usage)
+        if self.typed and self.turn.concluded:
+            raise _Over  # its last word could only be a result that it does not have
         answers = [part for message in new_messages(ctx.messages) for part in message.parts]
         if self.latest and (why := responses.wasted(self.latest, answers)):
             await self._set_aside(why)
@@ -164,7 +182,7 @@ class TurnCapability(AbstractCapability[Any]):
         return compaction.threshold(window, learned, self.compact_at)
 
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
-        return WithGoalTools(toolset, tuple(self.turn.tools))
+        return WithGoalTools(toolset, self.turn.tools)
 
     def get_wrapper_model(self, model: Model) -> Model:
         return budgeted_model(model, self.turn, self)
@@ -225,7 +243,10 @@ class TurnCapability(AbstractCapability[Any]):
                 return value
             return m.ToolReturnPart(call.tool_name, value).model_response_str()
 
-        if call.tool_name in self.turn.tools:
+        if self.typed and call.tool_name == GoalComplete.name:
+            redirect = partial(self.typed.redirect, args)
+            result = await self.turn.tool(call.tool_name, args, redirect, call_id=key)
+        elif call.tool_name in self.turn.tools:
             result = await self.turn.call(call.tool_name, args, call_id=key)
         else:
             try:
@@ -267,8 +288,11 @@ class TurnCapability(AbstractCapability[Any]):
             )
             for call in requests.approvals
         ]
-        ids = (call.tool_call_id for call in requests.approvals)
-        answers = dict(zip(ids, await self.turn.approved(*calls), strict=True))
+        allowed = await self.turn.approved(*calls)
+        answers: dict[str, Any] = {
+            made.tool_call_id: allow or ToolDenied(self.turn.denial(call.call_id))
+            for made, call, allow in zip(requests.approvals, calls, allowed, strict=True)
+        }
         return requests.build_results(approvals=answers) if calls else None
 
     async def _on_stream(

@@ -8,6 +8,7 @@ from pydantic_ai.direct import model_request
 from pydantic_ai.messages import ModelRequest, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.tools import ToolDefinition
+from pydantic_core import to_json
 
 from ...errors import GoalError
 from ...hooks import Case, Judge, Ruling
@@ -59,6 +60,8 @@ async def _rule(model: Model, turn: Turn, case: Case) -> list[Ruling]:
     criteria = "\n".join(f"{n}. {text}" for n, text in enumerate(goal.criteria, 1))
     brief = [quoted("objective", goal.objective), quoted("criteria", criteria)]
     brief.append(quoted("claim", goal.evidence or ""))
+    if goal.result is not None:
+        brief.append(quoted("result", to_json(goal.result).decode()))
     if case.check_output is not None:
         brief.append(quoted("check_output", clip(case.check_output, 4 * KB)))
     work = "\n".join(

@@ -61,7 +61,7 @@ async def serve(
             checker = None if check is None else command_check(check, project, sandbox=sandbox)
             plugin = GoalPlugin(check=checker)
             await stack.enter_async_context(hosting(session, ours, plugin))
-        await mcp_server.serve(lambda: tools.offered(host_tools), call)
+        await mcp_server.serve(lambda: tools.listed(tools.offered(host_tools)), call)
 
 
 async def _verdict(thread: Thread) -> ToolResult:
