@@ -72,6 +72,7 @@ class RecordedAttempt(Attempt):
             branch = history.workspace.worktree.branch if history.workspace.worktree else None
             shown = clip(history.changes().summary(), 2 * KB)
             outcome.delivery = Delivery(goal_id=brief.goal.goal_id, changes=shown, branch=branch)
+            outcome.delivery.work = history.work_id()
         if outcome.checked and outcome.checked.passed:
             history.note(verified=outcome.checked.work)
 

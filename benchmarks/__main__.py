@@ -7,7 +7,18 @@ from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig
 
 os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"}
 
-from . import budgets, interfaces, night, scale, serving, storage, turns, waiting, workspaces
+from . import (
+    budgets,
+    interfaces,
+    morning,
+    night,
+    scale,
+    serving,
+    storage,
+    turns,
+    waiting,
+    workspaces,
+)
 from .rig import fresh_rig
 
 BENCHMARKS = {
@@ -22,6 +33,7 @@ BENCHMARKS = {
             workspaces.workspace,
         ),
         *(night.takeover, night.lists, night.review, night.reports, night.start_up),
+        morning.merges,
         *(waiting.after, waiting.waiting, waiting.idle_list),
         *(serving.token_delay, serving.many_readers, serving.catching_up),
         *(scale.long_goal, scale.idle_threads, scale.many_goals, scale.mass_pause),

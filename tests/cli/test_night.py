@@ -141,7 +141,7 @@ async def test_five_goals_run_through_a_night(project, tmp_path, scripted, goals
         assert (goal["why"], goal["branch"]) == ("Verified by check.", branch)
         changed = git(project, "diff", "--name-only", f"HEAD...{branch}").split()
         assert len(changed) == 1 and changed == [file["name"] for file in goal["files"]]
-        assert branch in goal["next"]
+        assert goal["next"] == f"threadgoal merge --thread {threads[name]}"
     (budget,) = await goals.budgets(prefix)
     # The costly goal's agent may send a second request before it is stopped, and never reports it.
     reported = model.bill - sum(request.billed for request in asked("Costly")[1:])
@@ -167,11 +167,9 @@ async def test_goals_in_order_build_on_each_other_and_wait_behind_one_that_asks(
     ran = await cli(*command, "--on-stop", "cat >>../stops", **options)
     assert ran.code == 4 and "Which?" in ran.out and len(model.requests) == 2, ran.err
 
-    answer, again = re.search(r"threadgoal (say .*); threadgoal (run .*)", ran.out).groups()
-    await cli(*shlex.split(answer), **options)
-    ran = await cli(*shlex.split(again), env=model.env)
+    ran = await cli(*shlex.split(re.search(r"threadgoal (say .*)", ran.out)[1]), env=model.env)
     assert ran.code == 0, ran.err
-    branch = re.findall(r"Branch +(\S+two\S+)", ran.out)[0]
+    branch = re.findall(r"Branch +(\S+two\S+)", (await cli("status", **options)).out)[0]
     assert git(project, "diff", "--name-only", f"HEAD...{branch}") == "work-one\nwork-two\n"
     stops = map(json.loads, (project.parent / "stops").read_text().splitlines())
     assert [stop["reason"] for stop in stops] == ["blocked", "complete", "complete"]
@@ -237,7 +235,7 @@ async def test_a_list_keeps_its_options_through_ctrl_c_and_for_the_next_night(pr
     (project / "tonight.md").write_text("- Two\n")
     needy, complete = (await cli(*command, **options)).out.split("Needs you")[1].split("Complete")
     assert "Not verified: no file changed" in needy and "Branch " in needy
-    assert "Verified by check" in complete and "git merge" in complete
+    assert "Verified by check" in complete and "threadgoal merge --prefix tonight-" in complete
 
 
 async def test_an_item_has_the_shared_context_and_terms_of_its_own(project, scripted, goals):

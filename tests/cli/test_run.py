@@ -165,8 +165,7 @@ async def test_work_after_completion_is_checked_again(project, scripted):
     model = scripted(FIX, DONE, "Done.", breaks, "Simplified.", call("goal_blocked", reason="Oh."))
     options = {"cwd": project, "env": model.env}
     assert (await cli("run", "fix it", *MODEL, "--check", "grep + sums.py", **options)).code == 0
-    await cli("say", "also simplify it", **options)
-    ran = await cli("run", **options)
+    ran = await cli("say", "also simplify it", **options)
     assert ran.code == 4 and "Verified by check" not in ran.out.rpartition("Phase:")[2]
     assert "claim of completion failed" in model.requests[5].tail
 

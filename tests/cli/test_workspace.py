@@ -39,7 +39,7 @@ async def test_a_goal_goes_on_in_a_renamed_project_and_is_merged_only_when_it_is
     project = project.rename(project.parent / "moved/renamed")
     ran = await cli("run", "--exec", f"echo fixed >a; {CLAIM}", cwd=project)
     assert ran.code == 0, ran.err
-    branch = re.search(r"git merge (\S+)", ran.out)[1]
+    branch = re.search(r"on the branch (\S+)\. To merge it", ran.out)[1]
     thread = branch.removeprefix("threadgoal/")
     lost = project.rename(project.parent.parent / "lost")
     assert not (await reported(thread))[0]["merged"]

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import subprocess
 import venv
 
 import pytest
@@ -48,7 +47,7 @@ async def test_each_turn_that_changes_something_is_a_commit_and_so_is_an_undo(re
         write(worktree.root, turns[turn.number - 1])
         return TurnResult(made_progress=turn.number < 3)
 
-    assert making.has_uncommitted(repo) and worktree.merge_command() is None
+    assert making.has_uncommitted(repo) and not worktree.has_work_to_merge()
     async with thread.worker(GoalPlugin(agent, workspace=Workspace.of(worktree))):
         await thread.set_goal("Count")
         await thread.wait()
@@ -58,7 +57,7 @@ async def test_each_turn_that_changes_something_is_a_commit_and_so_is_an_undo(re
     history.workspace.commit("Undo")
     assert git(repo, "show", "threadgoal/t:a") == "2"
     assert (contents(repo), (repo / ".git/index").read_bytes()) == before
-    assert worktree.merge_command() == f"git -C {repo} merge threadgoal/t"
+    assert worktree.has_work_to_merge()
 
 
 def test_an_agent_may_commit_switch_and_stage_by_itself(repo):
@@ -133,7 +132,7 @@ async def test_deleting_keeps_only_a_branch_with_unmerged_work(repo):
     for name in ("idle", "merged", "unmerged"):
         write(created(name, repo).root, {} if name == "idle" else {name: ""})
     commits.commit(Worktree.of(folder_of("merged")), "Turn 1")
-    subprocess.run(Worktree.of(folder_of("merged")).merge_command(), shell=True, check=True)
+    git(repo, "merge", Worktree.of(folder_of("merged")).branch)
     for name in ("idle", "merged", "unmerged"):
         await removal.remove_thread(folder_of(name), lambda: asyncio.sleep(0))
         assert not folder_of(name).exists()

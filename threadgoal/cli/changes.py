@@ -23,13 +23,38 @@ _COLOURS = {"+": "green", "-": "red", "@": "cyan", "d": "yellow"}
 @command(SEE, "diff release --turn 3")
 async def _diff(
     which: o.One,
+    prefix: o.Prefix = None,
     turn: Annotated[int | None, typer.Option(help="Only this turn's.", metavar="N")] = None,
+    stat: Annotated[bool, o.flag("stat", "Only the files, and how many lines.")] = False,
 ) -> None:
-    """Show what a goal changed in its workspace, as a patch."""
+    """Show what a goal, or each goal of a list, changed in its workspace."""
+    from ..errors import Refused
+    from ..workspace.history import History, changes_of
+    from .which import list_rows, prefix_meant
+
+    if stat and turn is not None:
+        raise Refused("invalid", "--stat is for a whole goal. Leave out --turn.")
+    async with connect() as session:
+        if (prefix := await prefix_meant(session, which.id, prefix)) is None:
+            return _show(await _history(await session.thread(which.id)), turn, stat)
+        if turn is not None:
+            raise Refused("invalid", "--turn is for one goal. Name its thread.")
+        if not (rows := await list_rows(session, prefix)):
+            raise Refused("no_thread", f"No thread with a goal starts with {prefix!r}.")
+        for row in rows:
+            tell(f"# {row.thread_id}: {row.objective}")  # git apply passes over this line
+            folder = await session.folder(row.thread_id)
+            if changes_of(folder, row.goal_id) and (history := History.stored(folder)):
+                _show(history, None, stat)
+    return None
+
+
+def _show(history: History, turn: int | None, stat: bool) -> None:
     from ..workspace.changes import LOST
 
-    async with connect() as session:
-        history = await _history(await session.thread(which.id))
+    if stat:
+        tell(history.changes().summary(most=10_000))
+        return
     terminal = sys.stdout.isatty()
     patch, left_out = history.diff(turn, binary=not terminal)
     if terminal:
@@ -53,7 +78,7 @@ async def _undo(
     to: Annotated[
         str, typer.Option(help="The end of this turn. 0 is the start.", metavar="N")
     ] = "0",
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.", metavar="")] = False,
+    yes: o.Yes = False,
 ) -> int:
     """Take back what a goal changed in its workspace."""
     from ..errors import Refused

@@ -73,6 +73,6 @@ def thread_flag(thread_id: str, named: bool = False) -> str:
     return "" if is_default else f" --thread {shlex.quote(thread_id)}"
 
 
-def selector(name: str) -> str:
+def selector(name: str, named: bool = False) -> str:
     """The option with which a command acts on a thread, or on all the threads of a list."""
-    return f" --prefix {shlex.quote(name)}" if is_list(name) else thread_flag(name)
+    return f" --prefix {shlex.quote(name)}" if is_list(name) else thread_flag(name, named)

@@ -40,9 +40,9 @@ def next_step(
         "reorder": f"threadgoal amend{on} {after}",
         "resume": f"threadgoal resume{on}",
     }[remedy.step]
-    if serving.has_worker or not serving.queue.startswith(RUN_QUEUE):
+    if serving.has_worker or remedy.step == "answer" or not serving.queue.startswith(RUN_QUEUE):
         return step
     # The `run` that served the thread has ended, so it has to be started again.
     if remedy.step in ("amend", "resume") and not is_list(serving.queue):
         return f"{serve} {more}" if more else serve
-    return f"{step}; {serve}" if remedy.step == "answer" else f"{step} && {serve}"
+    return f"{step} && {serve}"

@@ -53,6 +53,7 @@ AllowPath = Annotated[
 Env = Annotated[list[str] | None, _safety("env", "Pass this variable in.", "NAME")]
 Json = Annotated[bool, flag("json", "Print JSON.")]
 Replace = Annotated[bool, flag("replace", "Drop an unfinished goal.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.", metavar="")]
 DryRun = Annotated[bool, flag("dry-run", "Only name the threads.")]
 Phase = Annotated[str | None, Option(help="Only this phase.", metavar="NAME")]
 Prefix = Annotated[str | None, Option(help="Only ids that start so.", metavar="TEXT")]

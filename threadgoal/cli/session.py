@@ -29,6 +29,7 @@ from ..rules.goal import Goal
 from ..rules.text import headline
 from .names import RUN_QUEUE, Serving, folder_thread, serve_command
 from .terminal import tell, warn
+from .which import thread_meant
 lazy from .locks import background_process
 
 
@@ -63,8 +64,15 @@ class Session:
             for nearest in get_close_matches(error.thread_id, names, 1):
                 raise NoThread(error.thread_id, f"Did you mean {nearest}?") from None
 
-    async def thread(self, thread_id: str | None, queue: str | None = None) -> Thread:
-        """The thread, ready to answer. If `queue` is given, the thread is on it or starts on it."""
+    async def thread(
+        self, thread_id: str | None, queue: str | None = None, *, whole: bool = False
+    ) -> Thread:
+        """The thread, ready to answer. If `queue` is given, the thread is on it or starts on it.
+
+        A part of its name will do, unless the command may create it and so needs the `whole`.
+        """
+        if not (whole or queue):
+            thread_id = await thread_meant(self, thread_id)
         default = protocol.TASK_QUEUE
         if thread_id is None:  # this folder's thread is the one that `run` serves
             thread_id, default = folder_thread(), RUN_QUEUE + folder_thread()

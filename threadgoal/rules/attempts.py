@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from . import claims, gate, prompt
+from . import claims, feedback, gate, prompt
 from .brief import Failure, Outcome
 from .commands import Report
 from .state import Ending, RunningTurn, State
@@ -188,6 +188,8 @@ def _end_stage(
 def _has_claim(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
     """Whether the agent's stage leaves a claim to check. A verdict that is out of date goes."""
     goal = state.turn_goal()
+    if outcome.end == "done":
+        feedback.conclude(state, turn.reply)
     if outcome.end == "approval":
         state.verdict = None
     elif goal and state.verdict:

@@ -9,7 +9,7 @@ Nothing here lifts a halt.
 from datetime import datetime
 from typing import Literal
 
-from . import order, subscribers
+from . import feedback, order, subscribers
 from .goal import Goal, Halt
 from .state import RECENT_TURNS, Ending, RunningTurn, State, TurnRecord
 from .text import headline
@@ -87,6 +87,7 @@ def _end_sleep(state: State, now: datetime) -> None:
 
 
 def _open(state: State, now: datetime) -> RunningTurn:
+    feedback.reopen(state)
     goal, only_checks = state.unfinished_goal(), next_action(state) == "check"
     state.turn_count += 1
     state.turn = RunningTurn(

@@ -177,6 +177,15 @@ class Delivery(BaseModel):
     changes: str
     """In words, with a line for each of the first files."""
     branch: str | None = None
+    work: str | None = None
+    """The id of the work, in the form that `Goal.verified_work` has."""
+
+
+class Reopened(BaseModel):
+    """How a complete goal stood before a message set it going again."""
+
+    goal: Goal
+    delivery: Delivery
 
 
 class Letter(BaseModel):
@@ -250,6 +259,7 @@ class State(BaseModel):
     """Rises whenever someone says that the shared budget may have room."""
 
     delivery: Delivery | None = None
+    reopened: Reopened | None = None
 
     todos: list[Todo] | None = None
     todos_goal_id: str | None = None

@@ -40,7 +40,7 @@ class Changes(BaseModel):
     verified: str | None = None
     """The id of the work that passed the last claim."""
 
-    def summary(self) -> str:
+    def summary(self, most: int = 20) -> str:
         sizes = (
             f"{file.name}  "
             + ("binary or large" if file.added is None else f"+{file.added} -{file.removed}")
@@ -53,5 +53,5 @@ class Changes(BaseModel):
             LEFT_OUT: self.left_out,
             KEPT: [self.kept] if self.kept else [],
         }
-        shown = [listed(heading, names) for heading, names in parts.items() if names]
+        shown = [listed(heading, names, most) for heading, names in parts.items() if names]
         return "\n".join(shown) or "No file changed."

@@ -137,7 +137,8 @@ def _drop_branch_if_spare(worktree: Worktree) -> None:
         # If it never got a commit, another thread's branch may be the one that has its start.
         ours = worktree.branch if tip == worktree.start else f"{PREFIX}*"
         theirs = ("--not", f"--exclude={ours}", "--branches")
-        if not git(worktree.repository, "rev-list", "-1", tip, *theirs, "--"):
+        is_merged = worktree.note_if_merged()
+        if is_merged or not git(worktree.repository, "rev-list", "-1", tip, *theirs, "--"):
             git(worktree.repository, "branch", "-D", worktree.branch, check=False)
 
 

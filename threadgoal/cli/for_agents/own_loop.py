@@ -46,7 +46,7 @@ async def serve(
 
         async def call(name: str, args: object) -> ToolResult:
             if not (hosted := await is_ours()):
-                await session.thread(thread.id)
+                await session.thread(thread.id, whole=True)
             result = await thread.model_call(name, args, host_tools=host_tools)
             if result.failed:
                 return result

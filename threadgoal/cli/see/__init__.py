@@ -14,7 +14,13 @@ from ..terminal import tell, tell_json, warn
 @command(SEE, "status release --json")
 async def _status(which: o.One, json: o.Json = False) -> None:
     """Show a goal, its spend and its todos."""
+    from ..which import prefix_meant
+
     async with connect() as session:
+        if not json and (prefix := await prefix_meant(session, which.id, None)):
+            from . import report, report_views
+
+            return report_views.show(await report.gather(session, prefix, None))
         thread = await session.thread(which.id)
         state, serving = await thread.state(), await session.serving(thread)
         if json:
@@ -60,13 +66,11 @@ async def _list(phase: o.Phase = None, prefix: o.Prefix = None, json: o.Json = F
 @command(SEE, "watch release")
 async def _watch(which: o.One, prefix: o.Prefix = None, json: o.Json = False) -> int:
     """Follow a goal, or many, until the work stops. Exit codes are those of run."""
-    from ...errors import Refused
+    from ..which import prefix_meant
     from .watch import watch_many, watch_one
 
-    if prefix is not None and which.id is not None:
-        raise Refused("invalid", "Give a thread or --prefix, not both.")
     async with connect() as session:
-        if prefix is not None:
+        if (prefix := await prefix_meant(session, which.id, prefix)) is not None:
             return await watch_many(session, prefix, json)
         return await watch_one(session, await session.thread(which.id), json)
 
@@ -86,6 +90,7 @@ async def _report(
     json: o.Json = False,
 ) -> None:
     """Show how each goal ended, what it changed and what to type next."""
+    from ..which import folder_list
     from . import report, report_views
     from .usage import tell_usage
 
@@ -93,6 +98,8 @@ async def _report(
         if usage is not None:
             await tell_usage(session, prefix or "", since, usage, markdown=markdown, json=json)
             return
+        if prefix is None and not since and (prefix := await folder_list(session)):
+            warn("This is the list of this folder. For every goal, add --prefix ''.")
         found = await report.gather(session, prefix or "", since)
     if json:
         tell_json(found)

@@ -40,6 +40,8 @@ class Screen:
     def __init__(self, serving: Serving) -> None:
         self.serving, self.step = serving, ""
         self.state: ThreadState | None = None
+        self.answered = 0
+        """The number of a turn whose reply is on screen already."""
         self.console = Console(highlight=False, markup=False, emoji=False)
         self._live: Live | None = None
         self._open, self._said = False, ""
@@ -65,7 +67,7 @@ class Screen:
                 self.line(f"  {markdown([item])}")
         told = before.turns[-1].number if before.turns else 0
         for turn in (turn for turn in state.turns if turn.number > told):
-            if turn.reply:
+            if turn.reply and turn.number != self.answered:
                 self.line(f"  {headline(turn.reply, 400)}")
             if turn.ending == "rejected":
                 for text in (turn.check_output or "").splitlines()[-6:]:

@@ -2,16 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from pathlib import Path
 
+from ...client.folder import namespace_id
 from ...display.row import Row
 from ...display.words import NOT_VERIFIED
+from ...errors import GoalError
+from ...journal.owners import Owner
 from ...rules.goal import NEEDING_A_PERSON, QUESTIONS
+from ...rules.text import KB, clip
 from ...workspace.changes import ChangedFile, Changes
 from ...workspace.history import History
-from ..names import Serving, thread_flag
+from ...workspace.worktree import Worktree
+from ...workspace.worktree.conflicts import conflicts
+from ..names import RUN_QUEUE, Serving, selector, thread_flag
 from ..next_step import next_step
 from ..session import Session
 from .table import is_active, shown_phase
@@ -31,6 +39,10 @@ class Item:
     why: str
     """The reason for the outcome. For a complete goal, what verified it."""
     question: str | None
+    summary: str
+    """The agent's last reply, if the goal has stopped and this machine has its journal."""
+    evidence: str
+    review: str
     remarks: str
     turns: int
     tokens: int
@@ -45,6 +57,8 @@ class Item:
     """What its worktree had at the last claim, and its branch lacks."""
     branch: str | None
     merged: bool
+    conflicts: dict[str, list[str]]
+    """The threads whose branches conflict with its own, or "your branch", with the files."""
     next: str | None
 
 
@@ -56,6 +70,8 @@ class Report:
     outcomes: dict[str, int]
     tokens: int
     cost: float
+    merge: list[str]
+    """The commands that merge the complete goals, with one for each list."""
 
 
 async def gather(session: Session, prefix: str, since: float | None) -> Report:
@@ -70,19 +86,40 @@ async def of(session: Session, rows: Iterable[Row]) -> Report:
     rows = list(rows)
     queues = {row.task_queue for row in rows if row.remedy or is_active(row)}
     served = {queue for queue in queues if await session.has_worker(queue)}
-    items = [
-        _item(row, await session.folder(row.thread_id), row.task_queue in served) for row in rows
-    ]
+    items, to_merge = [], list[Worktree]()
+    for row in rows:
+        folder = await session.folder(row.thread_id)
+        items.append(item := _item(row, folder, row.task_queue in served, to_merge))
+        item.summary = await _summary(session, row)
+    found = conflicts(to_merge)
+    for item in items:
+        item.conflicts = found.get(item.thread_id, {})
+    waiting = {worktree.thread_id for worktree in to_merge}
+    runs = {row.task_queue.removeprefix(RUN_QUEUE) for row in rows if row.thread_id in waiting}
     items.sort(key=lambda i: (not i.needs_a_person, i.outcome == "complete", i.thread_id))
     return Report(
         goals=items,
         outcomes=dict(Counter(item.outcome for item in items)),
         tokens=sum(item.tokens for item in items),
         cost=round(sum(item.cost for item in items), 9),
+        merge=[f"threadgoal merge{selector(name, named=True)}" for name in sorted(runs)],
     )
 
 
-def _item(row: Row, folder: Path, has_worker: bool) -> Item:
+async def _summary(session: Session, row: Row) -> str:
+    if is_active(row) or not (row.has_journal and row.turns_used):
+        return ""
+    journal, owner = session.goals.journal, Owner(await namespace_id(session.client), row.thread_id)
+    with suppress(GoalError):
+        ids = await journal.owners.journals(owner)
+        replies = [await journal.read(each, kinds=["reply"], limit=1, newest=True) for each in ids]
+        for last in sorted(chain(*replies), key=lambda reply: reply.at, reverse=True):
+            return clip(last.text.strip(), 4 * KB)
+    return ""
+
+
+def _item(row: Row, folder: Path, has_worker: bool, to_merge: list[Worktree]) -> Item:
+    """If its branch waits to be merged, that is added to `to_merge`."""
     name, history = row.thread_id, History.stored(folder)
     changes = history.changes() if history else Changes()
     if row.goal_id not in changes.goal_ids:
@@ -99,7 +136,9 @@ def _item(row: Row, folder: Path, has_worker: bool) -> Item:
     if needs_a_person and not command:
         command = f"threadgoal {'log' if did_nothing else 'status'}{thread_flag(name, named=True)}"
     elif row.phase == "complete" and not command and worktree:
-        command = worktree.merge_command()
+        if worktree.has_work_to_merge():
+            command = f"threadgoal merge{thread_flag(name, named=True)}"
+            to_merge.append(worktree)
     elif row.phase == "complete" and not command and changes.files:
         command = f"threadgoal diff{thread_flag(name, named=True)}"
     return Item(
@@ -109,6 +148,9 @@ def _item(row: Row, folder: Path, has_worker: bool) -> Item:
         needs_a_person=needs_a_person,
         why="" if asks else reason,
         question=reason if asks else None,
+        summary="",
+        evidence=row.proof,
+        review=row.review,
         remarks=row.remarks,
         turns=row.turns_used,
         tokens=row.tokens_used,
@@ -119,5 +161,6 @@ def _item(row: Row, folder: Path, has_worker: bool) -> Item:
         left_out=changes.left_out,
         branch=worktree.branch if worktree else None,
         merged=bool(worktree and row.phase == "complete" and not command and worktree.is_merged()),
+        conflicts={},
         next=command,
     )

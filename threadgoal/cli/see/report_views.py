@@ -8,7 +8,7 @@ from itertools import zip_longest
 
 import typer
 
-from ...rules.text import code_span, counted, dollars, headline
+from ...rules.text import clip, code_span, counted, dollars, headline
 from ..terminal import colour, inert
 from .report import Item, Report
 
@@ -27,7 +27,8 @@ def show(report: Report) -> None:
                 shown = ("\n" + " " * 12).join(_wrapped(inert(text), width, label))
                 lines.append(f"  {typer.style(f'{label:<8}', dim=True)}  {shown}")
             lines.append("")
-    typer.echo("\n".join([*lines, _totals(report)]))
+    merges = (f"To merge: {inert(command)}" for command in report.merge)
+    typer.echo("\n".join([*lines, _totals(report), *merges]))
 
 
 def _wrapped(text: str, width: int, label: str) -> list[str]:
@@ -50,6 +51,7 @@ def _ends(text: str) -> str:
 def markdown(report: Report) -> str:
     """Any fact may hold what a user or a model wrote, so each goes in a code span."""
     parts = ["# Report", _totals(report).replace("$", r"\$")]
+    parts += (f"To merge: {_code(command)}" for command in report.merge)
     for title, items in _sections(report).items():
         parts.append(f"## {title}")
         for item in items:
@@ -76,6 +78,9 @@ def _facts(item: Item) -> dict[str, str]:
         "Thread": item.thread_id,
         "Why": _ends(item.why),
         "Question": item.question,
+        "Summary": _shortened(item.summary),
+        "Evidence": item.evidence,
+        "Review": item.review,
         "Note": item.remarks,
         "Spent": item.turns
         and f"{_spend(item.tokens, item.cost)} in {counted(item.turns, 'turn')}",
@@ -84,10 +89,22 @@ def _facts(item: Item) -> dict[str, str]:
         "No undo": _names(item.lost_files),
         "Left out": _names(item.left_out),
         "Branch": item.branch and item.branch + " (merged)" * item.merged,
-        "Next": item.next,
-        "Or": item.outcome == "approval" and "To refuse, add --deny to the approve command.",
+        "Conflict": _conflicts(item),
+        "Next": not (item.next or "").startswith("threadgoal merge") and item.next,
     }
     return {label: text for label, text in rows.items() if isinstance(text, str) and text}
+
+
+def _shortened(summary: str) -> str:
+    """Its start and its end, where an agent leaves notes for the reviewer."""
+    lines = [line for line in clip(summary, 1500).splitlines() if line.strip()]
+    return "\n".join([*lines[:6], "…", *lines[-8:]] if lines[15:] else lines)
+
+
+def _conflicts(item: Item) -> str:
+    lines = [f"with {other} in {_names(files)}" for other, files in item.conflicts.items()]
+    more = [f"and {len(lines) - SHOWN_FILES:,} more"] if lines[SHOWN_FILES:] else []
+    return "\n".join([*lines[:SHOWN_FILES], *more])
 
 
 def _files(item: Item) -> str | None:

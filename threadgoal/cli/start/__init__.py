@@ -33,9 +33,19 @@ async def _run(
     Exit codes: 0 complete, 3 budget-limited, 4 halted, 130 interrupted.
     """
     from ...errors import Refused
+    from ..inputs import goal_fields
     from ..names import is_list
+    from .each import list_meant
 
-    if how.each or (thread and is_list(thread) and not (terms.objective or terms.file)):
+    has_objective = terms.objective is not None or bool(terms.file)
+    if not how.each and (prefix := await list_meant(thread, has_objective)):
+        if thread and has_objective:
+            from ..steer.say import say
+
+            warn("This goal is on a list, so it keeps its options, and gets that as a message.")
+            return await say(goal_fields(terms, "amend")["objective"], thread, None, False)
+        thread = prefix
+    if how.each or (thread and is_list(thread) and not has_objective):
         from .each import run_list
 
         if replace:
@@ -91,7 +101,7 @@ async def _set(
     fields = added_up(goal_fields(terms, "set_goal"), None)
     fields |= {name: on for name, on in flags.items() if on}
     async with connect() as session:
-        chosen = await session.thread(thread, task_queue)
+        chosen = await session.thread(thread, task_queue, whole=True)
         if not (replace or if_absent):
             refuse_to_replace(await chosen.goal(), str(fields["objective"]))
         await session.steer(chosen, "set_goal", **fields)

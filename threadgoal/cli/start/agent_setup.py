@@ -80,7 +80,7 @@ class AgentSetup(AgentOptions):
         fixed = [path for name in scripts if (path := self.folder.resolve() / name).is_file()]
         return Sandbox(bool(self.allow_network), self.env or (), self.allow_path or (), fixed)
 
-    def _check(self, workspace: Workspace | None) -> CommandCheck | None:
+    def command_check(self, workspace: Workspace | None) -> CommandCheck | None:
         if not self.check:
             return None
         return command_check(
@@ -105,7 +105,7 @@ class AgentSetup(AgentOptions):
         limits = ((name, getattr(self, name, None)) for name in Settings.model_fields)
         return Kind(
             self._agent(workspace),
-            check=self._check(workspace),
+            check=self.command_check(workspace),
             workspace=workspace,
             judge=_model(self.judge) if self.judge else None,
             settings=Settings(**{name: value for name, value in limits if value is not None}),

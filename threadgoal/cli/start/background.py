@@ -80,7 +80,10 @@ async def _until_complete(session: Session, name: str, lock: int) -> None:
         async for _ in awake_while_busy(goal_list):
             pass
         await notices_sent(session, thread_ids := await goal_list.thread_ids())
-        is_chatting = any(row.busy for row in (await rows_of(session, thread_ids)).values())
+        is_chatting = any(
+            row.busy or row.phase == "working"
+            for row in (await rows_of(session, thread_ids)).values()
+        )
         with suppress(Refused), only_run(folder, name, wait=0):  # so that no command adds a goal
             if not is_chatting and (await goal_list.state()).over:
                 return fcntl.flock(lock, fcntl.LOCK_UN)

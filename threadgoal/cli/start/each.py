@@ -3,20 +3,22 @@
 import asyncio
 import signal
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 
-from ...errors import Refused
+from ...errors import NoThread, Refused
 from ...rules import commands
 from ...rules.goal import CONTEXT
 from ...rules.text import headline
 from ..inputs import goal_fields, read
 from ..locks import is_in_background, only_run
-from ..names import slug
+from ..names import RUN_QUEUE, is_list, slug
 from ..options import AgentOptions, GoalOptions, RunOptions
 from ..see import report, report_views
 from ..see.watch import Narrator, Rows, look, watch_many, worst_code
 from ..session import Session
 from ..terminal import tell, warn
+from ..which import folder_list, remember_list
 from . import background, list_file
 from .attend import interrupt
 from .enqueue import Asked, enqueue
@@ -38,11 +40,30 @@ async def run_list(
         with only_run(folder := await session.folder(prefix), prefix):
             detached = is_in_background(folder)
             start = await enqueue(session, Asked(prefix, items, fields, options, how))
+            if how.each:
+                await remember_list(session, prefix)
+            if not start:
+                tell("Every goal of this list is complete. To see them: threadgoal report")
+                return 0
             if not (detached or how.detach):
                 return await _attend(session, prefix, start)
             await start()
             background.start(folder, prefix)
         return 0 if how.detach else await watch_many(session, prefix)
+
+
+async def list_meant(name: str | None, has_objective: bool) -> str | None:
+    """The list that this thread is on, or for a bare `run` the list of this folder."""
+    if has_objective if name is None else is_list(name) or "/" not in name:
+        return None
+    async with Session() as session:
+        if name is None:
+            return await folder_list(session)
+        with suppress(NoThread):
+            queue = await session.goals.thread(name).task_queue()
+            if queue.startswith(RUN_QUEUE) and is_list(queue):
+                return queue.removeprefix(RUN_QUEUE)
+    return None
 
 
 def _items(prefix: str, file: Path) -> dict[str, Item]:

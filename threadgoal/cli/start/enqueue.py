@@ -10,7 +10,7 @@ from ...client.goals import Goals
 from ...errors import Refused
 from ...rules.goal_list import LIST_PREFIX, MOST_GOALS
 from ...rules.text import counted
-from ...workspace.worktree import Worktree
+from ...workspace.worktree import Worktree, was_merged
 from ..amounts import NONE, More
 from ..inputs import added_up
 from ..names import RUN_QUEUE
@@ -37,8 +37,8 @@ class Asked:
     how: RunOptions
 
 
-async def enqueue(session: Session, asked: Asked) -> Callable[[], Awaitable[None]]:
-    """Set the goals. The result starts their list."""
+async def enqueue(session: Session, asked: Asked) -> Callable[[], Awaitable[None]] | None:
+    """Set the goals. The result starts their list, and is None if there is nothing to do."""
     prefix, queue = asked.prefix, RUN_QUEUE + asked.prefix
     rows = await look(session, prefix, asked.items or ())
     if foreign := [name for name, row in rows.items() if row.task_queue != queue]:
@@ -47,10 +47,10 @@ async def enqueue(session: Session, asked: Asked) -> Callable[[], Awaitable[None
     folders = {name: await session.folder(name) for name in (*rows, *(asked.items or ()))}
     saved = {name: setup for name in rows if (setup := Saved.load(folders[name])) and setup.item}
     items = asked.items or _as_saved(prefix, saved)
+    items = {k: item for k, item in items.items() if k in rows or not was_merged(folders[k])}
     unfinished = [name for name, row in rows.items() if row.phase != "complete"]
     if not (unfinished or items.keys() - rows.keys()):
-        tell("Every goal of this list is complete.")
-        return partial(start_list, session, prefix, [*items][-MOST_GOALS:])
+        return None
     if items.keys() - rows.keys():
         added_up(asked.terms, None)  # a new goal has no limit to add to
 

@@ -83,8 +83,9 @@ class Notices:
             )
             command = next_command(state, serving) or command
         worktree = Worktree.of(await thread_folder(activity.client(), name))
-        if change.reason == "complete" and worktree:
-            command = await asyncio.to_thread(worktree.merge_command) or command
+        is_complete = change.reason == "complete"
+        if is_complete and worktree and await asyncio.to_thread(worktree.has_work_to_merge):
+            command = f"threadgoal merge{thread_flag(name, named=True)}"
         spend = ", ".join(f"{label.lower()} {text}" for label, text, _ in words.spend(goal))
         # The reason may hold the model's words, which must not pass for a line of ours.
         reason = "\n> ".join(clip(why or "", KB).splitlines())

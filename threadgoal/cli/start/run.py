@@ -5,18 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ...client.merging import doubt_if_changed
 from ...client.thread import Thread
 from ...errors import Refused
 from ...rules import commands
 from ...rules.goal import Goal
 from ...rules.views import ThreadState
-from ...workspace.history import History, changes_of
+from ...workspace.history import changes_of
 from ...workspace.removal import make_way_for_next_goal
 from ...workspace.worktree import Worktree
 from ..changes import tell_kept
 from ..inputs import added_up, goal_fields
 from ..locks import is_in_background, only_run
-from ..names import RUN_QUEUE, Serving, folder_thread
+from ..names import RUN_QUEUE, Serving, folder_thread, thread_flag
 from ..options import AgentOptions, GoalOptions, RunOptions
 from ..see.live import Screen
 from ..see.watch import listed, watch_one
@@ -65,7 +66,7 @@ async def run(
                 goal = await thread.set_goal(**fields, queued=detached)
             assert goal
             setup.save(folder, goal)
-            await _doubt_if_changed(thread, folder, goal)
+            await doubt_if_changed(thread, goal)
             await pick_up(thread, {} if fresh else fields)
             start = partial(start_list, session, name, [name])
             if detached or how.detach:
@@ -79,25 +80,18 @@ async def run(
             return 0
         if detached:
             code = await watch_one(session, thread)
-        _tell_changes(folder, goal, setup)
+        _tell_changes(folder, goal, setup, complete=code == 0)
         session.tell_link(thread)
         return code
 
 
-async def _doubt_if_changed(thread: Thread, folder: Path, goal: Goal) -> None:
-    """Work that has changed since it was verified is verified again."""
-    if not goal.verified_work or goal.outdated or not (history := History.stored(folder)):
-        return
-    if await asyncio.to_thread(history.has_changed_since_verified):
-        await thread.notice("The files have changed since they were verified.", files_changed=True)
-
-
-def _tell_changes(folder: Path, goal: Goal, setup: Saved) -> None:
+def _tell_changes(folder: Path, goal: Goal, setup: Saved, *, complete: bool) -> None:
     if changes := changes_of(folder, goal.goal_id):
         tell(changes.summary())
     worktree = Worktree.of(folder) if setup.worktree else None
-    if worktree and (command := worktree.merge_command()):
-        tell(f"The work is on the branch {worktree.branch}. To merge it: {command}")
+    if worktree and worktree.has_work_to_merge():
+        way = f" To merge it: threadgoal merge{thread_flag(goal.thread_id)}"
+        tell(f"The work is on the branch {worktree.branch}.{way * complete}")
 
 
 def _starts_fresh(state: ThreadState | None, objective: str | None, replace: bool) -> bool:

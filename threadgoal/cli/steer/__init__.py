@@ -22,10 +22,18 @@ async def _say(
     task_queue: o.TaskQueue = None,
     new: Annotated[bool, o.flag("new", "Start the thread if there is none.")] = False,
 ) -> int:
-    """Send the agent a message and print its reply."""
+    """Send the agent a message, or send finished work back."""
     from .say import say
 
     return await say(message, thread, task_queue, new)
+
+
+@command(STEER, "merge --prefix tonight-596513/ --yes")
+async def _merge(which: o.One, prefix: o.Prefix = None, yes: o.Yes = False) -> int:
+    """Merge complete goals into your branch, and check the result."""
+    from .merge import merge
+
+    return await merge(which.id, prefix, yes)
 
 
 @command(STEER, "amend --thread release --cost-budget +1usd")
@@ -66,14 +74,25 @@ async def _resume(
     return await resume(which, note, fresh)
 
 
-@command(STEER, "approve 3f9a12bc --thread release")
+@command(STEER, "approve --thread release")
 async def _approve(
-    call_id: Annotated[str, Argument(help="As status shows it.")],
+    call_id: Annotated[str | None, Argument(help="Needed if several calls wait.")] = None,
     thread: o.Thread = None,
     deny: Annotated[bool, o.flag("deny", "Refuse the call.")] = False,
 ) -> None:
     """Answer a tool call that needs approval."""
-    await _steer(thread, "approve", call_id=call_id, allow=not deny)
+    from ...errors import Refused
+
+    async with connect() as session:
+        chosen = await session.thread(thread)
+        if call_id is None:
+            waiting = [call for call in (await chosen.state()).approvals if call.allow is None]
+            if len(waiting) != 1:
+                ids = ", ".join(f"{call.call_id} ({call.tool})" for call in waiting)
+                cause = f"Several calls wait. Name one: {ids}" if ids else "No call waits."
+                raise Refused("no_such_call", cause)
+            call_id = waiting[0].call_id
+        await session.steer(chosen, "approve", call_id=call_id, allow=not deny)
 
 
 @command(STEER, 'complete release --evidence "v2 is live"')
@@ -94,7 +113,7 @@ async def _clear(which: o.One) -> None:
 @command(STEER, "delete --phase complete --dry-run")
 async def _delete(
     which: o.Many,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.", metavar="")] = False,
+    yes: o.Yes = False,
     without_journal: Annotated[
         bool, o.flag("without-journal", "Delete it even if its journal cannot be found.")
     ] = False,
@@ -118,7 +137,7 @@ async def _todos(
 
     items = checklist(read(file)) if action == "set" else []
     async with connect() as session:
-        chosen = await session.thread(thread, task_queue)
+        chosen = await session.thread(thread, task_queue, whole=action == "set")
         if action == "set":
             await chosen.set_todos(items)
         elif thread is not None:

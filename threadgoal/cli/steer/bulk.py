@@ -20,16 +20,21 @@ from ..inputs import added_up, goal_fields
 from ..options import GoalOptions, Many
 from ..session import Session, awaits_worker
 from ..terminal import tell, warn
+from ..which import folder_list
 from .in_order import Lists
 
 AT_ONCE = 32
 
 
-async def _chosen(session: Session, which: Many, skip: tuple[str | None, ...] = ()) -> list[Thread]:
+async def _chosen(
+    session: Session, which: Many, skip: tuple[str | None, ...] = (), *, whole: bool = False
+) -> list[Thread]:
+    if skip and which.id is None and which.prefix is None and not (which.phase or which.every):
+        which.prefix = await folder_list(session)
     if not (which.phase or which.prefix or which.every):
         if which.phase is not None or which.prefix is not None:  # an unset shell variable
             raise Refused("invalid", "The filter is blank. For every thread, use --all.")
-        thread = await session.thread(which.id)
+        thread = await session.thread(which.id, whole=whole)
         await thread.task_queue()
         return [thread]
     if which.id is not None:
@@ -85,8 +90,6 @@ async def _each(
 async def amend(which: Many, terms: GoalOptions) -> int:
     if not (fields := goal_fields(terms, "amend")):
         raise Refused("invalid", "Give a new objective, a criterion or a limit to amend.")
-    if "objective" in fields and (which.phase or which.prefix):
-        raise Refused("invalid", "An objective is for one goal. Name it with --thread.")
 
     async def act(thread: Thread) -> str:
         adds = any(isinstance(value, More) for value in fields.values())
@@ -97,6 +100,8 @@ async def amend(which: Many, terms: GoalOptions) -> int:
 
     async with Session() as session:
         threads = await _chosen(session, which, skip=(None, "complete"))
+        if "objective" in fields and (which.phase or which.prefix):
+            raise Refused("invalid", "An objective is for one goal. Name it with --thread.")
         return await _each(threads, which, "amend", act)
 
 
@@ -144,7 +149,7 @@ async def delete(which: Many, yes: bool, without_journal: bool) -> int:
             names = await threads_under(session.goals, which.prefix or "")  # closed ones too
             threads = [session.goals.thread(name) for name in names]
         else:
-            threads = await _chosen(session, which)
+            threads = await _chosen(session, which, whole=yes)  # nobody sees what a part fits
         if threads and not (yes or which.dry_run):
             what = threads[0].id if len(threads) == 1 else counted(len(threads), "thread")
             if not sys.stdin.isatty():

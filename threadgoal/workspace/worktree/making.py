@@ -163,7 +163,7 @@ def clear_away(worktree: Worktree) -> None:
 def _resolve_base(worktree: Worktree) -> str:
     """A thread that never started passes on its own base. A merged one may have no branch."""
     if not worktree.base.startswith(PREFIX):
-        return worktree.base
+        return git(worktree.repository, "rev-parse", "--verify", worktree.base)
     if tip := worktree.tip(worktree.base):
         return tip
     for other in worktree.others():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -13,6 +12,7 @@ from ...rules.text import digest
 from .. import files
 from ..git import git
 from .linked import Linked
+from .merges import has_all
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -46,6 +46,8 @@ class Worktree:
     """The virtual environment that Poetry or Pipenv keeps for the checkout."""
     held_back: str | None = None
     """A Git tree that differs from the branch only by what a passing check left behind."""
+    has_others_work: bool = False
+    """A merge has brought other work into the branch, and `start` is now that work's commit."""
 
     @staticmethod
     def of(thread_folder: Path) -> Worktree | None:
@@ -112,20 +114,24 @@ class Worktree:
         return git(self.repository, "rev-parse", "--verify", "--quiet", ref, check=False)
 
     def is_in_checkout(self) -> bool:
-        """Whether Git shows that the user's checkout is on a branch that has all these commits."""
-        counting = ("rev-list", "--count", f"HEAD..refs/heads/{self.branch}", "--")
+        """Whether Git shows that the user's checkout is on a branch that has all this work."""
         is_on_a_branch = git(self.repository, "symbolic-ref", "--quiet", "HEAD", check=False)
-        return bool(is_on_a_branch) and git(self.repository, *counting, check=False) == "0"
+        return bool(is_on_a_branch and (tip := self.tip())) and has_all(self.repository, tip)
 
     def is_merged(self) -> bool:
+        if not self.start:
+            return was_merged(self.folder)
         return self.tip() not in ("", self.start) and self.is_in_checkout()
 
-    def merge_command(self) -> str | None:
-        """The shell command that brings the work into the user's checkout, if any is not there."""
-        if self.tip() in ("", self.start) or self.is_in_checkout():
-            return None
-        there = [] if Path.cwd().is_relative_to(self.repository) else ["-C", self.repository]
-        return shlex.join(["git", *there, "merge", self.branch])
+    def note_if_merged(self) -> bool:
+        """Before the branch goes. The note outlives the thread, so that its item stays done."""
+        if merged := self.is_merged():
+            write_private(_merge_note(self.folder), "")
+            self.base = "HEAD"
+        return merged
+
+    def has_work_to_merge(self) -> bool:
+        return self.tip() not in ("", self.start) and not self.is_in_checkout()
 
     def moved(self, path: Path) -> Path:
         """Where a path is now, if it was in the checkout before that was moved."""
@@ -157,6 +163,15 @@ class Worktree:
             if len(found) == 1:
                 return found[0]
         return None
+
+
+def was_merged(thread_folder: Path) -> bool:
+    """Whether a branch of this thread was removed because the user's branch had its work."""
+    return _merge_note(thread_folder).exists()
+
+
+def _merge_note(thread_folder: Path) -> Path:
+    return home() / "merged" / thread_folder.name
 
 
 def _has_worktree(checkout: Path, root: Path) -> bool:
