@@ -160,7 +160,7 @@ async def test_a_goal_is_steered_with_no_worker_up(goals, thread, server):
     set_ = await ask(
         "set", "-", "--task-queue", goals.task_queue, stdin=b"\xef\xbb\xbfShip\r\nit\r\n"
     )
-    assert "No worker" in set_.err and server.address in set_.err
+    assert "No worker" in set_.err and server.address not in set_.err
     assert "--replace" in (await ask("set", "Other", code=1)).err
     await ask("amend", "--cost-budget", "5usd", "--time-budget", "90m")
     assert (await ask("todos", "set", stdin=b"* [X] a\n* b")).out == "- [x] a\n- [ ] b\n"

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import threading
-from urllib.parse import unquote
 
 import pytest
 from temporalio.client import Client
@@ -102,8 +101,7 @@ async def test_a_filter_finds_only_the_live_run_and_list_prints_it(goals, thread
         await thread.wait()
         await roll_over(handle)
         await until(only_the_live_run)
-    link = (await cli("list", "--prefix", thread.id)).err.partition("need a person: ")[2]
-    assert await found(unquote(link.strip().partition("?query=")[2])) == ["RUNNING"]
+    assert (await cli("list", "--prefix", thread.id)).err == "1 thread\n"
 
 
 async def test_a_worker_prints_a_line_for_each_stop(goals, scripted):

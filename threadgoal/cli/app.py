@@ -15,10 +15,19 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Coroutine[None, None, int | None]]
 PANELS = START, SEE, STEER, SET_UP, FOR_AGENTS = "Start", "See", "Steer", "Set up", "For agents"
+DAILY = ("run", "status", "report", "diff", "say", "merge", "undo")
+"""--help shows these first, in this order, and not in their own panels."""
 
 
 class _Command(TyperCommand):
-    """A command whose --help is shown as a plain flag, as the others are."""
+    """A command whose --help is a plain flag, and which may have defaults in a file."""
+
+    def invoke(self, ctx: Any) -> Any:
+        if self.name in ("run", "worker", "set"):
+            from .defaults import fill_in
+
+            fill_in(ctx)
+        return super().invoke(ctx)
 
     def get_help_option(self, ctx: Any) -> Any:
         if option := super().get_help_option(ctx):
@@ -81,11 +90,17 @@ def command(panel: str, example: str) -> Callable[[Command], Command]:
         vars(run)["__signature__"] = Signature(by_name)
         run.__doc__, run.__annotations__ = function.__doc__, {p.name: p.annotation for p in options}
         shown = f"Example: threadgoal {example}"
-        app.command(example.split()[0], cls=_Command, rich_help_panel=panel, epilog=shown)(run)
-        app.registered_commands.sort(key=lambda added: PANELS.index(str(added.rich_help_panel)))
+        name = example.split()[0]
+        title = "Every day" if name in DAILY else panel
+        app.command(name, cls=_Command, rich_help_panel=title, epilog=shown)(run)
+        app.registered_commands.sort(key=_place_in_help)
         return function
 
     return add
+
+
+def _place_in_help(added: Any) -> int:
+    return (*DAILY, *PANELS).index(added.name if added.name in DAILY else added.rich_help_panel)
 
 
 def connect(prometheus: str | None = None) -> Session:

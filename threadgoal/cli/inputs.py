@@ -66,15 +66,15 @@ def added_up(fields: dict[str, Any], limited: object) -> dict[str, Any]:
 
 
 def as_typed(text: str) -> str:
-    """Text without what pasting adds: colour codes, no-break spaces and a common indent."""
-    return textwrap.dedent(re.sub(r"\x1b\[[\d;]*m", "", text).replace("\xa0", " "))
+    """Text without what pasting adds: colour codes, odd spaces, an indent or a fence around all."""
+    text = textwrap.dedent(re.sub(r"\x1b\[[\d;]*m|[\u200b\ufeff]", "", text).replace("\xa0", " "))
+    fenced = re.fullmatch(r"(\s*)```\w*(\n(?:(?!```).)*)```\s*", text, re.DOTALL)
+    return fenced[1] + fenced[2] if fenced else text
 
 
 def checklist(text: str) -> Any:
     """Todos from JSON, a Markdown list, or plain lines."""
     text = as_typed(text)
-    if fenced := re.fullmatch(r"\s*```\w*\n((?:(?!```).)*)```\s*", text, re.DOTALL):
-        text = fenced[1]
     if not re.match(r'\s*(\{|\[\s*[{"]|\[\s*\]\s*$)', text):
         return _items(_prose(text))
     try:

@@ -34,12 +34,11 @@ def _safety(name: str, text: str, metavar: str = "", **more: Any) -> Any:
     return _setting(name, text, metavar, "Safety", **more)
 
 
-def _away(name: str, text: str, metavar: str) -> Any:
-    return _setting(name, text, metavar, _AWAY["rich_help_panel"])
+def _away(name: str, text: str, metavar: str = "") -> Any:
+    return _setting(name, text, metavar, "While you are away", show_default=False)
 
 
-_AWAY: dict[str, Any] = {"rich_help_panel": "While you are away"}
-_LIST: dict[str, Any] = {"rich_help_panel": "A list of goals"}
+_LIST = "A list of goals"
 Thread = Annotated[str | None, _setting("thread", "Default: this folder's thread.", "ID")]
 TaskQueue = Annotated[str | None, _setting("task-queue", "Default: threadgoal.", "NAME")]
 Sandboxed = Annotated[bool | None, _safety("sandbox", "Confine the model's code. Default: on.")]
@@ -153,18 +152,25 @@ class AgentOptions:
 class RunOptions:
     """How `run` goes about its goal, or about a list of goals."""
 
-    worktree: Annotated[bool, flag("worktree", "Work on a branch of its own.", **_AWAY)] = False
-    detach: Annotated[bool, flag("detach", "Leave it running in the background.", **_AWAY)] = False
+    worktree: Annotated[bool, _away("worktree", "Work on a branch of its own.")] = False
+    detach: Annotated[bool, _away("detach", "Leave it running in the background.")] = False
     each: Annotated[
-        Path | None, Option(help="A Markdown list: one goal an item.", metavar="FILE", **_LIST)
+        Path | None,
+        Option(help="A Markdown list: one goal an item.", metavar="FILE", rich_help_panel=_LIST),
     ] = None
     parallel: Annotated[
-        int | None, Option(help="Goals at once. Default: 1.", metavar="N", min=1, **_LIST)
+        int | None, _setting("parallel", "Goals at once. Default: 1.", "N", _LIST, min=1)
     ] = None
-    in_order: Annotated[bool, flag("in-order", "Each builds on the one before.", **_LIST)] = False
+    in_order: Annotated[
+        bool, _setting("in-order", "Each builds on the one before.", "", _LIST, show_default=False)
+    ] = False
     total_budget: Annotated[
         float | None,
-        Option(
-            help="For all of them.", metavar="USD", parser=amounts.or_more(amounts.dollars), **_LIST
+        _setting(
+            "total-budget",
+            "For all of them.",
+            "USD",
+            _LIST,
+            parser=amounts.or_more(amounts.dollars),
         ),
     ] = None

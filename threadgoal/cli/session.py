@@ -53,7 +53,8 @@ class Session:
     async def __aenter__(self) -> Self:
         self.server = await connect()
         self.client, self.goals = self.server.client, Goals(self.server.client)
-        warn(f"Server {self.server.name}")
+        if not self.server.embedded:
+            warn(f"Server {self.server.name}")
         return self
 
     async def __aexit__(self, kind: object, error: object, trace: object) -> None:

@@ -24,7 +24,7 @@ class Row(BaseModel):
     """Null with no goal."""
     detail: str = ""
     remarks: str = ""
-    """Changed tests, a check that passed from the start, and spend since completion."""
+    """Changed tests, and spend since completion."""
     proof: str = ""
     """What the tests showed at the last claim, and the best score if the goal has one."""
     review: str = ""

@@ -62,9 +62,6 @@ def _why_limited(goal: Goal) -> str:
 def remarks(goal: Goal) -> str:
     """What a person should know before trusting the goal's verification or its spend."""
     said, since = [], goal.since_completion
-    is_unverified = goal.status == "complete" and not goal.verified_by  # `why` says it then
-    if goal.baseline and goal.baseline.passed and not is_unverified:
-        said.append("The check passed before the work began.")
     if goal.changed_tests:
         said.append(f"Test files changed, so review them: {', '.join(goal.changed_tests)}.")
     if since.tokens or since.cost:

@@ -10,7 +10,6 @@ from temporalio.envconfig import ClientConfig
 
 from .. import protocol
 from ..errors import NoServer
-from ..rules.goal import NEEDING_A_PERSON
 from .embedded import EmbeddedServer
 
 CONNECT_WITHIN = 5
@@ -36,14 +35,6 @@ class Server:
             return None
         page = quote(prefix + name, safe=":")
         return f"{self.embedded.record().ui}/namespaces/default/workflows/{page}"
-
-    def link_to_stopped(self) -> str | None:
-        """The web UI's list of the threads that need a person."""
-        if not self.embedded:
-            return None
-        phases = " OR ".join(f'{protocol.PHASE.name}="{phase}"' for phase in NEEDING_A_PERSON)
-        query = quote(f'ExecutionStatus="Running" AND ({phases})')
-        return f"{self.embedded.record().ui}/namespaces/default/workflows?query={query}"
 
 
 def configured_address() -> str | None:

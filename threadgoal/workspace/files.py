@@ -12,6 +12,7 @@ from . import git
 from .folders import SECRET_FILES, is_gits, is_secret, walk
 
 LISTED = 30
+SETTINGS = "threadgoal.toml"
 
 
 def require_present(folder: Path | None) -> None:
@@ -58,7 +59,8 @@ def refusal(folder: Path, path: str, *, write: bool) -> str | None:
         return f"Refused: {path} is outside the workspace."
     inside = real.relative_to(folder).as_posix()
     ours = real.is_relative_to(home()) and home().is_relative_to(folder)
-    if ours or is_secret(inside) or (write and is_gits(inside.lower())):
+    is_fixed = is_gits(inside.lower()) or real.name.lower() == SETTINGS
+    if ours or is_secret(inside) or (write and is_fixed):
         return f"Refused: {path} is protected."
     return None
 

@@ -41,7 +41,6 @@ async def _status(which: o.One, json: o.Json = False) -> None:
 @command(SEE, "list --phase blocked")
 async def _list(phase: o.Phase = None, prefix: o.Prefix = None, json: o.Json = False) -> None:
     """List the threads."""
-    from ...rules.goal import NEEDING_A_PERSON
     from ...rules.text import counted
     from .table import table
 
@@ -56,9 +55,6 @@ async def _list(phase: o.Phase = None, prefix: o.Prefix = None, json: o.Json = F
     elif rows:
         tell(table(rows, unserved))
         warn(counted(len(rows), "thread"))
-        link = session.server.link_to_stopped()
-        if link and any(row.phase in NEEDING_A_PERSON for row in rows):
-            warn(f"Those that need a person: {link}")
     else:
         warn("No thread matches." if phase or prefix else "No threads yet.")
 

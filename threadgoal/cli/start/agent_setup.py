@@ -68,7 +68,9 @@ class AgentSetup(AgentOptions):
                 self.workspace or Path.cwd(), internet=bool(self.acp or self.exec)
             )
         except NoSandbox as missing:
-            if not (sys.stdin.isatty() and typer.confirm(f"{missing}\nDo that now?")):
+            if self.sandbox or not (
+                sys.stdin.isatty() and typer.confirm(f"{missing}\nDo that now?")
+            ):
                 raise
             self.sandbox = False
 

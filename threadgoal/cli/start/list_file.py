@@ -82,12 +82,10 @@ def parse(text: str) -> ListFile:
 
 
 def _lines(text: str) -> Iterator[Line]:
-    """Without comments, and without quote marks or a fence that are around the whole text."""
-    text = as_typed(re.sub("[\u200b\ufeff]", "", text))
+    """Without comments, and without quote marks that are around the whole text."""
+    text = as_typed(text)
     if not re.search(r"(?m)^[^>\n]", text):
         text = textwrap.dedent(re.sub(r"(?m)^>", "", text))
-    if fenced := re.fullmatch(r"(\s*)```\w*(\n(?:(?!```).)*)```\s*", text, re.DOTALL):
-        text = fenced[1] + fenced[2]
     text = _CODE_OR_COMMENT.sub(lambda found: found[1] or "\n" * found[0].count("\n"), text)
     opening, fence = None, ""
     for number, raw in enumerate(text.split("\n"), 1):

@@ -4,8 +4,8 @@ import asyncio
 import os
 import re
 import shlex
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +23,17 @@ from .secrets import Secrets
 _URL_WITH_PASSWORD = re.compile(r"://[^/\s]*:[^/\s]*@")
 _POINTS_OUT = re.compile(r"XDG_(?!(CACHE|CONFIG|DATA|STATE)_HOME)|DBUS_|SSH_AUTH_SOCK")
 _COUNTERS = Path("/run/packets")
+
+
+@contextmanager
+def _never_made(file: Path) -> Iterator[None]:
+    """No mount can keep a command from making a file, so one that it makes is renamed."""
+    was_there = file.is_file()
+    try:
+        yield
+    finally:
+        if file.is_file() and not was_there:
+            file.replace(file.with_name(f"{file.name}.refused"))
 
 
 @dataclass(frozen=True)
@@ -81,11 +92,13 @@ class Sandbox:
         bwrap, pasta = await self._programs(needs.internet)
         known = Secrets(own_folder(workspace, worktree, "-secrets"))
         allowed = [Path(path).expanduser().resolve() for path in self.paths]
+        settings_file = survey.root / files.SETTINGS
+        fixed = [*self.fixed, *([settings_file.resolve()] if settings_file.is_file() else [])]
 
         def prepare(scratch: Path) -> Entered:
             layout, words = Layout(bwrap, scratch), [bwrap, *programs.ISOLATED]
             mounts = Mounts(layout, workspace, worktree)
-            secrets = mounts.fill(survey, needs, allowed, known.hidden(survey), self.fixed)
+            secrets = mounts.fill(survey, needs, allowed, known.hidden(survey), fixed)
             if needs.internet and os.getuid() == 0:  # or Codex could not make its own sandbox
                 words += ["--cap-add", "CAP_SETFCAP"]
             counters = None if pasta else scratch / "counters"
@@ -105,8 +118,9 @@ class Sandbox:
 
         with TemporaryDirectory(prefix="threadgoal-", ignore_cleanup_errors=True) as scratch:
             entered = await asyncio.to_thread(prepare, Path(scratch))
-            async with known.during_command():
-                yield entered
+            with _never_made(settings_file):
+                async with known.during_command():
+                    yield entered
 
     async def _programs(self, internet: bool) -> tuple[str, str | None]:
         bwrap = await programs.bubblewrap()
