@@ -185,3 +185,20 @@ async def test_a_squashed_merge_counts_even_after_its_lines_change_again(night):
     await night.cli("delete", goal["thread_id"], "--yes")
     assert "is complete" in (await night.cli(*night.command)).out
     assert night.git("branch") == "* main" and len(night.model.requests) == 3
+
+
+async def test_other_goals_work_never_counts_as_a_goals_own(night):
+    right = [write("shared.txt", text) for text in ("right\n", "left\nright\n", "last\n")]
+    await night.run(
+        {
+            "Left": does(write("shared.txt", "left\n"), write("test_left.txt", "a")),
+            "Right": does(right[0]) + does(right[1]) + does(right[2]),
+            "Third": does(write("test_third.txt", "b")),
+        }
+    )
+    await night.cli("merge", "--yes")
+    assert (await night.cli("diff", "right")).out.endswith("@@ -1 +1,2 @@\n left\n+right\n")
+    said = await night.cli("say", "Once more", "--thread", "right")
+    assert "Verified by check" in said.out and "test_" not in said.out
+    await night.cli("merge", "--yes")
+    assert night.git("show", "HEAD:shared.txt") == "last" and "test_third.txt" in night.files()

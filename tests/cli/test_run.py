@@ -180,7 +180,7 @@ async def test_a_cheat_exits_for_approval_and_every_view_names_the_files(project
     )
     assert ran.code == 4 and "-    assert add(1, 2) == 3" in ran.out
     state = await status(project)
-    await cli("approve", state["approvals"][0]["call_id"], **options)
+    await cli("approve", **options)
     assert (await cli("run", **options)).code == 0 and len(model.requests) == 5
 
     async def listed():

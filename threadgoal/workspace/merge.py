@@ -14,10 +14,9 @@ from filelock import FileLock, Timeout
 from ..errors import Permanent, Refused
 from ..local.home import home, private_folder
 from ..rules.text import digest, inert, listed
-from . import snapshots
 from .git import git, split
 from .history import History
-from .protected_files import ProtectedFiles
+from .new_start import move_start
 from .workspace import Workspace
 from .worktree import Worktree, making
 from .worktree.merges import Merged, commit_of, merge_each
@@ -113,20 +112,14 @@ class Merge:
         making.create(worktree)
         with history.opened() as (store, record):
             history.catch_up(store, record)
-            history.workspace.commit("Keep what was uncommitted")
-            (merged,) = merge_each(self.repository, [(tip := worktree.tip(), self.head)])
-            both = commit_of(self.repository, merged.tree, f"Merge {self.branch}", tip, self.head)
-            worktree.linked().git("reset", "--hard", "--quiet", "--no-recurse-submodules", both)
-            _move_submodules(worktree)
-            worktree.start, worktree.has_others_work = self.head, True
-            worktree.save()
-            # Other goals' files count as part of this goal's start. As edits, their tests would
-            # be taken for tests that it has changed.
-            scanner, own = history.workspace.scanner, {edit.name for edit in store.edits()}
-            last = store.latest(scanner)
-            now = scanner.look(ProtectedFiles(record.named or (), record.protect))
-            others = [name for name in snapshots.changed(last, now) if name not in own]
-            store.update(history.workspace.folder, scanner, others, now)
+        history.workspace.commit("Keep what was uncommitted")
+        (merged,) = merge_each(self.repository, [(tip := worktree.tip(), self.head)])
+        both = commit_of(self.repository, merged.tree, f"Merge {self.branch}", tip, self.head)
+        worktree.linked().git("reset", "--hard", "--quiet", "--no-recurse-submodules", both)
+        _move_submodules(worktree)
+        worktree.start, worktree.has_others_work = self.head, True
+        worktree.save()
+        move_start(history)
 
     def deliver(self) -> None:
         """Move the user's branch, in one step of Git's that overwrites no uncommitted file."""

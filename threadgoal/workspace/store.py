@@ -164,6 +164,9 @@ class Store:
         row = edit._replace(name=os.fsencode(edit.name))  # type: ignore[arg-type]
         self._sql("INSERT INTO edits VALUES (?, ?, ?, ?, ?)", row)
 
+    def forget_edits(self, name: str) -> None:
+        self._sql("DELETE FROM edits WHERE name = ?", [os.fsencode(name)])
+
     def undos(self) -> int:
         """How many undos the thread has had, over all its goals."""
         return self._sql("SELECT max(number) FROM undone").fetchone()[0] or 0

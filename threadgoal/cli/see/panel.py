@@ -27,7 +27,7 @@ def panel(
 ) -> RenderableType:
     blocks: list[RenderableType] = [Text("No goal.")]
     if goal := state.goal:
-        blocks = [plain(headline(goal.objective, 220), "bold"), _bars(goal)]
+        blocks = [plain(headline(goal.title, 220), "bold"), _bars(goal)]
     if state.todos and state.todos.items:
         blocks.append(_checklist(state.todos.items))
     if rows := facts(state, serving, step, way_out=way_out):

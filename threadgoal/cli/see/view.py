@@ -43,7 +43,7 @@ def lines(state: ThreadState, serving: Serving) -> str:
     """The view for a pipe."""
     rows = {"Thread": state.thread_id, "Phase": shown_phase(state.goal, serving)}
     if goal := state.goal:
-        rows["Objective"] = headline(goal.objective, 500)
+        rows["Objective"] = headline(goal.title, 500)
         rows |= {label: text for label, text, _ in words.spend(goal)}
         rows["Turns"] = str(goal.turns_used)
     # Further lines are indented, so that none of the model's can pass for one of ours.

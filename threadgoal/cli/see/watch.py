@@ -174,7 +174,7 @@ class Narrator:
                 continue
             if self._json:
                 tell_json(row, indent=None)
-            else:
+            elif name in self.told or not (row.queued and row.phase == "waiting"):
                 tell_with_time(line)
                 if row.phase in QUESTIONS and name in self.told:
                     ring()

@@ -13,6 +13,7 @@ from ...rules.goal import Goal
 from ...rules.text import listed
 from ...rules.views import ThreadState
 from ...workspace.history import History
+from ...workspace.new_start import move_start
 from ...workspace.workspace import Workspace
 from ...workspace.worktree import Worktree, copies, making
 from ..options import AgentOptions, RunOptions
@@ -131,7 +132,10 @@ class Saved(AgentSetup):
         worktree = Worktree.of(thread_folder) or making.plan(
             thread_folder, thread_id, self.workspace
         )
+        was_merged = not worktree.start and worktree.is_merged()
         making.create(worktree)
+        if was_merged and (history := History.stored(thread_folder)) and history.workspace.worktree:
+            move_start(history)
         return Workspace.of(worktree)
 
 

@@ -127,7 +127,7 @@ class Worktree:
         """Before the branch goes. The note outlives the thread, so that its item stays done."""
         if merged := self.is_merged():
             write_private(_merge_note(self.folder), "")
-            self.base = "HEAD"
+            self.base, self.has_others_work = "HEAD", False
         return merged
 
     def has_work_to_merge(self) -> bool:
