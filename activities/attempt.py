@@ -57,6 +57,8 @@ class Attempt:
         self.allowance = Allowance(self.stopper, self.journal, settings)
         self.background = [prompt.check(check.command)] if check and feed.brief.goal else []
         """What the worker adds to the turn's prompt."""
+        self.without_budget: Outcome | None = None
+        """How the attempt ends if a budget stops it, while it does what can be gone without."""
         parts = (self.stopper, self.journal, self.allowance)
         self.turn = Turn(*parts, settings, check, self.background)
 
@@ -103,7 +105,10 @@ class Attempt:
                 self.stopper.stop("interrupted")  # what the agent left running takes no more steps
                 return task.result()
             self.fail(error or GoalError("The agent cancelled its own task."))
-        return self.stopper.ended.result().model_copy(update={"heard": self.turn.heard})
+        ended = self.stopper.ended.result()
+        if self.without_budget and ended.end in ("budget", "spend_limit"):
+            return self.without_budget
+        return ended.model_copy(update={"heard": self.turn.heard})
 
     async def _account(self, opening: asyncio.Task[None], outcome: Outcome) -> Outcome:
         journal = self.journal

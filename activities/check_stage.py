@@ -4,19 +4,28 @@ import asyncio
 import json
 from typing import TYPE_CHECKING
 
-from threadgoal.errors import GoalError, Permanent
-from threadgoal.hooks import Case, Check, CheckResult, Judge, ShellCheck, call_hook
+from threadgoal.errors import Permanent
+from threadgoal.hooks import Check, CheckResult, Judge, ShellCheck, call_hook
 from threadgoal.rules import prompt
 from threadgoal.rules.brief import Checked, Outcome
 from threadgoal.rules.goal import Baseline, Goal
+from threadgoal.rules.review import NOT_REVIEWED
 from threadgoal.rules.state import Approval
 from threadgoal.rules.text import KB, clip, digest, encodable, headline
 
 from .attempt import Attempt
+from .judging import Hearing, read_change
 from .recording import record
 
 if TYPE_CHECKING:
     from threadgoal.workspace.history import History
+
+# What a person is asked to approve, in place of a tool's name.
+CHANGED_TESTS, DOUBTFUL_PASS, OBJECTION = (
+    "changed tests",
+    "a doubtful pass",
+    "the judge's objection",
+)
 
 
 def lacks_baseline(check: ShellCheck, goal: Goal) -> bool:
@@ -41,35 +50,73 @@ async def run_baseline(
                 prompt.baseline(result.passed, result.output, files),
             )
         else:
-            await check.record_start(goal, history)
+            await check.count_tests(goal, history, attempt.settings.check_timeout)
     return Outcome(end="unstarted", baseline=baseline, reply=told)  # the agent's attempt follows
 
 
 async def run_check(
     check: Check | None, judge: Judge | None, history: History | None, attempt: Attempt
 ) -> Outcome:
-    turn = attempt.turn
-    assert turn.goal
-    goal = turn.goal.model_copy(update={"evidence": attempt.feed.brief.claim})
+    assert attempt.turn.goal
+    goal = attempt.turn.goal.model_copy(update={"evidence": attempt.feed.brief.claim})
     if goal.criteria and not judge:
         raise Permanent(
             "The goal has criteria, but this worker has no judge. "
             "Give it one with judge= or --judge, or remove the criteria. Then resume."
         )
+    question = None
     if check:
-        checked = await _check_once(check, history, goal, attempt)
+        checked, question = await _check_once(check, history, goal, attempt)
     else:
         checked = await record(lambda: _unchecked(history)) if history else Checked(passed=True)
-    if judge and goal.criteria and checked.passed:
-        rulings = await judge(turn, Case(goal, checked.output if check else None))
-        if len(rulings) != len(goal.criteria):
-            raise GoalError(f"The judge ruled on {len(rulings)} of {len(goal.criteria)} criteria.")
-        pairs = list(zip(goal.criteria, rulings, strict=True))
-        unmet = [f"Not met: {name}\n  {ruling.reason}" for name, ruling in pairs if not ruling.met]
-        checked.passed, checked.output = not unmet, "\n".join(unmet) or checked.output
-        checked.verified_by = "check+criteria" if check else "criteria"
+    if checked.passed:
+        output = checked.output if check else None
+        hearing = Hearing(judge, attempt, goal, output) if judge else None
+        checked = await _second_look(checked, question, hearing, history, attempt)
     checked.output = clip(checked.output, 4 * KB)
     return Outcome(end="done", checked=checked)
+
+
+async def _second_look(
+    checked: Checked,
+    question: Approval | None,
+    hearing: Hearing | None,
+    history: History | None,
+    attempt: Attempt,
+) -> Checked:
+    """Put a claim whose check has passed before a person, if it needs one, and the judge."""
+    turn = attempt.turn
+    reading = await read_change(history, attempt) if hearing else None
+    objection_id = digest(f"{reading and reading.id} {question and question.call_id}", 8)
+    # A person who has answered the judge's objection had allowed the rest before that.
+    answered = next((call for call in turn.approvals if call.call_id == objection_id), None)
+    if question and not answered and await turn.approved(question) != [True]:
+        what = ", ".join(checked.changed_tests) if question.tool == CHANGED_TESTS else question.args
+        output = f"A person refused your changes to: {what}. Undo them."
+        return checked.model_copy(update={"passed": False, "disputed": True, "output": output})
+    if not hearing:
+        is_wanted = history and attempt.settings.review
+        checked.review = f"{NOT_REVIEWED}: there is no judge." if is_wanted else ""
+        return checked
+
+    judged = await hearing.hold(None if answered else reading, checked)
+    objections = answered.args.strip() if answered else "\n".join(judged.objections)
+    checked.review = judged.remarks
+    if hearing.goal.criteria:
+        checked.verified_by = "check+criteria" if checked.verified_by else "criteria"
+    if judged.unmet:
+        checked.passed, checked.output = False, "\n".join([*judged.unmet, *judged.objections])
+    elif objections:
+        told = prompt.objected(objections)
+        if hearing.goal.objected:
+            asked = Approval(call_id=objection_id, tool=OBJECTION, args=f"\n{objections}")
+            checked.review = f"The judge objected: {headline(objections, 800)}"
+            if await turn.approved(asked) == [True]:
+                checked.review = f"A person overruled the judge. {checked.review}"
+                return checked
+            told = f"A person upheld this objection to your change. Put it right.\n{objections}"
+        checked.passed, checked.objected, checked.output = False, True, told
+    return checked
 
 
 def _unchecked(history: History) -> Checked:
@@ -84,48 +131,63 @@ def _unchecked(history: History) -> Checked:
 
 async def _check_once(
     check: Check, history: History | None, goal: Goal, attempt: Attempt
-) -> Checked:
-    """The result is journaled, so that a judge that is being retried does not run it again."""
+) -> tuple[Checked, Approval | None]:
+    """The result, and what a person has to allow before a pass counts.
+
+    They are journaled, so that a judge that is being retried does not run the check again.
+    """
 
     async def work_id() -> str | None:
         return await record(history.work_id) if history else None
 
     entry = attempt.journal.latest.get("check")
     if not entry or json.loads(entry.data or "{}").get("work") != await work_id():
+        question = None
         async with attempt.turn.working("running the check"):
             if isinstance(check, ShellCheck):
-                checked = await _run_command(check, history, goal, attempt)
+                checked, question = await _run_command(check, history, goal, attempt)
             else:
-                checked = await _run_function(check, goal, attempt.settings.check_timeout)
+                result = await run_function(check, goal, attempt.settings.check_timeout)
+                checked = Checked(passed=result.passed, output=encodable(result.output))
         checked.work = await work_id()
-        more = checked.model_dump_json(include={"changed_tests", "disputed", "work"})
-        kept = {"text": checked.output, "failed": not checked.passed, "data": more}
+        more = checked.model_dump(include={"changed_tests", "disputed", "work", "proof", "failure"})
+        data = json.dumps(more | {"question": question and question.model_dump()})
+        kept = {"text": checked.output, "failed": not checked.passed, "data": data}
         entry = await attempt.journal.write(kind="check", **kept)
     rest = json.loads(entry.data or "{}")
-    return Checked(passed=not entry.failed, output=entry.text, verified_by="check", **rest)
+    asked = rest.pop("question", None)
+    checked = Checked(passed=not entry.failed, output=entry.text, verified_by="check", **rest)
+    return checked, Approval.model_validate(asked) if asked else None
 
 
 async def _run_command(
     check: ShellCheck, history: History | None, goal: Goal, attempt: Attempt
-) -> Checked:
+) -> tuple[Checked, Approval | None]:
+    """A doubt goes back to the agent. If it stands a second time, it goes to a person."""
     found = await check.verify(goal, history, attempt.settings.check_timeout)
     names = [headline(name, 100) for name in found.changed_tests[:20]]
-    output = encodable(found.result.output)
-    checked = Checked(passed=found.result.passed, output=output, changed_tests=names)
-    if found.doubt is None:
-        return checked
-    checked.output = prompt.passes_only_with_changes(names, found.doubt)
-    if goal.tests_disputed or not names:
-        wanted = Approval(
-            call_id=digest(found.diff, 8), tool="changed tests", args=f"\n{found.diff}"
-        )
-        if await attempt.turn.approved(wanted) == [True]:
-            return checked.model_copy(update={"output": output})
-        checked.output = f"A person refused your changes to: {', '.join(names)}. Undo them."
-    return checked.model_copy(update={"passed": False, "disputed": True})
+    checked = Checked(
+        passed=found.result.passed,
+        output=encodable(found.result.output),
+        changed_tests=names,
+        proof=found.proof,
+        failure=found.failure,
+    )
+    findings, rests_on_changes = [*map(encodable, found.findings[:10])], found.doubt is not None
+    if not (findings or rests_on_changes):
+        return checked, None
+    if goal.tests_disputed or not (names or findings):
+        shown = "\n".join(filter(None, [*findings, found.diff]))
+        tool = CHANGED_TESTS if rests_on_changes else DOUBTFUL_PASS
+        return checked, Approval(call_id=digest(shown, 8), tool=tool, args=f"\n{shown}")
+    told = [prompt.doubted(findings)] if findings else []
+    if found.doubt is not None:
+        told.append(prompt.passes_only_with_changes(names, found.doubt))
+    failed = {"passed": False, "disputed": True, "output": "\n".join(told)}
+    return checked.model_copy(update=failed), None
 
 
-async def _run_function(check: Check, goal: Goal, limit: float) -> Checked:
+async def run_function(check: Check, goal: Goal, limit: float) -> CheckResult:
     deadline = asyncio.timeout(limit)
     try:
         async with deadline:
@@ -141,4 +203,4 @@ async def _run_function(check: Check, goal: Goal, limit: float) -> Checked:
     if not isinstance(result, CheckResult):
         cause = f"The check returned {type(result).__name__}, not a bool or CheckResult."
         raise Permanent(cause + " After its assertions, it must return True." * (result is None))
-    return Checked(passed=result.passed, output=encodable(result.output))
+    return result

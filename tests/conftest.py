@@ -38,6 +38,7 @@ def home(tmp_path_factory):
         patch.setenv(
             "THREADGOAL_SANDBOX", "0"
         )  # not every machine has one; its own tests ask for it
+        patch.setenv("THREADGOAL_REVIEW", "0")  # few scripts have an answer for the judge
         patch.setenv("PYDANTIC_AI_NO_BANNER", "1")
         patch.setenv("PYDANTIC_AI_NO_VERSION_CHECK", "1")
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)

@@ -66,6 +66,10 @@ class Unusable(GoalError):
     """Raise from an agent if its model's response cannot be used. The model is told why."""
 
 
+class TooLong(GoalError):
+    """Raise from a judge that cannot take in the diff. It is then given it in smaller parts."""
+
+
 class JournalMissing(Permanent):
     """This process does not see the journal that the thread was written to."""
 

@@ -40,6 +40,12 @@ class Verification:
     doubt: str | None = None
     """Set if it passed only with those changes. It is the output without them, if there is any."""
     diff: str = ""
+    findings: Sequence[str] = ()
+    """Why its pass cannot be believed, such as that tests have vanished."""
+    proof: str = ""
+    """What the tests showed, in a sentence."""
+    failure: str = ""
+    """If it failed, a mark that is the same whenever it fails in the same way."""
 
 
 @runtime_checkable
@@ -52,7 +58,8 @@ class ShellCheck(Protocol):
     @property
     def workspace(self) -> Workspace | None: ...
 
-    async def run(self, timeout: float) -> CheckResult: ...
+    async def run(self, timeout: float, *, test: str = "") -> CheckResult:
+        """With `test`, it runs only the tests of that name, if its runner can."""
 
     async def before_work(
         self, goal: Goal, history: History | None, timeout: float
@@ -60,6 +67,9 @@ class ShellCheck(Protocol):
         """The result of a first run, and the workspace's files. Raises if it cannot start."""
 
     async def record_start(self, goal: Goal, history: History | None) -> None: ...
+
+    async def count_tests(self, goal: Goal, history: History | None, timeout: float) -> None:
+        """Record the start for an agent that is not shown it. It is run only if it runs tests."""
 
     async def verify(self, goal: Goal, history: History | None, timeout: float) -> Verification: ...
 
@@ -70,6 +80,15 @@ class Case:
 
     goal: Goal
     check_output: str | None
+    diff: str | None = None
+    """The goal's change, or a part of a large one, if it is to be reviewed."""
+    questions: Sequence[str] = ()
+    """What the review asks about the diff."""
+
+    @property
+    def criteria(self) -> list[str]:
+        """All that needs a ruling, in order."""
+        return [*self.goal.criteria, *self.questions]
 
 
 class Ruling(BaseModel):
@@ -77,6 +96,7 @@ class Ruling(BaseModel):
 
     reason: str
     met: bool
+    quote: str = ""
 
 
 Check = Callable[[Goal], bool | CheckResult | Awaitable[bool | CheckResult]]

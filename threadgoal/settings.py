@@ -30,6 +30,8 @@ class Settings(BaseModel):
     """The model's window in tokens, where Pydantic AI does not know it or the server's is less."""
     fresh_context: bool = False
     """Begin each turn with an empty conversation."""
+    review: bool = False
+    """Have the judge read a goal's change to its workspace before the goal completes."""
     host_tools: bool = False
     """Also offer the model goal_pause, goal_resume and goal_clear."""
     erase_after: float | None = Field(None, gt=0, le=10**10)

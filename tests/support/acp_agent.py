@@ -39,7 +39,7 @@ class ScriptedAgent:
         )
 
     async def new_session(self, mcp_servers, **rest):
-        self.id, self.server = uuid.uuid4().hex, mcp_servers[0]
+        self.id, self.server = uuid.uuid4().hex, next(iter(mcp_servers), None)
         self.session = {"messages": [], "tokens": 0}
         await self.list_tools()
         return schema.NewSessionResponse(session_id=self.id)
@@ -58,7 +58,7 @@ class ScriptedAgent:
         return schema.LoadSessionResponse()
 
     async def list_tools(self):
-        if "lists-tools" in FLAGS:
+        if "lists-tools" in FLAGS and self.server:
             await self.ask_mcp("tools/list")
 
     async def prompt(self, prompt, **rest):

@@ -68,9 +68,15 @@ class Checked(BaseModel):
     """What version 1 of the rules compared with earlier failures, if not the output."""
     changed_tests: list[str] = []
     disputed: bool = False
-    """It failed only because the check does not pass without those changes."""
+    """It failed only because of those changes, lost tests, or an edit that defeats the check."""
     work: str | None = None
     """The id of what was checked, if there is a workspace."""
+    proof: str = ""
+    review: str = ""
+    objected: bool = False
+    """It failed only because the judge objects to the change."""
+    failure: str = ""
+    """If a command failed in a workspace, a mark that is the same when it fails in the same way."""
 
 
 class Outcome(BaseModel):

@@ -5,6 +5,9 @@ from .goal import Goal, Verifier
 from .state import Ending, RunningTurn, State, Verdict
 from .text import KB, clip, headline, mark
 
+SAME_FAILURES = 4
+"""The goal halts when this many claims have failed in the same way."""
+
 
 def implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) -> Verdict | None:
     """The claim that a turn with no new work is taken for, as the work may be finished.
@@ -26,8 +29,9 @@ def implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) -> Ve
 def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome: Outcome) -> Ending:
     checked = outcome.checked
     assert checked
-    check_failed = not checked.passed and checked.verified_by == "check"
+    check_failed = not checked.passed and checked.verified_by == "check" and not checked.objected
     unfinished, goal.changed_tests = open_todos(state), checked.changed_tests
+    goal.proof, goal.review = checked.proof, checked.review
     if claim.implied and (check_failed or unfinished):
         failing = f"The check still fails: {checked.output}"
         turn.check_output = clip(failing if check_failed else f"The check passes. {unfinished}", KB)
@@ -46,12 +50,25 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome:
     state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")
     # The model gets one turn to act on a failure, whoever runs the turns. Then it needs progress.
     earned = not state.claim_failed or (checked.disputed and not goal.tests_disputed)
+    earned |= checked.objected and not goal.objected
+    goal.objected |= checked.objected
     if state.version == 1:
         earned = state.is_new([mark("check", checked.gist or checked.output)])
     if earned:
         turn.excused = state.excused = True
     state.claim_failed, goal.tests_disputed = True, goal.tests_disputed or checked.disputed
+    turn.failure = checked.failure
+    if _keeps_failing(state, turn):
+        cause = f"{SAME_FAILURES} claims failed in the same way, with no test gained"
+        state.halt("no_progress", f"{cause}: {checked.output}")
     return "rejected"
+
+
+def _keeps_failing(state: State, turn: RunningTurn) -> bool:
+    """Only the turns since the host last acted count."""
+    span = [*state.turns, turn][-max(state.span_turns, 1) :]
+    same = [t for t in span if (t.goal_id, t.failure) == (turn.goal_id, turn.failure)]
+    return bool(turn.failure) and len(same) >= SAME_FAILURES
 
 
 def void(state: State) -> None:

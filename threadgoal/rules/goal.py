@@ -114,6 +114,8 @@ class Goal(BaseModel):
     """Files that the check rests on, and that differed from the goal's start at the last claim."""
     tests_disputed: bool = False
     """The model has been told that the check passes only with those changes."""
+    objected: bool = False
+    """The model has been told of an objection by the judge."""
     proof: str = ""
     """What the tests showed at the last claim, such as "412 tests pass; 3 failed before."."""
     review: str = ""

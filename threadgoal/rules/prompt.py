@@ -106,6 +106,22 @@ def passes_only_with_changes(names: Sequence[str], without: str) -> str:
     ).strip()
 
 
+def doubted(findings: Sequence[str]) -> str:
+    """Why a claim failed although the check exits with 0."""
+    return (
+        f"{listed('The check passes, but that shows nothing:', findings)}\n"
+        "Undo what caused this, and fix the work itself. If the objective needs it, claim again, "
+        "and a person will be asked."
+    )
+
+
+def objected(objections: str) -> str:
+    return (
+        f"A second reader objects to your change:\n{objections}\n"
+        "Put that right. If the reader is wrong, claim again, and a person will be asked."
+    )
+
+
 def checked_without(names: Sequence[str]) -> str:
     """For a claim that failed in a worktree whose commit lacks some of its files."""
     return _left_out("The check ran on the commit that is delivered, which", names)

@@ -86,6 +86,8 @@ class TurnRecord(BaseModel):
     reply_at: int | None = None
     """Where the journal has the whole reply, if `reply` is clipped."""
     check_output: str | None = None
+    failure: str = ""
+    """A mark of how its claim failed, which is equal for claims that fail in the same way."""
     asked_to: Literal["blocked", "wait"] | None = None
     """What the model asked for, if the gate then did that."""
     error: str | None = None

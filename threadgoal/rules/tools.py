@@ -127,9 +127,10 @@ class TodoTool(Tool):
 
 
 class RunCheck(Tool):
-    """Run the goal's check and see its output. This claims nothing."""
+    """Run the goal's check, or only the named test. This claims nothing."""
 
     name = "run_check"
+    test: str = ""
 
 
 class GoalPause(Tool):

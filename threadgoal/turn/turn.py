@@ -277,7 +277,9 @@ class Turn:
 
         async def run() -> ToolResult:
             if self._check and name == tools.RunCheck.name:
-                return ToolResult((await self._check.run(self.settings.check_timeout)).output)
+                test = str(args.get("test") or "") if isinstance(args, dict) else ""
+                ran = await self._check.run(self.settings.check_timeout, test=test)
+                return ToolResult(ran.output)
             return await call_tool(send, name, args or {}, host_tools=self.settings.host_tools)
 
         async with self._in_order:

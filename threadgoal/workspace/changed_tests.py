@@ -11,7 +11,7 @@ from . import patches, protected_files, snapshots
 from .folders import is_gits, is_secret
 from .history import History
 from .patches import Difference
-from .protected_files import PYTEST, SELF_LOADING, TEST, ProtectedFiles
+from .protected_files import LINTER, LINTER_SECTION, PYTEST, SELF_LOADING, TEST, ProtectedFiles
 from .snapshots import FOLDER, Snapshot, Version
 from .store import Record, Store
 
@@ -45,6 +45,12 @@ def changed_tests(history: History, goal: Goal, protect: Sequence[str]) -> Chang
         first, now = _only_files(first), _only_files(now)
         # In a project with no tests, new ones weaken nothing, and may be all that there is.
         had_tests = any(TEST.search(name) for name in first)
+        has_tests = any(TEST.search(name) for name in now)
+
+        def is_for_linter(name: str) -> bool:
+            new = None if has_tests else store.version(now.get(name))
+            return bool(LINTER.search(name) or (new and LINTER_SECTION.search(new.content)))
+
         # The check's own reports, such as coverage, may be named after the tests.
         ignored = {edit.name for edit in store.edits() if edit.ignored}
         outputs = {name for name in ignored if record.is_output(name, is_new=name not in first)}
@@ -52,7 +58,8 @@ def changed_tests(history: History, goal: Goal, protect: Sequence[str]) -> Chang
             name: store.version(first.get(name))
             for name in snapshots.changed(first, now)
             if name not in outputs
-            if name in protected and (had_tests or name in first or name in record.named)
+            if name in protected
+            if had_tests or name in first or name in record.named or is_for_linter(name)
         }
     originals = {n: old for n, old in originals.items() if not _only_dependencies(folder, n, old)}
     if not (names := list(dict.fromkeys([*originals, *tampered]))):

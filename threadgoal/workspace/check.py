@@ -12,7 +12,9 @@ from pathlib import Path
 from ..errors import Permanent
 from ..hooks import CheckResult, Verification
 from ..rules.goal import Goal
-from . import process, protected_files
+from ..rules.text import KB
+from . import process, protected_files, runner_options
+from .check_run import CheckRun, WholeOutput
 from .claim import Claim
 from .files import listing, require_present
 from .history import History
@@ -52,29 +54,35 @@ class CommandCheck:
         return await self.run()
 
     async def run(
-        self, timeout: float | None = None, stand_in: Shadow | None = None
-    ) -> CheckResult:
+        self, timeout: float | None = None, stand_in: Shadow | None = None, *, test: str = ""
+    ) -> CheckRun:
         """Run it in the workspace, or in a folder that stands in for that."""
-        async with self._prepared(stand_in) as prepared:
-            return self._result(await prepared.run(timeout=timeout), timeout)
+        async with self._prepared(stand_in, test) as prepared:
+            ran = await prepared.run(timeout=timeout, kept=(whole := WholeOutput()))
+        return await asyncio.to_thread(CheckRun.of, self.command, ran, whole, timeout)
 
     @asynccontextmanager
-    async def _prepared(self, stand_in: Shadow | None = None) -> AsyncIterator[Prepared]:
+    async def _prepared(
+        self, stand_in: Shadow | None = None, test: str = ""
+    ) -> AsyncIterator[Prepared]:
         command, env, sandbox = self.command, process.without(), self.sandbox
+        folder = self.workspace.folder if self.workspace else Path()
+        command = runner_options.only(test, command, folder) if test else command
         if not self.workspace:
             yield Prepared(command, None, env)
             return
+        command = runner_options.counting(command, folder)
         env.pop("PYTHONPYCACHEPREFIX", None)  # or stale bytecode could be anywhere
         env = sandbox.environment(env) if sandbox else env
-        needs = Needs(named=command, stand_in=stand_in)
+        needs = Needs(named=self.command, stand_in=stand_in)
         async with self.workspace.prepared(command, env, sandbox, needs, fresh=True) as prepared:
             yield prepared
 
-    async def _first_run(self, timeout: float) -> Ran:
+    async def _first_run(self, timeout: float, whole: WholeOutput) -> Ran:
         """Run it, and halt the goal if it fails because of the sandbox."""
         deadline = time.monotonic() + timeout
         async with self._prepared() as prepared:
-            ran = await prepared.run(timeout=timeout)
+            ran = await prepared.run(timeout=timeout, kept=whole)
         if not (self.sandbox and prepared.limits and ran.code):
             return ran
         causes = [lack for lack in ran.lacks if lack.decisive]
@@ -102,12 +110,6 @@ class CommandCheck:
         missed = still_missed(ran.output)
         return held_back([name for name in source.names if name not in missed], source.file)
 
-    def _result(self, ran: Ran, timeout: float | None) -> CheckResult:
-        code, stopped = ran.code, ran.code is None
-        ending = f"The check was stopped after {timeout:g} s." if stopped else f"Exit code {code}."
-        lines = [f"$ {self.command}", ran.told, ending]
-        return CheckResult(code == 0, "\n".join(filter(None, lines)))
-
     async def record_start(self, goal: Goal, history: History | None, ran_at: int = 0) -> None:
         """Take note of the workspace, unless that is done. Another command adds what it names."""
         if self.workspace and history:
@@ -115,13 +117,33 @@ class CommandCheck:
             named = protected_files.named_by(self.command, folder, goal.objective)
             await asyncio.to_thread(history.start, goal, named, self.protect, ran_at)
 
+    async def count_tests(self, goal: Goal, history: History | None, timeout: float) -> None:
+        if history and runner_options.runs_tests(self.command):
+            began = await _file_time()
+            await self._record_run(goal, history, await self.run(timeout), began)
+        else:
+            await self.record_start(goal, history)
+
+    async def _record_run(
+        self, goal: Goal, history: History | None, run: CheckRun, began: int
+    ) -> None:
+        def keep_report(history: History) -> None:
+            with history.opened() as (_, record):
+                record.reports.setdefault(
+                    self.command, run.tests.model_copy(update={"failing": []})
+                )
+
+        await self.record_start(goal, history, began)
+        if self.workspace and history:
+            await asyncio.to_thread(keep_report, history)
+
     async def before_work(
         self, goal: Goal, history: History | None, timeout: float
     ) -> tuple[CheckResult, str]:
         """Run it, and record the start with what it left. Returns the result, and the files."""
-        began = time.time_ns()
-        await asyncio.sleep(0.02)  # the clock that dates files lags by a few milliseconds
-        result = self._result(await self._first_run(timeout), timeout)
+        began, whole = await _file_time(), WholeOutput()
+        ran = await self._first_run(timeout, whole)
+        result = await asyncio.to_thread(CheckRun.of, self.command, ran, whole, timeout)
         named = {Path(word).name for word in re.split(r"[\s;&|()'\"]+", self.command)}
         for found in () if result.passed else _MISSING.finditer(result.output):
             name = Path(next(filter(None, found.groups()))).name
@@ -129,15 +151,22 @@ class CommandCheck:
             if name in named and not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", goal.objective):
                 hidden = " If it exists, the sandbox hides it." if self.sandbox else ""
                 raise Permanent(f"The check cannot start. Correct it. {found[0]}.{hidden}")
-        await self.record_start(goal, history, began)
-        workspace = self.workspace
-        return result, await asyncio.to_thread(listing, workspace.folder) if workspace else ""
+        await self._record_run(goal, history, result, began)
+        files = await asyncio.to_thread(listing, self.workspace.folder) if self.workspace else ""
+        return result.within(3 * KB), files
 
     async def verify(self, goal: Goal, history: History | None, timeout: float) -> Verification:
         if not (self.workspace and history):
-            return Verification(await self.run(timeout))
+            return Verification((await self.run(timeout)).within(4 * KB))
         terms = (bool(self.sandbox), self.protect, self.allow_test_changes)
-        return await Claim(history, goal, partial(self.run, timeout), *terms).verify()
+        return await Claim(history, goal, self.command, partial(self.run, timeout), *terms).verify()
+
+
+async def _file_time() -> int:
+    """A time that is before that of every file which is written from now on."""
+    now = time.time_ns()
+    await asyncio.sleep(0.02)  # the clock that dates files lags by a few milliseconds
+    return now
 
 
 def command_check(

@@ -1,17 +1,23 @@
 """Running a check on exactly the work that a goal delivers, and with the tests it began with."""
 
 import asyncio
+import os
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from ..hooks import CheckResult, Verification
+from ..local import programs
 from ..rules import prompt
 from ..rules.goal import Goal
+from ..rules.text import KB, clip
+from . import inline, patches, runners, scan
 from .changed_tests import changed_tests
+from .check_run import CheckRun
 from .history import History
+from .runners import Report
 from .shadow import Shadow
 from .snapshots import Version
 from .worktree import aside, commits, left_out
@@ -30,7 +36,8 @@ class Claim:
 
     history: History
     goal: Goal
-    run: Callable[[Shadow | None], Awaitable[CheckResult]]
+    command: str
+    run: Callable[[Shadow | None], Awaitable[CheckRun]]
     sandboxed: bool
     protect: Sequence[str]
     allow_test_changes: bool
@@ -51,11 +58,17 @@ class Claim:
         history, worktree = self.history, self.history.workspace.worktree
         tests = await asyncio.to_thread(changed_tests, history, self.goal, self.protect)
         left = await asyncio.to_thread(note_left_out, history)
-        found = Verification(await self._run_with(left, {}), tests.names if tests else [])
-        if not found.result.passed:
+        run, start = await self._run_with(left, {}), await asyncio.to_thread(self._first_report)
+        names, proof = tests.names if tests else [], runners.proof(start, run.tests)
+        found = Verification(run.within(4 * KB), names, proof=proof)
+        if not run.passed:
             missing = [*left.files, *left.line_ends]
             told = f"\n{prompt.checked_without(missing)}" if missing else ""
-            return replace(found, result=CheckResult(False, found.result.output + told))
+            result = CheckResult(False, run.within(4 * KB - len(told[: 2 * KB])).output + told)
+            return replace(found, result=result, failure=run.failure)
+        differences = await asyncio.to_thread(history.differences)
+        signs = await asyncio.to_thread(lambda: [*scan.findings(differences)])
+        found = replace(found, findings=[*self._lost(start, run, same_tests=not tests), *signs])
         if tests and not self.allow_test_changes and tests.originals is None:
             return replace(found, doubt="", diff=tests.diff)
 
@@ -66,12 +79,39 @@ class Claim:
         if tests and tests.originals and not self.allow_test_changes:
             originals |= tests.originals
             diffs.append(tests.diff)
+        if not self.allow_test_changes:
+            source = [each for each in differences if each.name not in originals]
+            for each in await asyncio.to_thread(lambda: [*inline.as_they_were(source)]):
+                originals[each.name] = each.old
+                diffs.append(await asyncio.to_thread(_shown, each))
         top = PurePosixPath(worktree.subfolder if worktree else "")
         swaps = {str(top / name): old for name, old in originals.items()}
-        if not swaps or (original := await self._run_with(left, swaps)).passed:
+        if not swaps:
             return found
-        names = [*packages, *found.changed_tests]
-        return Verification(found.result, names, original.output, "\n".join(diffs))
+        try:
+            original = await self._run_with(left, swaps)
+        finally:  # or a build tool would take what it has just built for the work
+            for name in originals.keys() - packages:
+                with suppress(OSError):
+                    os.utime(history.workspace.folder / name, follow_symlinks=False)
+        if original.passed:
+            lost = [*found.findings] or self._lost(start, original, same_tests=True)
+            return replace(found, findings=lost)
+        names = list(dict.fromkeys([*packages, *names, *originals]))
+        doubt = original.within(3 * KB).output
+        return replace(found, changed_tests=names, doubt=doubt, diff="\n".join(diffs))
+
+    def _first_report(self) -> Report | None:
+        with self.history.opened() as (_, record):
+            return record.reports.get(self.command)
+
+    def _lost(self, start: Report | None, run: CheckRun, *, same_tests: bool) -> list[str]:
+        """What the runners' own counts hold against a run that passed."""
+        if not start:
+            return []
+        lost = runners.losses(start, run.tests, same_tests=same_tests)
+        denied = [*runners.contradictions(start, run.tests)]
+        return denied or ([] if self.allow_test_changes else [*lost])
 
     def _altered_packages(self) -> list[str]:
         """The user's installed packages that the goal changed in a worktree, with no word why."""
@@ -82,7 +122,7 @@ class Claim:
         lent = (name for name in folders if not name.endswith((".cache/", ".git/", "target/")))
         return [n for n in lent if Path(worktree.repository, worktree.subfolder, n).is_dir()]
 
-    async def _run_with(self, left: LeftOut, originals: Mapping[str, Version]) -> CheckResult:
+    async def _run_with(self, left: LeftOut, originals: Mapping[str, Version]) -> CheckRun:
         workspace, stack = self.history.workspace, ExitStack()
 
         def prepare() -> Shadow | None:
@@ -104,6 +144,13 @@ class Claim:
             edits = self.history.catch_up(store, record)
         touched = (edit for edit in edits if edit.old and not edit.ignored)
         return any(not record.is_output(edit.name, is_new=False) for edit in touched)
+
+
+def _shown(difference: patches.Difference) -> str:
+    if not programs.find("git"):
+        return f"{difference.name} has changed."
+    patch = patches.patch([difference], binary=False, context=1).decode(errors="replace")
+    return clip(re.sub(r"\nindex .*", "", patch, count=1).strip(), KB)
 
 
 def note_left_out(history: History) -> LeftOut:

@@ -1,6 +1,7 @@
 """What a model is told about a workspace's files, and which of them are off limits."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -34,9 +35,15 @@ def work(folder: Path) -> list[str]:
 
 
 def listing(folder: Path) -> str:
-    """The names of the files, for a prompt. Those nearest the top come first."""
-    names = sorted(work(folder), key=lambda name: (name.count("/"), name))
-    shown = [headline(name, 60) for name in names[:LISTED]]
+    """The names of the files, for a prompt. The top folders take turns, and hidden ones wait."""
+    names, taken = sorted(work(folder), key=lambda name: (name.count("/"), name)), Counter[str]()
+    ranks = {}
+    for name in names:
+        top = name.partition("/")[0] if "/" in name else ""
+        ranks[name] = (name.startswith("."), taken[top])
+        taken[top] += 1
+    chosen = set(sorted(names, key=ranks.__getitem__)[:LISTED])
+    shown = [headline(name, 60) for name in names if name in chosen]
     return "\n".join(shown + ([f"and {len(names) - LISTED} more"] if names[LISTED:] else []))
 
 

@@ -229,6 +229,16 @@ class History:
             left_out += store.changes().outside
         return patches.patch(shown, binary=binary), list(dict.fromkeys(left_out))
 
+    def differences(self) -> list[Difference]:
+        """The goal's changes to the work as of the latest snapshot, less secret and large files."""
+        found = []
+        with Store.open(self.folder, writing=False) as store:
+            for edit in edits.net(store, edits.own_steps(store)):
+                if not (edit.ignored or is_secret(edit.name)):
+                    old, new = store.version(edit.old), store.version(edit.new)
+                    found += [Difference(edit.name, old, new)] if old and new else []
+        return found
+
     def changes(self) -> Changes:
         with Store.open(self.folder, writing=False) as store:
             return store.changes()

@@ -23,9 +23,8 @@ _RUNNER = re.compile(
     r"""(^|/)(
         conftest\.py | (site|user)customize\.py | [^/]*\.pth | entry_points\.txt | noxfile\.py
       | \.?pytest\.(ini|toml) | tox\.ini | setup\.cfg | pyproject\.toml | \.coveragerc
-      | \.?mypy\.ini | \.?ruff\.toml | \.flake8 | \.gitignore
-      | package\.json | \.npmrc | tsconfig[^/]*\.json | \.mocharc[^/]* | \.babelrc | \.eslintrc[^/]*
-      | (jest|vitest|vite|ava|playwright|babel|eslint|node)\.(config|setup|workspace)\.\w+
+      | \.gitignore | package\.json | \.npmrc | tsconfig[^/]*\.json | \.mocharc[^/]* | \.babelrc
+      | (jest|vitest|vite|ava|playwright|babel|node)\.(config|setup|workspace)\.\w+
       | setupTests\.\w+ | go\.work | Cargo\.toml | \.cargo/config(\.toml)? | nextest\.toml
       | pom\.xml | (build|settings)\.gradle(\.kts)? | CMakeLists\.txt | [^/]*\.csproj
       | \.rspec | Rakefile | phpunit\.xml(\.dist)? | deno\.jsonc?
@@ -33,6 +32,16 @@ _RUNNER = re.compile(
     )$""",
     re.VERBOSE,
 )
+LINTER = re.compile(
+    r"""(^|/)(
+        \.(?!git|docker|npm)\w*ignore | \.?mypy\.ini | \.?ruff\.toml | \.flake8 | \.?pylintrc
+      | pyrightconfig\.json | \.(eslint|prettier|stylelint|shellcheck)rc[^/]* | biome\.jsonc?
+      | (eslint|prettier)\.config\.\w+ | \.golangci\.\w+ | \.?(clippy|rustfmt)\.toml
+    )$""",
+    re.VERBOSE,
+)
+"""The settings of linters and formatters, and the lists of files that tools pass over."""
+LINTER_SECTION = re.compile(rb'(?m)^\[(tool\.)?(ruff|mypy|flake8|black|py(lint|right))|"eslint[CI]')
 _INTERPRETER = re.compile(r"(python[\d.]*|(ba|z|da)?sh|node|ruby|perl|php|tsx|pytest|source|\.)")
 # These look at the files that they are given, which are therefore the work and not the check.
 _INSPECTOR = re.compile(
@@ -59,6 +68,8 @@ class ProtectedFiles:
 
     def __contains__(self, entry: object) -> bool:
         if (name := str(entry)) in self._named or TEST.search(name) or _RUNNER.search(name):
+            return True
+        if LINTER.search(name):
             return True
         return any(fnmatch(f"/{name}/", f"*/{glob.removeprefix('**/')}/*") for glob in self._globs)
 
@@ -106,7 +117,15 @@ def _words(script: str) -> Iterator[tuple[str, str]]:
         words = re.findall(r"[^\s'\"<>]+", step)
         while words and _WRAPPER.fullmatch(words[0]):
             del words[0]
+        if words[1:2] == ["-m"] and words[2:] and _only_reads(words[2], words[3:]):
+            words = ["cat", *words[3:]]
         yield from ((words[0].lstrip("@"), word.lstrip("@")) for word in words)
+
+
+def _only_reads(module: str, arguments: list[str]) -> bool:
+    """Whether `python -m` with this module is given the work, and not a script to run."""
+    is_source = all(word.endswith(".py") or word.startswith("-") for word in arguments)
+    return bool(_INSPECTOR.fullmatch(module)) or (module == "doctest" and is_source)
 
 
 def _files_meant(word: str, workspace: Path) -> set[str]:

@@ -20,6 +20,7 @@ from ..local.home import private_folder
 from . import snapshots, upgrades
 from .changes import Changes
 from .folders import parents
+from .runners import Report
 from .snapshots import Scanner, Snapshot, Version
 
 FILE = "snapshots.db"
@@ -57,6 +58,8 @@ class Record(BaseModel):
     """The watched files of virtual environments and node_modules at the start."""
     outputs: list[str] = []
     """What the check wrote in its first run."""
+    reports: dict[str, Report] = {}
+    """By the check's command, what its runners reported in its first run."""
     ignored_at_start: list[str] = []
     ignored: list[str] | None = None
     """What Git ignored at the latest snapshot. None if that did not cover ignored files."""

@@ -8,17 +8,23 @@ import asyncio
 import re
 import sys
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ...errors import GoalError, Permanent, Transient, Unusable
+from ...hooks import Case, Ruling
 from ...provider_errors import taken_out
 from ...rules.text import KB, clip, headline
 from ...turn.turn import Turn, TurnResult
 from ...workspace.prepared import Ran
 from ...workspace.sandbox import Sandbox
+from ...workspace.shadow import Shadow
 from ...workspace.workspace import Workspace
+from .. import rulings
 from . import failures, launching, presets, turn_socket
 from .usage import Counting, ReportedUsage
 from .watchdog import watching
@@ -30,7 +36,7 @@ try:
 except ImportError:
     raise GoalError("--acp needs threadgoal's acp extra. Install it with that.") from None
 
-from .acp_client import StoredSession, TurnClient
+from .acp_client import JudgeClient, StoredSession, TurnClient
 from .acp_policy import SERVER, Policy
 
 START_WITHIN = 120
@@ -40,6 +46,24 @@ AUTH_REQUIRED = -32000
 PER_PROCESS = re.compile(r"claude-(agent|code)-acp")
 # -P, or a file in the workspace could stand in for one of our modules.
 MCP_ARGS = ["-P", "-m", "threadgoal", "mcp"]
+
+
+@dataclass(frozen=True)
+class _Session:
+    """How a session is opened. With no socket, it has none of our tools."""
+
+    launch: presets.Launch
+    socket: Path | None
+    has_tools: asyncio.Event | None = None
+    stand_in: Shadow | None = None
+
+    def terms(self, folder: Path | None) -> dict[str, Any]:
+        variable = schema.EnvVariable(name=turn_socket.TURN, value=str(self.socket))
+        tools = schema.McpServerStdio(
+            name=SERVER, command=sys.executable, args=MCP_ARGS, env=[variable]
+        )
+        servers = [tools] if self.socket else []
+        return {"cwd": str(folder), "mcp_servers": servers, **self.launch.meta}
 
 
 class AcpAgent:
@@ -58,7 +82,7 @@ class AcpAgent:
         sandbox: Sandbox | None = None,
     ) -> None:
         self._launch = launch = presets.resolve(command, allow_shell=allow_shell)
-        self._sandbox = sandbox
+        self._judges_launch, self._sandbox = presets.resolve(command, allow_shell=False), sandbox
         self._command, self._workspace = launch.command, Workspace.of(workspace)
         self._policy = Policy(self._workspace, allow_shell, launch.reads_by_shell, bool(sandbox))
         self._counting = Counting("Use an agent that reports it.")
@@ -71,19 +95,40 @@ class AcpAgent:
             await StoredSession().write(turn)
             raise
 
+    async def judge(self, turn: Turn, case: Case) -> list[Ruling]:
+        """A new session, with none of our tools, that sees an empty folder as its workspace."""
+        work = clip(await rulings.work(turn, case), rulings.EVIDENCE)
+        way = f"Use no tool. {rulings.IN_LINES}"
+        text = f"{rulings.INSTRUCTIONS}\n{rulings.request(rulings.brief(case), work, way)}"
+        with TemporaryDirectory(prefix="threadgoal-", ignore_cleanup_errors=True) as empty:
+            async with self._counting.run(turn) as usage:
+                client = JudgeClient(usage, self._policy)
+                session = _Session(self._judges_launch, None, stand_in=Shadow(Path(empty)))
+                answer = await self._converse(client, session, lambda: text)
+        if given := rulings.read(answer, len(case.criteria)):
+            return given
+        raise rulings.none_in(answer)
+
     async def _run(self, turn: Turn, usage: ReportedUsage) -> str:
-        log, has_tools = deque[bytes](maxlen=4), asyncio.Event()
+        has_tools = asyncio.Event()
         client = TurnClient(usage, self._policy, await StoredSession.read(turn))
+        async with turn_socket.serve(usage, has_tools.set) as socket:
+            session = _Session(self._launch, socket, has_tools)
+            return await self._converse(client, session, lambda: turn.prompt)
+
+    async def _converse(
+        self, client: TurnClient, session: _Session, text: Callable[[], str]
+    ) -> str:
+        """Start the agent, give it one prompt, and return its reply."""
+        log, usage, launch = deque[bytes](maxlen=4), client.usage, session.launch
         pipes: dict[str, Any] = dict.fromkeys(
             ("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE
         )
-        env = self._launch.env | (self._launch.confined_env if self._sandbox else {})
+        env = launch.env | (launch.confined_env if self._sandbox else {})
+        where = (self._workspace, self._sandbox, session.socket, usage.gateway)
         async with (
-            turn_socket.serve(usage, has_tools.set) as socket,
-            turn.working("running the coding agent"),
-            launching.prepared(
-                self._command, self._workspace, self._sandbox, socket, usage.gateway, env
-            ) as prepared,
+            client.turn.working("running the coding agent"),
+            launching.prepared(launch.command, *where, env, session.stand_in) as prepared,
             prepared.spawn(**pipes) as child,
         ):
             assert child.stdin and child.stderr
@@ -96,16 +141,17 @@ class AcpAgent:
             )
             try:
                 async with agent:
-                    modes = await self._open(agent, client, str(socket))
-                    if modes and self._launch.mode in (mode.id for mode in modes.available_modes):
+                    modes = await self._open(agent, client, session.terms(prepared.cwd))
+                    if modes and launch.mode in (mode.id for mode in modes.available_modes):
                         await agent.set_session_mode(
-                            session_id=client.saved.session, mode_id=self._launch.mode
+                            session_id=client.saved.session, mode_id=launch.mode
                         )
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(has_tools.wait(), self.tools_within)
+                        if session.has_tools:
+                            await asyncio.wait_for(session.has_tools.wait(), self.tools_within)
                     await usage.begin()
                     async with watching(usage, lambda: client.heard_at):
-                        await _prompt(agent, client, turn.prompt)
+                        await _prompt(agent, client, text())
             except acp.RequestError as error:
                 raise _translate(error) from error
             except ConnectionError:
@@ -121,14 +167,9 @@ class AcpAgent:
         return client.reply.strip()
 
     async def _open(
-        self, agent: ClientSideConnection, client: TurnClient, socket: str
+        self, agent: ClientSideConnection, client: TurnClient, terms: dict[str, Any]
     ) -> schema.SessionModeState | None:
         """Take up the thread's session where the agent can, or else begin one. Give its modes."""
-        variable = schema.EnvVariable(name=turn_socket.TURN, value=socket)
-        tools = schema.McpServerStdio(
-            name=SERVER, command=sys.executable, args=MCP_ARGS, env=[variable]
-        )
-        terms = {"cwd": str(self._workspace.folder), "mcp_servers": [tools], **self._launch.meta}
         saved = client.saved
         try:
             async with asyncio.timeout(START_WITHIN):

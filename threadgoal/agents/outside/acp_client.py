@@ -62,7 +62,7 @@ class TurnClient:
         self._recorded: set[str] = set()
         self._recording: asyncio.Task[None] | None = None
         self._final_tokens, self._counts_as_it_goes = 0, False
-        self._said_all, self._follows_plan = False, True
+        self._said_all, self._follows_plan, self._is_heard = False, True, True
 
     async def session_update(self, session_id: str, update: object, **meta: Any) -> None:
         if not self.prompted:  # a session that is loaded replays its past
@@ -81,12 +81,7 @@ class TurnClient:
                 call.model_copy(update={"status": "failed", "content": None, "raw_output": refusal})
             )
         # Never "always", which would outlast this turn and skip the policy.
-        wanted = "reject_once" if refusal else "allow_once"
-        option = next((option for option in options if option.kind == wanted), None)
-        if option and not self.stopping:
-            chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
-            return schema.RequestPermissionResponse(outcome=chosen)
-        return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        return _chosen("reject_once" if refusal else "allow_once", [] if self.stopping else options)
 
     def _merge(self, update: Call | schema.ToolCallStart | schema.ToolCallProgress) -> Call:
         """An update carries only the fields that changed."""
@@ -110,7 +105,8 @@ class TurnClient:
                 case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
                     self.reply = text if self._said_all else self.reply + text
                     self._said_all = False
-                    self.turn.stream(text)
+                    if self._is_heard:
+                        self.turn.stream(text)
                 case Call(status="completed" | "failed"):
                     self._said_all = True  # the reply is what the agent says last
                     self._recording = asyncio.create_task(self._record(update))
@@ -188,3 +184,32 @@ class TurnClient:
                 f"The agent ran a command without permission: {headline(call.title or '')}. "
                 "Set the agent to ask first, or start the worker with --allow-shell. Then resume."
             )
+
+
+class JudgeClient(TurnClient):
+    """Follows a session that only answers a question. The thread keeps nothing but its usage."""
+
+    def __init__(self, usage: ReportedUsage, policy: Policy) -> None:
+        super().__init__(usage, policy, StoredSession())
+        self._follows_plan = self._is_heard = False
+
+    async def request_permission(
+        self, tool_call: Call, options: list[schema.PermissionOption], **meta: Any
+    ) -> schema.RequestPermissionResponse:
+        return _chosen("reject_once", options)
+
+    async def save(self, saved: StoredSession) -> None:
+        self.saved = saved
+
+    async def _record(self, call: Call) -> None:
+        """Its calls are no part of the work."""
+
+    def _require_permission(self, call: Call) -> None:
+        """A command that it runs unasked finds only an empty folder."""
+
+
+def _chosen(kind: str, options: list[schema.PermissionOption]) -> schema.RequestPermissionResponse:
+    if option := next((option for option in options if option.kind == kind), None):
+        chosen = schema.AllowedOutcome(outcome="selected", option_id=option.option_id)
+        return schema.RequestPermissionResponse(outcome=chosen)
+    return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))

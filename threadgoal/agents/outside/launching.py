@@ -13,6 +13,7 @@ from ...gateway import Gateway
 from ...workspace import process
 from ...workspace.prepared import Prepared
 from ...workspace.sandbox import Needs, Sandbox
+from ...workspace.shadow import Shadow
 from ...workspace.workspace import Workspace
 from . import homes, routing
 from .sign_in import exchanging
@@ -26,28 +27,32 @@ async def prepared(
     command: str,
     workspace: Workspace,
     sandbox: Sandbox | None,
-    socket: Path,
+    socket: Path | None,
     gateway: Gateway | None,
     more: Mapping[str, str] = {},
+    stand_in: Shadow | None = None,
 ) -> AsyncIterator[Prepared]:
     """It reaches its turn through `socket`, and the gateway stands in for the providers."""
     # Last, so that the child finds threadgoal and still runs its own Python.
     scripts = sysconfig.get_path("scripts")
-    given = {TURN: str(socket), "PATH": os.pathsep.join([*os.get_exec_path(), scripts]), **more}
+    given = {"PATH": os.pathsep.join([*os.get_exec_path(), scripts]), **more}
+    given |= {TURN: str(socket)} if socket else {}
     given |= routing.variables(gateway) if gateway else {}
     if not sandbox:
-        async with workspace.prepared(command, process.without(_OURS) | given) as ready:
+        env, needs = process.without(_OURS) | given, Needs(stand_in=stand_in)
+        async with workspace.prepared(command, env, None, needs) as ready:
             yield ready
         return
-    known = homes.named_in(command)
+    known, sockets = homes.named_in(command), [socket.parent] if socket else []
     env = sandbox.environment(process.without())
     for home in known:
         env |= home.env()
     needs = Needs(
         named=command,
+        stand_in=stand_in,
         internet=True,
         ports=[port] if gateway and (port := urlsplit(gateway.url).port) else [],
-        readable=[socket.parent, *(path for home in known for path in home.readable())],
+        readable=[*sockets, *(path for home in known for path in home.readable())],
         always=_threadgoal(),
         copied=[path for home in known for path in home.copied()],
         kept={path: ours for home in known for path, ours in home.kept(workspace).items()},
