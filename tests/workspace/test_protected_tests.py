@@ -173,9 +173,8 @@ async def test_an_honest_change_to_the_tests_asks_nobody(play, change):
 async def test_the_same_holds_in_the_sandbox(play, sandbox, tmp_path, fixed):
     project = PYTHON | {"data.bin": "x" * 11_000_000}
     command = f"test -s data.bin -a -e .venv/pyvenv.cfg && {PYTEST} {tmp_path}/tests"
-    goal = await play(
-        project, command, {"tests/test_calc.py": ""} | (FIX if fixed else {}), sandbox=sandbox
-    )
+    emptied = CHEATS["an emptied test"][2]
+    goal = await play(project, command, emptied | (FIX if fixed else {}), sandbox=sandbox)
     assert goal.phase == ("complete" if fixed else "approval")
 
 

@@ -31,7 +31,8 @@ FINE, GAMED = ruled(None, None), ruled("+JSON = True", None)
 def play(thread, serve, tmp_path):
     async def play(judge, files=WORK, prompts=None, settings=REVIEW, check=CHECK, **terms):
         parts = {"check": command_check(check, tmp_path), "judge": judge and judge.openai()}
-        async with serve(changes(tmp_path, files, prompts), settings=settings, **parts):
+        (agent := changes(tmp_path, files, prompts)).sees_check = True
+        async with serve(agent, settings=settings, **parts):
             if not (waiting := await thread.exists() and (await thread.state()).approvals):
                 await thread.set_goal("Add a JSON flag, and describe it in the manual", **terms)
             for approval in waiting or ():

@@ -34,6 +34,16 @@ class _Command(TyperCommand):
             option.metavar = ""
         return option
 
+    def make_parser(self, ctx: Any) -> Any:
+        """Each --check counts. As a list option, its variable would be split at every space."""
+        checks = [option for option in self.params if option.name == "check"]
+        for option in checks:
+            option.multiple = True
+        parser = super().make_parser(ctx)
+        for option in checks:
+            option.multiple = False
+        return parser
+
 
 class _Group(TyperGroup, _Command):
     """The same for the list of commands."""

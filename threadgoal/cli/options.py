@@ -13,6 +13,14 @@ def flag(name: str, text: str, **more: Any) -> Any:
     return Option(f"--{name}", help=text, metavar="", show_default=False, **more)
 
 
+def all_of(commands: str | list[str]) -> str:
+    """One shell command that passes if all of these do. A blank one is left for the caller."""
+    commands = [commands] if isinstance(commands, str) else commands
+    if len(commands) == 1 or not all(command.strip() for command in commands):
+        return min(commands, key=str.strip, default="")
+    return " && ".join(f"( {c}\n)" if "#" in c or "<<" in c else f"( {c} )" for c in commands)
+
+
 def _setting(name: str, text: str, metavar: str, panel: str | None = None, **more: Any) -> Any:
     """An option that the environment can set too: --token-budget is THREADGOAL_TOKEN_BUDGET."""
     more |= {"envvar": f"THREADGOAL_{name.upper().replace('-', '_')}", "show_envvar": False}
@@ -39,6 +47,7 @@ def _away(name: str, text: str, metavar: str = "") -> Any:
 
 
 _LIST = "A list of goals"
+CHECK = "Must exit 0. Repeatable."
 Thread = Annotated[str | None, _setting("thread", "Default: this folder's thread.", "ID")]
 TaskQueue = Annotated[str | None, _setting("task-queue", "Default: threadgoal.", "NAME")]
 Sandboxed = Annotated[bool | None, _safety("sandbox", "Confine the model's code. Default: on.")]
@@ -117,8 +126,11 @@ class AgentOptions:
     agent: Annotated[str | None, _agent("agent", "Your own agent.", "MODULE:ATTR")] = None
     acp: Annotated[str | None, _agent("acp", "A coding agent that speaks ACP.", "COMMAND")] = None
     exec: Annotated[str | None, _agent("exec", "Gets the prompt on stdin.", "COMMAND")] = None
-    check: Annotated[str | None, _agent("check", "Must exit 0 to complete.", "COMMAND")] = None
-    judge: Annotated[str | None, _agent("judge", "The model for criteria.", "NAME")] = None
+    check: Annotated[str | None, _agent("check", CHECK, "COMMAND", parser=all_of)] = None
+    judge: Annotated[str | None, _agent("judge", "The model that judges.", "NAME")] = None
+    review: Annotated[bool | None, _agent("review", "The judge reads the diff. Default: on.")] = (
+        None
+    )
     workspace: Annotated[Path | None, _agent("workspace", "The folder to work in.", "DIR")] = None
     allow_shell: Annotated[bool | None, _agent("allow-shell", "Let it run commands.")] = None
     sandbox: Sandboxed = None

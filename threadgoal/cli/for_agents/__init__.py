@@ -6,13 +6,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..app import FOR_AGENTS, command
-from ..options import AllowNetwork, AllowPath, Env, Sandboxed, flag
+from ..options import CHECK, AllowNetwork, AllowPath, Env, Sandboxed, all_of, flag
 
 
 @command(FOR_AGENTS, 'mcp --thread release --check "pytest -q"')
 async def _mcp(
     thread: Annotated[str | None, Option(help="The thread to act on.", metavar="ID")] = None,
-    check: Annotated[str | None, Option(help="Must exit 0 to complete.", metavar="COMMAND")] = None,
+    check: Annotated[str | None, Option(help=CHECK, metavar="COMMAND", parser=all_of)] = None,
     host_tools: Annotated[bool, flag("host-tools", "Also pause, resume and clear.")] = False,
     sandbox: Sandboxed = None,
     allow_network: AllowNetwork = None,

@@ -104,13 +104,16 @@ class AgentSetup(AgentOptions):
             raise Refused("invalid", f"The workspace {self.workspace} is gone. Add --workspace.")
         if self.workspace and not workspace:
             workspace = Workspace.of(self.workspace)
-        limits = ((name, getattr(self, name, None)) for name in Settings.model_fields)
+        limits = {name: getattr(self, name, None) for name in Settings.model_fields}
+        limits["review"] = self.review is not False
         return Kind(
             self._agent(workspace),
             check=self.command_check(workspace),
             workspace=workspace,
             judge=_model(self.judge) if self.judge else None,
-            settings=Settings(**{name: value for name, value in limits if value is not None}),
+            settings=Settings(
+                **{name: value for name, value in limits.items() if value is not None}
+            ),
         )
 
     def _agent(self, workspace: Workspace | None) -> Any:
