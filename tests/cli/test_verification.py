@@ -46,3 +46,4 @@ async def test_the_change_is_reviewed_by_default(run, scripted):
     checks = ("--check", "test -e a", "--check", "grep 1 a")
     ran, goal = await run(scripted(WRITE, DONE, "Done.", FINE), *checks)
     assert (ran.code, goal["review"]) == (0, "Reviewed, with no objection. It is there.")
+    assert goal["review"] in ran.out

@@ -153,6 +153,8 @@ def facts(state: ThreadState, step: str = "") -> dict[str, str]:
         "Queued": state.messages and counted(len(state.messages), "message"),
         "Held": state.undelivered_changes >= OUTBOX and "until the on_change hook catches up",
         "Why": goal and why(goal),
+        "Proof": goal and goal.proof,
+        "Review": goal and goal.review,
         "Note": goal and remarks(goal),
     }
     if held and not (goal and goal.status != "complete"):  # otherwise the goal's phase says why
