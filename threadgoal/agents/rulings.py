@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 
 from pydantic import BaseModel
+from pydantic_core import to_json
 
 from ..errors import GoalError
 from ..hooks import Case, Ruling
@@ -38,6 +39,8 @@ def brief(case: Case) -> str:
     parts = [quoted("objective", goal.objective)]
     if goal.criteria:
         parts.append(quoted("claim", goal.evidence or ""))
+    if goal.result is not None:
+        parts.append(quoted("result", to_json(goal.result).decode()))
     if case.check_output is not None:
         parts.append(quoted("check_output", clip(case.check_output, 4 * KB)))
     if case.diff is not None:
