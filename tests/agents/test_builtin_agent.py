@@ -37,6 +37,7 @@ async def test_it_is_offered_few_short_tools_and_reads_the_projects_instructions
         await thread.set_goal("Ship it")
         await thread.wait()
         (tmp_path / "AGENTS.md").write_text("Indent with spaces.")
+        await thread.clear()
         await thread.say("hi")
     first, chat = model.requests[0], model.requests[-1]
     assert "goal_set" not in first.tools and "run_check" in first.tools and "goal_set" in chat.tools

@@ -33,6 +33,7 @@ REPEATING = (
     "Try something else. To wait for a change, call goal_wait. If you are stuck, call goal_blocked."
 )
 ANSWER_FIRST = "The user is waiting. Answer in a few words first, then go on with the work."
+KEPT_REPEATING = "(Stopped, as it kept repeating the same calls.)"
 NOT_USED = "Your last response was not used."
 NOT_RUN = "This call was not run."
 

@@ -160,7 +160,7 @@ class Turn:
         own_price = None if price else self.settings.prices.get(model)
         price = price or own_price
         if self._journal.repeats >= REPEATS_TO_END:
-            await self._stopper.end("done", reply="(Stopped, as it kept repeating the same calls.)")
+            await self._stopper.end("done", reply=prompt.KEPT_REPEATING)
         if not price:
             self.unmeasured("cost", NO_PRICE)
         if cut_offs := self._journal.cut_offs:

@@ -18,6 +18,7 @@ from .conversation import Conversations, Stamp, dump
 from .failures import is_overflow, translate
 from .judge import model_judge
 from .model import can_stream
+from .restart import restart_if_stuck
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ Prepare = Callable[[Turn], Setup | Awaitable[Setup]]
 
 class PydanticAgent:
     """A Pydantic AI agent as a function of a `Turn`."""
+
+    restarts = False
+    """Whether a conversation that is stuck is left behind. An app may rely on all of its own."""
 
     def __init__(
         self,
@@ -67,6 +71,8 @@ class PydanticAgent:
     async def __call__(self, turn: Turn) -> TurnResult:
         setup, conversation = await self._setup(turn), await self._conversations.take(turn)
         try:
+            if self.restarts:
+                await restart_if_stuck(turn, conversation)
             if setup.history and not (conversation.messages or await turn.latest("fresh")):
                 earlier = dump(m.repair_messages(setup.history))
                 await turn.remember(earlier, numbers=Stamp().numbers)

@@ -30,7 +30,7 @@ _ALL_BUT_BASICS = re.compile(r"^(?!(PATH|HOME|LANG|LC_\w+|VIRTUAL_ENV|GOROOT|RUS
 class BuiltinAgent(PydanticAgent):
     """A Pydantic AI agent that is shown the check."""
 
-    sees_check = True
+    sees_check = restarts = True
 
 
 def builtin_agent(

@@ -70,7 +70,7 @@ class TurnCapability(AbstractCapability[Any]):
         self.step = -1
         self.alive: Callable[[], None] = lambda: None
         """Tells the latest request that more of its answer has come."""
-        self.tools: list[str] = []
+        self.tools: dict[str, ToolDefinition] = {}
         self.latest: m.ModelResponse | None = None
         self.sent = 0
         """How many messages the latest response answered."""
@@ -117,8 +117,8 @@ class TurnCapability(AbstractCapability[Any]):
             await self._set_aside(flaw or _feedback(error))
         await self._charge_rest(result.usage, final=True)
         at_work = turn.goal and not (turn.messages or turn.concluded)
-        if at_work and responses.has_written_call(result.response.text or "", self.tools):
-            await self._set_aside(responses.WRITTEN_CALL)
+        if at_work and (why := responses.mistake_in(result.response.text or "", self.tools)):
+            await self._set_aside(why)
         key = call_key(self.responses, "output")
         refusal = self.typed and await self.typed.claim(turn, result.output, key)
         if trailing := new_messages(result.all_messages()):
@@ -153,7 +153,7 @@ class TurnCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self.model, self.seen = request_context.model, ctx.messages
-        self.tools = [tool.name for tool in request_context.model_request_parameters.function_tools]
+        self.tools = {t.name: t for t in request_context.model_request_parameters.function_tools}
         if self.step != ctx.run_step:  # and not the same request, for a fallback model
             self.step = ctx.run_step
             # A summary is in the journal already, though no response follows it.
@@ -192,6 +192,8 @@ class TurnCapability(AbstractCapability[Any]):
 
     def on_response(self, request: Request, response: m.ModelResponse) -> None:
         self._notice_silent_cut(response)
+        if self.turn.goal and not (self.stream or self.turn.messages or self.turn.concluded):
+            responses.make_typed_call(response, self.tools)
         self.latest, self.sent = response, len(self.seen)
         self.responses += 1
         self.charged += _counts(response.usage, requests=response.state != "suspended")

@@ -94,6 +94,8 @@ class Conversation:
     size: int = 0
     unusable: str | None = None
     """What was wrong with the last response, if it has been left out."""
+    idle: int = 0
+    """How many of this turn's responses in a row have led to no tool call."""
     _anchor_before: Anchor = field(default_factory=Anchor)
 
     async def catch_up(self, turn: Turn) -> None:
@@ -104,7 +106,7 @@ class Conversation:
 
     def _add(self, entry: Entry) -> None:
         if entry.kind in ("tool", "result"):
-            self.calls[entry.ref] = entry
+            self.calls[entry.ref], self.idle = entry, 0
         elif entry.kind == "fresh":
             self._empty()
         elif "pydantic_ai" in entry.numbers:
@@ -122,6 +124,7 @@ class Conversation:
             self.window, self.responses = stamp.window or None, stamp.responses
         if entry.kind == "response" and entry.usage:
             self._anchor_before, self.unusable = self.anchor, None
+            self.idle = self.idle + 1 if entry.turn == self.turn else 1
             self.anchor = Anchor(stamp.context or entry.usage.tokens, stamp.preamble)
             self.heard, self.turn, self.responses = stamp.heard, entry.turn, stamp.responses
         last = self.last_response()

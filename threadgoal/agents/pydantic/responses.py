@@ -1,13 +1,15 @@
 """What can be wrong with a model's response, in words that tell the model what to do instead."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from pydantic_ai import messages as m
+from pydantic_ai.tools import ToolDefinition
 from pydantic_core import from_json
 
-from ...rules.text import clip, encodable
+from ...rules import prompt
+from ...rules.text import clip, digest, encodable
 
 CUT_CALL = (
     "It was cut off at the output limit, so no call in it was run. Make one call at a time. "
@@ -15,7 +17,17 @@ CUT_CALL = (
 )
 CUT_THOUGHT = "It reached the output limit before it said anything. Think less, and call a tool."
 WRITTEN_CALL = "It had a tool call as text, which runs nothing. Make the call itself, and no more."
-_WRITTEN_CALL = re.compile(r'"name":\s*"([\w-]+)",\s*"(?:arguments|parameters|input)":')
+# The forms in which models type a call, as JSON, as a tag, as code, or as a name before JSON.
+_WRITTEN_CALL = re.compile(
+    r"""["']?\b(?:name|tool|tool_name|function|action)["']?\s*[:=]\s*["']([\w-]+)["']
+      | <(?:function=)?([\w-]+)[\s>/]
+      | ^[\s>*`\[-]*(?:[\w.]+[.:]\s*)?([\w-]+)`?
+        (?:\(\s*(?:\w+\s*=|["'{)])|:?\s*(?:```\w*\s*)?\{\s*["'}])
+      | \{\s*"([\w-]+)":\s*\{""",
+    re.VERBOSE | re.MULTILINE,
+)
+ECHO = "It repeated the instructions that you were given. Follow them instead: call a tool."
+_WRAPPING = re.compile(r"\A(```\w*|<tool_call>|\s)+|(```|</tool_call>|\s){1,20}\Z")
 EMPTY = "It was empty. Call a tool, or answer in words."
 
 
@@ -50,9 +62,29 @@ def wasted(response: m.ModelResponse, answers: Sequence[object]) -> str | None:
     return flaw(response) or clip(" ".join(dict.fromkeys(causes)), 900)
 
 
-def has_written_call(text: str, tools: Collection[str]) -> bool:
-    """Whether the model typed out a call in its answer, and so believes that it has made it."""
-    return any(name in tools for name in _WRITTEN_CALL.findall(text))
+def mistake_in(answer: str, tools: Collection[str]) -> str | None:
+    """Why an answer in words is no answer. If it stayed in view, the model would copy it."""
+    if any("".join(names) in tools for names in _WRITTEN_CALL.findall(answer)):
+        return WRITTEN_CALL  # and the model believes that it has made it
+    ours = (prompt.NOT_USED, prompt.NO_WORK, prompt.HOW, prompt.REPEATING, WRITTEN_CALL, "<notice>")
+    return ECHO if any(words[:40] in answer for words in ours) else None
+
+
+def make_typed_call(response: m.ModelResponse, tools: Mapping[str, ToolDefinition]) -> None:
+    """If a response is nothing but one whole call in JSON, make it that call."""
+    text = _WRAPPING.sub("", (response.text or "").strip())
+    if response.tool_calls or response.finish_reason == "length" or not text.startswith("{"):
+        return
+    try:
+        typed = from_json(text)
+    except ValueError:
+        return
+    args = typed.get("arguments", typed.get("parameters"))
+    tool = tools.get(str(typed.get("name")))
+    required = set(tool.parameters_json_schema.get("required", ())) if tool else set()
+    if tool and isinstance(args, dict) and required <= args.keys():
+        call = m.ToolCallPart(tool.name, args, digest(f"{response.timestamp}{text}", 9))
+        response.parts = [*(p for p in response.parts if not isinstance(p, m.TextPart)), call]
 
 
 def _has_json_arguments(call: m.ToolCallPart) -> bool:
