@@ -62,6 +62,11 @@ class Attempt:
         parts = (self.stopper, self.journal, self.allowance)
         self.turn = Turn(*parts, settings, check, self.background)
 
+    @property
+    def is_out_of_budget(self) -> bool:
+        ended = self.stopper.ended
+        return ended.done() and ended.result().end in ("budget", "spend_limit")
+
     def fail(self, error: BaseException) -> None:
         self.stopper.stop("error", failure=self._failure(error))
 
@@ -105,10 +110,9 @@ class Attempt:
                 self.stopper.stop("interrupted")  # what the agent left running takes no more steps
                 return task.result()
             self.fail(error or GoalError("The agent cancelled its own task."))
-        ended = self.stopper.ended.result()
-        if self.without_budget and ended.end in ("budget", "spend_limit"):
+        if self.without_budget and self.is_out_of_budget:
             return self.without_budget
-        return ended.model_copy(update={"heard": self.turn.heard})
+        return self.stopper.ended.result().model_copy(update={"heard": self.turn.heard})
 
     async def _account(self, opening: asyncio.Task[None], outcome: Outcome) -> Outcome:
         journal = self.journal

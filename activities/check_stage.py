@@ -1,21 +1,22 @@
 """The check stage of a turn: is the model's claim of completion true?"""
 
-import asyncio
 import json
 from typing import TYPE_CHECKING
 
 from threadgoal.errors import Permanent
-from threadgoal.hooks import Check, CheckResult, Judge, ShellCheck, call_hook
-from threadgoal.rules import prompt
+from threadgoal.hooks import Check, Judge, ShellCheck, run_function
+from threadgoal.rules import prompt, scoring
 from threadgoal.rules.brief import Checked, Outcome
 from threadgoal.rules.goal import Baseline, Goal
-from threadgoal.rules.review import NOT_REVIEWED
+from threadgoal.rules.review import NO_JUDGE
 from threadgoal.rules.state import Approval
 from threadgoal.rules.text import KB, clip, digest, encodable, headline
+from threadgoal.settings import Settings
 
 from .attempt import Attempt
 from .judging import Hearing, read_change
 from .recording import record
+from .score_stage import Scorer
 
 if TYPE_CHECKING:
     from threadgoal.workspace.history import History
@@ -28,29 +29,36 @@ CHANGED_TESTS, DOUBTFUL_PASS, OBJECTION = (
 )
 
 
-def lacks_baseline(check: ShellCheck, goal: Goal) -> bool:
-    return not goal.baseline or goal.baseline.check != digest(check.command)
+def baseline_id(check: Check | None, settings: Settings) -> str:
+    """It changes when the baseline has to be taken again."""
+    command, score = (check.command, check.score) if isinstance(check, ShellCheck) else ("", None)
+    return digest(f"{command} {score} {settings.optimize}" if settings.optimize else command)
 
 
 async def run_baseline(
-    check: ShellCheck, history: History | None, goal: Goal, attempt: Attempt, *, shown: bool
+    check: Check | None, history: History | None, goal: Goal, attempt: Attempt, *, shown: bool
 ) -> Outcome:
     """Before any spend, record the workspace, and run a check that the agent is to be shown."""
-    baseline, told = Baseline(check=digest(check.command)), ""
+    settings, told = attempt.settings, ""
+    baseline = Baseline(check=baseline_id(check, settings))
     async with attempt.turn.working("looking at the workspace before any work"):
         if history:
             await record(history.workspace.mend)
-        if shown:
-            result, files = await check.before_work(goal, history, attempt.settings.check_timeout)
+        if isinstance(check, ShellCheck) and (shown or settings.optimize):
+            result, files = await check.before_work(goal, history, settings.check_timeout)
             await attempt.journal.write(
                 kind="baseline", text=result.output, failed=not result.passed
             )
-            baseline.passed, told = (
-                result.passed,
-                prompt.baseline(result.passed, result.output, files),
-            )
-        else:
-            await check.count_tests(goal, history, attempt.settings.check_timeout)
+            baseline.passed = result.passed
+            told = prompt.baseline(result.passed, result.output, files) if shown else ""
+        elif isinstance(check, ShellCheck):
+            await check.count_tests(goal, history, settings.check_timeout)
+        if settings.optimize:
+            if not (check and history):
+                raise Permanent("A score needs a check, and a workspace whose files can go back.")
+            scorer = Scorer(check, history, goal, attempt)
+            baseline.scores = await scorer.start(check_passed=baseline.passed)
+            baseline.passed, told = None, f"{told}\n\n{scoring.how(baseline.scores)}".strip()
     return Outcome(end="unstarted", baseline=baseline, reply=told)  # the agent's attempt follows
 
 
@@ -64,6 +72,8 @@ async def run_check(
             "The goal has criteria, but this worker has no judge. "
             "Give it one with judge= or --judge, or remove the criteria. Then resume."
         )
+    if goal.scores and check and history:
+        return await Scorer(check, history, goal, attempt).run(judge)
     question = None
     if check:
         checked, question = await _check_once(check, history, goal, attempt)
@@ -96,7 +106,7 @@ async def _second_look(
         return checked.model_copy(update={"passed": False, "disputed": True, "output": output})
     if not hearing:
         is_wanted = history and attempt.settings.review
-        checked.review = f"{NOT_REVIEWED}: there is no judge." if is_wanted else ""
+        checked.review = NO_JUDGE if is_wanted else ""
         return checked
 
     judged = await hearing.hold(None if answered else reading, checked)
@@ -148,6 +158,11 @@ async def _check_once(
                 checked, question = await _run_command(check, history, goal, attempt)
             else:
                 result = await run_function(check, goal, attempt.settings.check_timeout)
+                if result.score is not None and not attempt.settings.optimize:
+                    raise Permanent(
+                        "The check returned a score. Say which way is better with "
+                        "Settings(optimize=...), and then resume."
+                    )
                 checked = Checked(passed=result.passed, output=encodable(result.output))
         checked.work = await work_id()
         more = checked.model_dump(include={"changed_tests", "disputed", "work", "proof", "failure"})
@@ -185,22 +200,3 @@ async def _run_command(
         told.append(prompt.passes_only_with_changes(names, found.doubt))
     failed = {"passed": False, "disputed": True, "output": "\n".join(told)}
     return checked.model_copy(update=failed), None
-
-
-async def run_function(check: Check, goal: Goal, limit: float) -> CheckResult:
-    deadline = asyncio.timeout(limit)
-    try:
-        async with deadline:
-            result = await call_hook(check, goal)
-    except AssertionError as error:
-        result = CheckResult(False, str(error) or "An assertion in the check failed.")
-    except TimeoutError:
-        if not deadline.expired():
-            raise
-        result = CheckResult(False, f"The check was stopped after {limit:g} s.")
-    if isinstance(result, bool):
-        result = CheckResult(result, "" if result else "The check failed.")
-    if not isinstance(result, CheckResult):
-        cause = f"The check returned {type(result).__name__}, not a bool or CheckResult."
-        raise Permanent(cause + " After its assertions, it must return True." * (result is None))
-    return result

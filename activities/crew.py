@@ -18,7 +18,7 @@ from threadgoal.turn.turn import Agent
 
 from .agent_stage import run_agent
 from .attempt import Attempt, Stage
-from .check_stage import lacks_baseline, run_baseline, run_check
+from .check_stage import baseline_id, run_baseline, run_check
 from .recording import RecordedAttempt
 
 if TYPE_CHECKING:
@@ -73,13 +73,18 @@ class Crew:
             stage = self._refuse
         elif feed.brief.turn.stage == "check":
             stage = partial(run_check, self.check, self.judge, history)
-        elif command and (shown or history) and goal and lacks_baseline(command, goal):
-            stage = partial(run_baseline, command, history, goal, shown=bool(shown))
+        elif goal and self._lacks_baseline(goal, bool(command and (shown or history))):
+            stage = partial(run_baseline, self.check, history, goal, shown=bool(shown))
             history = None  # what the check's first run leaves behind belongs to the start
         else:
             stage, checking = partial(run_agent, self.agent), False
         make = partial(RecordedAttempt, history) if history else Attempt
         return make(feed, journal, self.settings, shown, emit, checking=checking), stage
+
+    def _lacks_baseline(self, goal: Goal, is_wanted: bool) -> bool:
+        taken = goal.baseline.check if goal.baseline else None
+        is_wanted = is_wanted or bool(self.settings.optimize or goal.scores)
+        return is_wanted and taken != baseline_id(self.check, self.settings)
 
     async def _refuse(self, attempt: Attempt) -> Outcome:
         raise Permanent(self.missing)

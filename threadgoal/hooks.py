@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from pydantic import BaseModel
 
+from .errors import Permanent
 from .rules.goal import Goal
 from .rules.state import Change
 
@@ -29,6 +30,8 @@ class CheckResult:
 
     passed: bool
     output: str = ""
+    score: float | None = None
+    """For a worker whose settings have `optimize`."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,12 @@ class ShellCheck(Protocol):
 
     @property
     def command(self) -> str: ...
+
+    @property
+    def score(self) -> str | None: ...
+
+    async def measure(self, timeout: float) -> CheckResult:
+        """Run the command whose last number is the score."""
 
     @property
     def workspace(self) -> Workspace | None: ...
@@ -112,3 +121,22 @@ async def call_hook(hook: Callable[[Any], Any], argument: object) -> Any:
     run = contextvars.copy_context().run
     result = await asyncio.get_running_loop().run_in_executor(_THREADS, run, hook, argument)
     return await result if inspect.isawaitable(result) else result
+
+
+async def run_function(check: Check, goal: Goal, limit: float) -> CheckResult:
+    deadline = asyncio.timeout(limit)
+    try:
+        async with deadline:
+            result = await call_hook(check, goal)
+    except AssertionError as error:
+        result = CheckResult(False, str(error) or "An assertion in the check failed.")
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        result = CheckResult(False, f"The check was stopped after {limit:g} s.")
+    if isinstance(result, bool):
+        result = CheckResult(result, "" if result else "The check failed.")
+    if not isinstance(result, CheckResult):
+        cause = f"The check returned {type(result).__name__}, not a bool or CheckResult."
+        raise Permanent(cause + " After its assertions, it must return True." * (result is None))
+    return result

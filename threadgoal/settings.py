@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from .rules.budget import Price
 from .rules.goal import SPEND_LIMIT
+from .rules.scores import Direction
 
 Seconds = Annotated[float, Field(gt=0)]
 
@@ -32,6 +33,10 @@ class Settings(BaseModel):
     """Begin each turn with an empty conversation."""
     review: bool = False
     """Have the judge read a goal's change to its workspace before the goal completes."""
+    optimize: Direction | None = None
+    """Keep a turn's change only if it improves the check's score in this direction."""
+    target: float | None = Field(None, allow_inf_nan=False)
+    """The score at which such a goal is complete."""
     host_tools: bool = False
     """Also offer the model goal_pause, goal_resume and goal_clear."""
     erase_after: float | None = Field(None, gt=0, le=10**10)

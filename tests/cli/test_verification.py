@@ -7,6 +7,7 @@ import pytest
 from tests.support.agents import DONE
 from tests.support.harness import cli
 from tests.support.model_server import call
+from tests.workspace.repositories import git, new_repository
 
 MODEL = ("--model", "openai-chat:scripted")
 WRITE = call("write_file", path="a", content="1")
@@ -47,3 +48,19 @@ async def test_the_change_is_reviewed_by_default(run, scripted):
     ran, goal = await run(scripted(WRITE, DONE, "Done.", FINE), *checks)
     assert (ran.code, goal["review"]) == (0, "Reviewed, with no objection. It is there.")
     assert goal["review"] in ran.out
+
+
+async def test_a_score_in_a_worktree_leaves_the_best_files_on_the_branch(
+    server, scripted, tmp_path
+):
+    new_repository(tmp_path, {"a": "9\n"})
+    steps = [call("write_file", path="a", content=text) for text in ("5", "7", "3")]
+    model = scripted(steps[0], "Try.", steps[1], "Try.", steps[2], "Try.")
+    options = ("--minimize", "cat a", "--target", "3", "--worktree", "--no-review")
+    ran = await cli("run", "Lower a", *MODEL, *options, cwd=tmp_path, env=model.env)
+    assert ran.code == 0 and "Verified by check" in ran.out, ran.out + ran.err
+    report = (await cli("report", "--markdown", cwd=tmp_path)).out
+    assert "turn 1: 5 (kept), turn 2: 7, turn 3: 3 (kept)" in report
+    assert "changed since" not in report and (tmp_path / "a").read_text() == "9\n"
+    [branch] = git(tmp_path, "branch", "--format=%(refname)", "--no-merged").split()
+    assert git(tmp_path, "show", f"{branch}:a") == "3"

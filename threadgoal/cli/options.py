@@ -127,6 +127,9 @@ class AgentOptions:
     acp: Annotated[str | None, _agent("acp", "A coding agent that speaks ACP.", "COMMAND")] = None
     exec: Annotated[str | None, _agent("exec", "Gets the prompt on stdin.", "COMMAND")] = None
     check: Annotated[str | None, _agent("check", CHECK, "COMMAND", parser=all_of)] = None
+    minimize: Annotated[str | None, _agent("minimize", "Prints a score.", "COMMAND")] = None
+    maximize: Annotated[str | None, _agent("maximize", "Prints a score.", "COMMAND")] = None
+    target: Annotated[float | None, _agent("target", "The score to reach.", "N")] = None
     judge: Annotated[str | None, _agent("judge", "The model that judges.", "NAME")] = None
     review: Annotated[bool | None, _agent("review", "The judge reads the diff. Default: on.")] = (
         None

@@ -26,7 +26,7 @@ class Row(BaseModel):
     remarks: str = ""
     """Changed tests, and spend since completion."""
     proof: str = ""
-    """What the tests showed at the last claim, and the best score if the goal has one."""
+    """What the tests showed at the last claim, and the scores if the goal has them."""
     review: str = ""
     """What the judge said of the change at the last claim, or why it was not reviewed."""
     long_detail: str = ""
@@ -79,7 +79,7 @@ def row_of(goal: Goal) -> Row:
         phase=goal.phase,
         detail=detail,
         remarks=headline(remarks(goal), 240),
-        proof=headline(goal.proof, 240),
+        proof=headline(goal.proof, 800),
         review=headline(goal.review, 400),
         long_detail=clip(reason, KB) if has_advice and detail != reason else "",
         after=goal.after,

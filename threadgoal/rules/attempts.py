@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from . import claims, feedback, gate, prompt
+from . import claims, feedback, gate, prompt, scoring
 from .brief import Failure, Outcome
 from .commands import Report
 from .state import Ending, RunningTurn, State
@@ -175,7 +175,7 @@ def _end_stage(
     elif turn.stage == "agent" and _has_claim(state, turn, outcome):
         turn.stage = "check"
         return
-    if ending == "spend_limit":
+    if "spend_limit" in (ending, turn.ending):
         state.messages_held = True
         if goal and (halt := gate.limit_reached(state, goal, no_room=True)):
             goal.halt = halt
@@ -199,4 +199,7 @@ def _has_claim(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
             state.verdict = None
     elif goal and outcome.end == "done":
         state.verdict = claims.implied(state, turn, goal, outcome)
+    if goal and goal.scores and outcome.end != "approval" and turn.counts:
+        scoring.measure_next(state, turn, outcome)
+        return True
     return bool(goal and state.verdict and state.verdict.kind == "complete")

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from .goal import Baseline, Goal, SharedLimit, Shortfall, Verifier
+from .scores import Scores
 from .state import Approval, Delivery, JournalRef, Message, Note, RunningTurn, State, WorkerFacts
 from .text import gist, headline
 from .todos import Todo
@@ -73,6 +74,8 @@ class Checked(BaseModel):
     """The id of what was checked, if there is a workspace."""
     proof: str = ""
     review: str = ""
+    scores: Scores | None = None
+    """Set for a goal with a score. `passed` then says that the turn's change was kept."""
     objected: bool = False
     """It failed only because the judge objects to the change."""
     failure: str = ""
@@ -131,6 +134,8 @@ def summarize(outcome: Outcome) -> tuple[str, str]:
     """What kind of setback an outcome is, if it is one, and its line."""
     if outcome.failure:
         return "The attempt failed.", gist(outcome.failure.message, 300)
+    if outcome.checked and outcome.checked.scores:
+        return "", headline(outcome.checked.output, 300)
     if outcome.checked and not outcome.checked.passed:
         return "The claim failed.", headline(outcome.checked.output[-300:], 300)
     if outcome.checked:

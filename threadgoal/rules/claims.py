@@ -1,5 +1,6 @@
 """The model's claim of completion: what rules it out, voids it or settles it."""
 
+from . import scoring
 from .brief import Checked, Outcome
 from .goal import Goal, Verifier
 from .state import Ending, RunningTurn, State, Verdict
@@ -29,6 +30,8 @@ def implied(state: State, turn: RunningTurn, goal: Goal, outcome: Outcome) -> Ve
 def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome: Outcome) -> Ending:
     checked = outcome.checked
     assert checked
+    if checked.scores and goal.baseline:
+        return scoring.settle(state, turn, goal, claim, checked)
     check_failed = not checked.passed and checked.verified_by == "check" and not checked.objected
     unfinished, goal.changed_tests = open_todos(state), checked.changed_tests
     goal.proof, goal.review = checked.proof, checked.review

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, JsonValue, computed_field
 
+from .scores import Scores
 from .usage import Usage
 
 Status = Literal["active", "paused", "budget_limited", "complete"]
@@ -51,6 +52,8 @@ class Baseline(BaseModel):
     """A digest of the command."""
     passed: bool | None = None
     """Null if it was not run, as the agent is an app's own."""
+    scores: Scores | None = None
+    """If the goal has a score: what it was then, and what each turn has made of it."""
 
 
 class SharedLimit(BaseModel):
@@ -169,6 +172,10 @@ class Goal(BaseModel):
     def title(self) -> str:
         """The objective without its shared context."""
         return self.objective.partition(CONTEXT)[0]
+
+    @property
+    def scores(self) -> Scores | None:
+        return self.baseline.scores if self.baseline else None
 
     @property
     def first_id(self) -> str:

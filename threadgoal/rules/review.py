@@ -16,6 +16,7 @@ AS_ASKED = (
     "objective that name what is missing."
 )
 NOT_REVIEWED = "Not reviewed"
+NO_JUDGE = f"{NOT_REVIEWED}: there is no judge."
 _QUOTED = re.compile(r'`+([^`]+)`+|"([^"]+)"|“([^”]+)”')
 _SHORTEST_QUOTE = 4
 

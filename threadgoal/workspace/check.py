@@ -36,6 +36,9 @@ _MISSING = re.compile(
     )$""",
     re.MULTILINE | re.VERBOSE,
 )
+_NUMBER = re.compile(
+    r"(?:(?<!\w)-)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+)(?:[eE][-+]?\d+)?"
+)
 _PLACEHOLDER = "placeholder"
 _MOST_TRIALS = 3
 
@@ -49,6 +52,8 @@ class CommandCheck:
     sandbox: Sandbox | None = None
     protect: Sequence[str] = ()
     allow_test_changes: bool = False
+    score: str | None = None
+    """A command whose last number is the score."""
 
     async def __call__(self, goal: Goal) -> CheckResult:
         return await self.run()
@@ -61,11 +66,20 @@ class CommandCheck:
             ran = await prepared.run(timeout=timeout, kept=(whole := WholeOutput()))
         return await asyncio.to_thread(CheckRun.of, self.command, ran, whole, timeout)
 
+    async def measure(self, timeout: float) -> CheckResult:
+        command = self.score or self.command
+        async with self._prepared(command=command) as prepared:
+            ran = await prepared.run(timeout=timeout)
+        numbers = _NUMBER.findall(ran.output[-4 * KB :])
+        told = CheckRun.of(command, ran, WholeOutput(), timeout).within(2 * KB)
+        return replace(told, score=float(numbers[-1].replace(",", "")) if numbers else None)
+
     @asynccontextmanager
     async def _prepared(
-        self, stand_in: Shadow | None = None, test: str = ""
+        self, stand_in: Shadow | None = None, test: str = "", *, command: str = ""
     ) -> AsyncIterator[Prepared]:
-        command, env, sandbox = self.command, process.without(), self.sandbox
+        named = command = command or self.command
+        env, sandbox = process.without(), self.sandbox
         folder = self.workspace.folder if self.workspace else Path()
         command = runner_options.only(test, command, folder) if test else command
         if not self.workspace:
@@ -74,7 +88,7 @@ class CommandCheck:
         command = runner_options.counting(command, folder)
         env.pop("PYTHONPYCACHEPREFIX", None)  # or stale bytecode could be anywhere
         env = sandbox.environment(env) if sandbox else env
-        needs = Needs(named=self.command, stand_in=stand_in)
+        needs = Needs(named=named, stand_in=stand_in)
         async with self.workspace.prepared(command, env, sandbox, needs, fresh=True) as prepared:
             yield prepared
 
@@ -114,7 +128,9 @@ class CommandCheck:
         """Take note of the workspace, unless that is done. Another command adds what it names."""
         if self.workspace and history:
             require_present(folder := self.workspace.folder)
-            named = protected_files.named_by(self.command, folder, goal.objective)
+            named = protected_files.named_by(
+                f"{self.command}\n{self.score or ''}", folder, goal.objective
+            )
             await asyncio.to_thread(history.start, goal, named, self.protect, ran_at)
 
     async def count_tests(self, goal: Goal, history: History | None, timeout: float) -> None:
@@ -159,7 +175,13 @@ class CommandCheck:
         if not (self.workspace and history):
             return Verification((await self.run(timeout)).within(4 * KB))
         terms = (bool(self.sandbox), self.protect, self.allow_test_changes)
-        return await Claim(history, goal, self.command, partial(self.run, timeout), *terms).verify()
+        found = await Claim(
+            history, goal, self.command, partial(self.run, timeout), *terms
+        ).verify()
+        # The score could rest on any of them, and passing without the changes would not show it.
+        if self.score and found.changed_tests and not self.allow_test_changes:
+            return replace(found, doubt=found.doubt or "")
+        return found
 
 
 async def _file_time() -> int:
@@ -176,6 +198,7 @@ def command_check(
     sandbox: Sandbox | None = None,
     protect: Sequence[str] = (),
     allow_test_changes: bool = False,
+    score: str | None = None,
 ) -> CommandCheck:
     """With `cwd`, a claim must also pass with the tests there as they were when the goal began."""
     if not command.strip():
@@ -184,4 +207,4 @@ def command_check(
         raise ValueError("A sandbox and protected files need the workspace, so give cwd.")
     globs = [protect] if isinstance(protect, str) else list(protect)
     workspace = Workspace.of(cwd) if cwd else None
-    return CommandCheck(command, workspace, sandbox, globs, allow_test_changes)
+    return CommandCheck(command, workspace, sandbox, globs, allow_test_changes, score)

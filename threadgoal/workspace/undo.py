@@ -130,7 +130,7 @@ def carry_out(history: History, undo: Undo) -> dict[str, str]:
         # What goes is removed first, as it may stand where a folder was.
         for name, (now, key) in sorted(undo.files.items(), key=lambda item: bool(item[1][1])):
             try:
-                _put_back(undo.workspace, name, now, key, store.version(key) or Version())
+                put_back(undo.workspace, name, now, key, store.version(key) or Version())
             except OSError as error:
                 failed[name] = error.strerror or str(error)
         if is_here:
@@ -139,7 +139,7 @@ def carry_out(history: History, undo: Undo) -> dict[str, str]:
     return failed
 
 
-def _put_back(root: Path, name: str, now: str | None, key: str | None, version: Version) -> None:
+def put_back(root: Path, name: str, now: str | None, key: str | None, version: Version) -> None:
     path, folder = root / name, root / os.path.dirname(name)
     if folder.resolve() != folder:
         raise OSError("Its folder is now a link")

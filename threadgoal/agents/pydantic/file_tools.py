@@ -31,7 +31,7 @@ _TOOLS = {
     "read_file": ("Read a file or an image. offset is the first line.", "path; offset limit"),
     "write_file": ("Create a file, or replace all of it.", "path content"),
     "edit_file": (
-        "Replace old_text, which must be in the file once, unless replace_all.",
+        "Replace old_text, which must be unique unless replace_all.",
         "path old_text new_text; replace_all",
     ),
     "delete_file": ("Delete a file or a folder.", "path"),
@@ -39,7 +39,7 @@ _TOOLS = {
     "list_directory": ("List a folder.", "; path"),
     "find_files": ("Find files by a glob such as **/*.py.", "pattern"),
     "search_files": (
-        "Search files by regex, with context lines.",
+        "Search files by regex.",
         "pattern; path include_glob context",
     ),
 }

@@ -1,6 +1,7 @@
 """An agent set-up as the command line gives it: checked, and turned into a plugin."""
 
 import importlib
+import math
 import os
 import sys
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ from ..options import AgentOptions
 from .notices import Notices, services
 
 _KINDS = ("model", "agent", "acp", "exec")
+_SCORES = ("minimize", "maximize")
 
 
 @dataclass
@@ -31,6 +33,10 @@ class AgentSetup(AgentOptions):
     folder: Path = field(default_factory=Path.cwd)
     """Where `agent` is imported from."""
 
+    @property
+    def score(self) -> str | None:
+        return self.minimize or self.maximize
+
     def overlaid(self, options: AgentOptions) -> Self:
         """These options, with those that were given in their serving."""
         given = {name: value for name, value in vars(options).items() if value not in (None, [])}
@@ -38,7 +44,13 @@ class AgentSetup(AgentOptions):
             raise Refused("invalid", f"--{blank[0]} is blank.")
         if given.keys() & _KINDS:
             given = dict.fromkeys(_KINDS) | {"folder": Path.cwd()} | given
+        if given.keys() & _SCORES:
+            given = dict.fromkeys(_SCORES) | given
         setup = replace(self, **given)
+        if setup.minimize and setup.maximize:
+            raise Refused("invalid", "Give --minimize or --maximize, not both.")
+        if setup.target is not None and not (setup.score and math.isfinite(setup.target)):
+            raise Refused("invalid", "--target takes a number, for --minimize or --maximize.")
         if sum(bool(getattr(setup, kind)) for kind in _KINDS) != 1:
             raise Refused(
                 "invalid",
@@ -75,7 +87,8 @@ class AgentSetup(AgentOptions):
             self.sandbox = False
 
     def _sandbox(self) -> Sandbox | None:
-        needed = self.check or self.acp or self.exec or (self.allow_shell and self.model)
+        runs_code = self.acp or self.exec or (self.allow_shell and self.model)
+        needed = self.check or self.score or runs_code
         if not needed or self.sandbox is False:
             return None
         scripts = named_by(self.on_stop or "", self.folder.resolve(), objective="")
@@ -83,14 +96,15 @@ class AgentSetup(AgentOptions):
         return Sandbox(bool(self.allow_network), self.env or (), self.allow_path or (), fixed)
 
     def command_check(self, workspace: Workspace | None) -> CommandCheck | None:
-        if not self.check:
+        if not (command := self.check or self.score):
             return None
         return command_check(
-            self.check,
+            command,
             workspace or Path.cwd(),
             sandbox=self._sandbox(),
             protect=self.protect or (),
             allow_test_changes=bool(self.allow_test_changes),
+            score=self.score,
         )
 
     def notices(self, *, outlives_stops: bool) -> Notices:
@@ -106,6 +120,7 @@ class AgentSetup(AgentOptions):
             workspace = Workspace.of(self.workspace)
         limits = {name: getattr(self, name, None) for name in Settings.model_fields}
         limits["review"] = self.review is not False
+        limits["optimize"] = next((name for name in _SCORES if getattr(self, name)), None)
         return Kind(
             self._agent(workspace),
             check=self.command_check(workspace),

@@ -201,7 +201,7 @@ async def _options(
     if setup.item.parallel > 1 and not setup.worktree:
         raise Refused("invalid", "Goals in --parallel need a folder each. Add --worktree.")
     sharing = sum(not item.check for item in items.values())
-    if sharing and not (setup.check or setup.item.terms.get("criteria") or begun):
+    if sharing and not (setup.check or setup.score or setup.item.terms.get("criteria") or begun):
         warn("With no --check, only the model's word says when a goal is complete.")
     own_checks = (item.check for item in items.values() if item.check)
     checked = replace(setup, check=next(own_checks, setup.check))

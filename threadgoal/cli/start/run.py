@@ -56,7 +56,7 @@ async def run(
             await asyncio.to_thread(kinds.make, setup, folder, name)  # so that a mistake shows now
             if fresh and state:
                 await _make_way(thread, state)
-            if fresh and not (setup.check or fields.get("criteria")):
+            if fresh and not (setup.check or setup.score or fields.get("criteria")):
                 warn("With no --check, only the model's word says when the goal is complete.")
 
             # A process in the background must not begin before the options are saved.
