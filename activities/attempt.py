@@ -127,7 +127,7 @@ class Attempt:
             outcome = Outcome(end="error", failure=self._failure(unsaved), unsettled=True)
         outcome.usage, outcome.position = self.allowance.billed(), journal.saved
         if self.feed.brief.turn.stage == "agent":
-            outcome.tools = dict(journal.tools)
+            outcome.tools, outcome.deferred = dict(journal.tools), journal.deferred
             outcome.marks = list(dict.fromkeys(journal.marks))[-200:]
         return outcome
 

@@ -9,6 +9,7 @@ lazy from .calls import execute_goal as execute_goal
 lazy from .client.goal_list import GoalList as GoalList
 lazy from .client.goals import Goals as Goals
 lazy from .client.thread import Thread as Thread
+lazy from .errors import Deferred as Deferred
 lazy from .errors import GoalError as GoalError
 lazy from .errors import JournalMissing as JournalMissing
 lazy from .errors import NoResult as NoResult

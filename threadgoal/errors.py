@@ -70,6 +70,14 @@ class TooLong(GoalError):
     """Raise from a judge that cannot take in the diff. It is then given it in smaller parts."""
 
 
+class Deferred(GoalError):
+    """Raise from a tool whose result will come later, as the data of the event of this name."""
+
+    def __init__(self, event: str) -> None:
+        super().__init__(event)
+        self.event = event
+
+
 class JournalMissing(Permanent):
     """This process does not see the journal that the thread was written to."""
 

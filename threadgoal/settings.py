@@ -39,6 +39,8 @@ class Settings(BaseModel):
     """The score at which such a goal is complete."""
     host_tools: bool = False
     """Also offer the model goal_pause, goal_resume and goal_clear."""
+    sub_goals: bool | tuple[str, ...] = False
+    """Offer the model goal_spawn, for goals of its own kind or else of the kinds named."""
     erase_after: float | None = Field(None, gt=0, le=10**10)
     """How long a finished thread may be idle before it is erased. By default, for ever."""
     prices: dict[str, Price] = {}

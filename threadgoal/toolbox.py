@@ -22,10 +22,12 @@ class ToolResult:
 Send = Callable[[str, dict[str, Any]], Awaitable[Result]]
 
 
-async def call_tool(send: Send, name: str, args: object, *, host_tools: bool) -> ToolResult:
+async def call_tool(
+    send: Send, name: str, args: object, offered: dict[str, type[tools.Tool]]
+) -> ToolResult:
     """`send` delivers a `model_call` and raises `Refused` if the workflow refuses it."""
     try:
-        tool = tools.parse(name, args, tools.offered(host_tools))
+        tool = tools.parse(name, args, offered)
         try:
             result = await send(name, tool.model_dump(mode="json", exclude_unset=True))
         except Refused as refused:
@@ -36,7 +38,7 @@ async def call_tool(send: Send, name: str, args: object, *, host_tools: bool) ->
             if refused.code != "stale_todos":
                 raise
             # Reading shows the whole list, and lets the model's next write through.
-            current = await call_tool(send, "todo", {}, host_tools=False)
+            current = await call_tool(send, "todo", {}, offered)
             cause = refused.message.partition("\n")[0]
             return ToolResult(f"{cause}\n{current.text}", failed=True)
     except Refused as refused:

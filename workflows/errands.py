@@ -11,7 +11,7 @@ from temporalio.common import RawValue, RetryPolicy
 from temporalio.exceptions import ActivityError
 
 from threadgoal import protocol
-from threadgoal.rules import gate, order, subscribers
+from threadgoal.rules import family, gate, order, subscribers
 from threadgoal.rules.state import State
 
 from .post import sleep
@@ -80,7 +80,8 @@ async def check_on_others(state: State) -> None:
     """A workflow that is terminated tells no one, so a goal that waits for it asks now and then."""
 
     def is_waiting() -> bool:
-        return bool(state.awaited and order.known(state)) or state.lacks_place()
+        has_sub_goals = any(child.is_awaited for child in state.children.values())
+        return bool(state.awaited and order.known(state)) or state.lacks_place() or has_sub_goals
 
     while True:
         await workflow.wait_condition(is_waiting)
@@ -89,6 +90,7 @@ async def check_on_others(state: State) -> None:
                 break
             order.ask(state, [*state.awaited])
             subscribers.ask_for_place(state)
+            family.check_up(state)
 
 
 async def record_external_starts(state: State, publisher: Publisher) -> None:

@@ -21,7 +21,7 @@ class Sim:
     def goal(self):
         return self.state.goal
 
-    def send(self, name, **fields):
+    def send(self, name, /, **fields):
         """The receipt. A refusal must leave all else as it was."""
         before = self.state.model_dump(exclude=BOOKKEEPING)
         fields.setdefault("id", f"c{next(self._ids)}")
@@ -30,7 +30,7 @@ class Sim:
         assert answer.ok or self.state.model_dump(exclude=BOOKKEEPING) == before
         return answer
 
-    def do(self, name, **fields):
+    def do(self, name, /, **fields):
         answer = self.send(name, **fields)
         assert answer.ok, answer.message
         return self.goal

@@ -14,7 +14,7 @@ from hypothesis.stateful import (
 )
 
 from threadgoal.display import page
-from threadgoal.rules import gate, views
+from threadgoal.rules import events, family, gate, sub_goals, views
 from threadgoal.rules.apply import apply
 from threadgoal.rules.brief import Checked, brief
 from threadgoal.rules.commands import COMMANDS
@@ -22,6 +22,7 @@ from threadgoal.rules.goal import Shortfall
 from threadgoal.rules.state import Approval, State
 from threadgoal.rules.text import size
 from threadgoal.rules.tools import TOOLS
+from threadgoal.turn.turn import APPROVAL_BYTES
 
 from .sim import Sim
 
@@ -32,8 +33,10 @@ limits = {
     "max_turns": st.integers(1, 4),
     "drive": st.sampled_from(["auto", "auto", "scheduled", "external"]),
     "replaceable": st.booleans(),
+    "result_schema": st.sampled_from([None, None, {"type": "integer"}]),
     "after": st.sampled_from([None, None, None, ["other"]]),
 }
+results = st.sampled_from([1, 1, "one"])
 statuses = st.sampled_from(["pending", "doing", "done"])
 todos = st.lists(st.fixed_dictionaries({"content": objectives, "status": statuses}), max_size=2)
 
@@ -55,16 +58,18 @@ host_calls = calls(
         "user_turn": ({}, {"message": st.just("hi")}),
         "account_usage": ({"tokens": st.integers(0, 20)}, {"made_progress": st.booleans()}),
         "set_todos": ({"todos": todos}, {}),
+        "event": ({"name": objectives}, {}),
+        "complete": ({}, {"result": results}),
         "approve": ({"call_id": st.just("call")}, {"allow": st.booleans()}),
-        **dict.fromkeys(["resume", "complete", "clear", "tick", "delete_todos"], BARE),
+        **dict.fromkeys(["resume", "clear", "tick", "delete_todos"], BARE),
     }
 )
 tool_calls = calls(
     {
         "goal_set": ({"objective": objectives}, {}),
-        "goal_complete": ({"evidence": st.just("proof")}, {}),
+        "goal_complete": ({"evidence": st.just("proof")}, {"result": results}),
         "goal_blocked": ({"reason": st.just("stuck")}, {}),
-        "goal_wait": ({"seconds": st.just(30)}, {}),
+        "goal_wait": ({"seconds": st.just(30)}, {"event": objectives}),
         "todo": ({}, {"todos": todos}),
         **dict.fromkeys(["goal_pause", "goal_resume", "goal_clear"], BARE),
     }
@@ -82,7 +87,10 @@ class Machine(RuleBasedStateMachine):
     @rule(call=host_calls)
     def host(self, call):
         name, fields = call
+        was = self.sim.goal and self.sim.goal.phase
         answer = self.sim.send(name, **fields)
+        if name == "event" and was != "waiting":
+            assert was == (self.sim.goal and self.sim.goal.phase)
         if answer.ok:
             self.billed += fields.get("tokens", 0)
             self.sent += [self.sim.state.messages[-1].id] if "message" in fields else []
@@ -184,6 +192,8 @@ class Machine(RuleBasedStateMachine):
             assert not (goal.status == "active" and goal.spent())
             assert goal.status != "budget_limited" or goal.spent()
             assert not (goal.wake_at and goal.halt)
+            assert goal.wait_event not in [each.name for each in state.events]
+            assert goal.status != "complete" or not goal.result_schema or goal.result == 1
 
     def teardown(self):
         carried = self.sim.state.model_dump_json()
@@ -224,7 +234,7 @@ def test_no_payload_raises_or_spoils_the_state(name, payload):
     assert page.details(sim.state)
 
 
-def test_the_fullest_state_is_under_a_megabyte():
+def test_the_fullest_state_fits_one_payload():
     sim, big = Sim(), "\0" * 100_000
     terms = {"criteria": ["c" * 400] * 20, "metadata": {"k": "m" * 8100}}
     for number in range(12):
@@ -244,3 +254,7 @@ def test_the_fullest_state_is_under_a_megabyte():
     for number in range(2000):
         apply(sim.state, "pause", {"id": f"{number}".ljust(500, "i"), big: 1}, sim.now)
     assert size(sim.state) < 1_000_000 and size(views.thread_state(sim.state)) < 1_000_000
+    claim, children = (256 + 32) * 1024, 100 * 1000 + sub_goals.WAITING_BYTES
+    asked = max(APPROVAL_BYTES, claim)  # a call that waits for approval voids a claim
+    more = asked + children + family.REPORT_BYTES + events.EVENT_BYTES
+    assert size(sim.state) + more < 2_000_000

@@ -55,7 +55,7 @@ async def work(turn: Turn, case: Case) -> str:
         return ""
     return "\n".join(
         f"[{entry.kind} {entry.name}{', failed' * entry.failed}] {clip(entry.text, 6 * KB)}"
-        for entry in await turn.latest("tool", "result", "reply", limit=200)
+        for entry in await turn.latest("tool", "result", "event", "sub_goal", "reply", limit=200)
         if entry.at >= case.goal.created_at and entry.name not in TOOLS
     )
 

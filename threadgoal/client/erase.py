@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from .. import protocol
 from ..errors import GoalError, NoThread, Refused
 from ..rules.goal_list import LIST_PREFIX
+from ..rules.sub_goals import lineage
 from .folder import namespace_id
 from .history import DELETED, EXPIRED, last_polls
 from .listing import escaped, runs_under, wake_held
@@ -64,6 +66,7 @@ async def erase(
         kept = await remove_thread(folder, stop)
     else:
         await stop()
+    await _erase_sub_goals(thread, rpc, journal, without_journal)
     if mark:
         await journal.owners.mark_deleted(journal.owner)
     budgets = await journal.ledger.over(thread.id, now := datetime.now(UTC))
@@ -79,22 +82,42 @@ async def erase(
     return kept
 
 
+async def _erase_sub_goals(
+    thread: Thread, rpc: ThreadRpc, journal: Journal, without_journal: bool
+) -> None:
+    """The row has those of the current goal. The lists have those of earlier goals."""
+    prefix = f"{thread.id}/"
+    below = {run.id.removeprefix(protocol.PREFIX) async for run in runs_under(rpc.client, prefix)}
+    below.update(await journal.owners.under(journal.owner.namespace, prefix))
+    names = {each.removeprefix(prefix) for each in below}
+    names = {name for name in names if lineage(f"/{name}") == [name]}
+    with suppress(NoThread):
+        names.update((await thread.listing()).sub_goals)
+    await erase_each(names, lambda n: thread.sub_goal(n).delete(without_journal=without_journal))
+
+
 async def _settle_bill(thread: Thread, rpc: ThreadRpc) -> None:
     """Cut a running turn, and give a worker the time to tell `on_change` what it spent."""
     run = await rpc.describe()
     pending, row = run.raw_description, await read_memo(run)
     is_busy = pending.pending_activities or pending.HasField("pending_workflow_task")
-    if not (is_open(run) and (is_busy or row.retrying)) or row.encoded:
+    if not (is_open(run) and (is_busy or row.retrying or row.sub_goals)) or row.encoded:
         return
     if not await last_polls(rpc.client, run.task_queue, turns=True):
         return
     with suppress(GoalError, TimeoutError):  # the usage ledger has the bill in any case
         async with asyncio.timeout(BILLED_WITHIN), aclosing(thread.watch()) as states:
             async for state in states:
-                is_due = state.goal and state.goal.phase == "working"
+                goal = state.goal
+                has_help = bool(goal and goal.sub_goals_working)
+                is_due = goal and (
+                    goal.phase == "working" or (has_help and goal.status == "active")
+                )
                 if is_due or (state.turn and not state.turn.interrupted):
                     with suppress(Refused):  # a chat turn has just ended
                         await thread.pause("The thread is being deleted.", hold=True)
+                elif has_help:
+                    continue
                 elif not (state.turn or state.undelivered_changes or state.unbilled_reports):
                     return
 
@@ -186,11 +209,17 @@ async def erase_each(names: Iterable[str], delete: Callable[[str], Awaitable[Pat
             except GoalError as error:
                 failures.append(f"{name}: {error}")
 
-    await asyncio.gather(*map(one, names))
+    # A goal goes before its sub-goals, or it would wake to hear of their end.
+    for _, generation in groupby(sorted(names, key=_depth), _depth):
+        await asyncio.gather(*map(one, generation))
     if failures:
         causes = "\n".join(sorted(failures)[:10])
         raise GoalError(f"{len(kept)} erased, and {len(failures)} could not be:\n{causes}")
     return kept
+
+
+def _depth(thread_id: str) -> int:
+    return len(lineage(thread_id))
 
 
 @contextmanager

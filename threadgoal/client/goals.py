@@ -68,7 +68,7 @@ class Goals:
 
     def thread(self, thread_id: str, *, calls: type[ThreadRpc] = ThreadRpc) -> Thread:
         rpc = calls(self.client, self.task_queue, thread_id, self._slots)
-        return Thread(rpc, lambda: journal_of(self.journal, self.client, rpc.thread_id))
+        return Thread(rpc, lambda name: journal_of(self.journal, self.client, name))
 
     def goal_list(self, name: str) -> GoalList:
         return GoalList(self.client, self.task_queue, name, self.thread)

@@ -67,6 +67,9 @@ class ThreadRpc:
         self._slots = slots or asyncio.Semaphore()
         self._answered = False
 
+    def other(self, thread_id: str) -> ThreadRpc:
+        return ThreadRpc(self.client, self.task_queue, thread_id, self._slots)
+
     async def send(self, name: str, fields: dict[str, Any], *, todos: bool = False) -> Result:
         """Validate, signal, and read the receipt. A refusal is raised."""
         payload = payload_of(command := commands.parse(name, fields))

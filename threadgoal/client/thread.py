@@ -56,6 +56,7 @@ class GoalFields(ForGoal, total=False):
     criteria: Sequence[str] | None
     result_type: Any
     result_schema: dict[str, Any] | None
+    events: Sequence[str] | None
     after: Sequence[str] | None
     kind: str | None
     drive: Drive | None
@@ -66,11 +67,14 @@ class GoalFields(ForGoal, total=False):
 class Thread:
     """A write returns what it left behind, or raises `Refused`. A read never creates a thread."""
 
-    def __init__(self, rpc: ThreadRpc, journal: Callable[[], Awaitable[Journal]]) -> None:
+    def __init__(self, rpc: ThreadRpc, journal_of: Callable[[str], Awaitable[Journal]]) -> None:
         self.id = rpc.thread_id
         self.tools = tools.offered(host_tools=False)
         """For `model_call`: the model's tools by name, with `description()` and `parameters()`."""
-        self._rpc, self._open_journal = rpc, journal
+        self._rpc, self._journal_of = rpc, journal_of
+
+    async def _open_journal(self) -> Journal:
+        return await self._journal_of(self.id)
 
     async def send(self, command: str, **fields: Any) -> Result:
         """Any command by its signal's name, with its receipt."""
@@ -148,6 +152,10 @@ class Thread:
     ) -> None:
         await self.send("notice", text=text, files_changed=files_changed, **only)
 
+    async def emit(self, name: str, data: object = None, **only: Unpack[ForGoal]) -> None:
+        """Deliver an event. It ends a wait for this name, now or later, and lifts nothing."""
+        await self.send("event", name=name, data=to_jsonable_python(data), **only)
+
     async def approve(
         self, call_id: str, allow: bool = True, reason: str | None = None, **only: Unpack[ForGoal]
     ) -> Goal | None:
@@ -201,7 +209,7 @@ class Thread:
                     return current
             return await self._rpc.send("model_call", {"tool": name, "args": fields}, todos=True)
 
-        return await call_tool(send, tool, args or {}, host_tools=host_tools)
+        return await call_tool(send, tool, args or {}, tools.offered(host_tools))
 
     async def _current(self) -> Result:
         try:
@@ -215,7 +223,8 @@ class Thread:
             state = await self.state()
         except NoThread:
             return prompt.context(None, [])
-        return prompt.for_app(state.goal, state.todos.items if state.todos else [], state.notices)
+        todos = state.todos.items if state.todos else []
+        return prompt.for_app(state.goal, todos, state.notices, state.inbox)
 
     async def goal(self) -> Goal | None:
         with suppress(NoThread):
@@ -368,6 +377,10 @@ class Thread:
         """
         journal = await self._open_journal()
         return await erase(self, self._rpc, journal, without_journal=without_journal)
+
+    def sub_goal(self, name: str) -> Thread:
+        """The thread of one of the `sub_goals` in this one's state."""
+        return Thread(self._rpc.other(f"{self.id}/{name}"), self._journal_of)
 
     async def reuse(self) -> None:
         """Let a message create this thread again, after it was deleted."""

@@ -40,6 +40,7 @@ def details(state: State, serve_command: str | None = None, *, closed: bool = Fa
         parts = [
             f"**Objective** {_literal(goal.objective, 1000)}",
             f"**Phase** {'no worker' if is_stranded and not goal.stopped else goal.phase}",
+            *([f"**Parent** {_literal(goal.parent, 200)}"] if goal.parent else []),
             *([f"**Kind** {_literal(goal.kind, 128)}"] if goal.kind else []),
             " · ".join([*used, f"**Turns** {goal.turns_used}"]),
         ]
@@ -56,6 +57,16 @@ def details(state: State, serve_command: str | None = None, *, closed: bool = Fa
         "Waiting messages": [_literal(m.text, 200) for m in state.messages[:SHOWN_MESSAGES]],
         "Criteria": [_literal(text, 400) for text in (goal.criteria if goal else [])],
         "Todos": _todos(state),
+        "Sub-goals": [
+            f"{_literal(each.name, 20)} {each.phase or 'not started'}, "
+            f"{each.usage.tokens:,} tokens: {_literal(each.objective, 120)}"
+            for each in view.sub_goals
+        ],
+        "Events that the model has not read": [
+            _literal(f"{each.name} {json.dumps(each.data, ensure_ascii=False)}", 200)
+            for each in (*state.inbox, *state.events)
+            if each.kind == "event"
+        ],
         "Recent turns": [
             f"{_literal(words.turn_line(turn), 200)}"
             + (f" because {code_span(gist(cause, 300))}" if (cause := words.trouble(turn)) else "")
@@ -120,6 +131,9 @@ def _todos(state: State) -> list[str]:
 def _way_out(state: State) -> str | None:
     """The signal that sets a stopped thread going again."""
     payload: object
+    if (goal := state.goal) and goal.phase == "waiting" and (goal.wait_event or state.deferred):
+        example = {"name": goal.wait_event or state.deferred[0], "data": {}}
+        return f"It goes on at the signal `event`, such as {_literal(json.dumps(example), 300)}"
     match remedy(state):
         case Remedy(step="approve", subject=call_id):
             signal, payload = "approve", {"call_id": call_id, "allow": True}

@@ -50,6 +50,8 @@ class Row(BaseModel):
     """A shared budget holds the thread."""
     subscribers: list[str] = []
     """The ids of the first 100 workflows that are to hear of it, in case it is deleted."""
+    sub_goals: list[str] = []
+    """The names of its sub-goals, so that deleting it finds them all."""
     task_queue: str = ""
     encoded: bool = False
     """It was written with a payload codec that the reader lacks. The reader sets these two."""
@@ -62,6 +64,7 @@ def listing(state: State) -> Row:
     row.held = state.version > 2 and bool(state.shared_limit)
     row.approvals = len(state.unanswered_approvals()) if state.version > 2 else 0
     row.subscribers = [*islice(state.subscribers, 100)]
+    row.sub_goals = [name for name, child in state.children.items() if not child.start]
     row.busy = _busy(state, goal) if goal else bool(turn and turn.interrupted)
     if goal:
         row.remedy, row.retrying = remedy(state), bool(turn and goal.wake_at)

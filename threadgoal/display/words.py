@@ -36,7 +36,10 @@ def why(goal: Goal) -> str:
     if goal.spent() or goal.shared_limit:
         return _why_limited(goal)
     if goal.wake_at:
-        return f"Until {goal.wake_at:%Y-%m-%d %H:%M:%S} UTC. {goal.wait_reason}"
+        event = f"the event {goal.wait_event} comes, or " if goal.wait_event else ""
+        return f"Until {event}{goal.wake_at:%Y-%m-%d %H:%M:%S} UTC. {goal.wait_reason}"
+    if goal.wait_reason:
+        return goal.wait_reason
     if goal.halt:
         return goal.halt.detail
     if goal.after:

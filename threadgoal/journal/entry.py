@@ -10,6 +10,8 @@ from ..rules.usage import Usage
 Kind = Literal[
     "attempt",  # an attempt took over; earlier ones can write no more
     "message",  # from the user
+    "event",  # the data of an event, as JSON, when the agent is given it
+    "sub_goal",  # how a sub-goal stopped, in the same way
     "request",  # a model request is about to be sent, with the most that it can use
     "response",  # how it ended, with what it was charged
     "tool",  # a tool is about to run
@@ -69,6 +71,11 @@ class Entry(BaseModel):
     def message_seq(self) -> int:
         """Of a `message`: its place among the thread's messages and notices."""
         return self.numbers["seq"]
+
+    @property
+    def deferred_to(self) -> str | None:
+        """Of a `result`: the name of the event that is to bring the real one."""
+        return self.data if "deferred" in self.numbers else None
 
     @property
     def not_run(self) -> bool:

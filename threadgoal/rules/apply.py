@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from . import attempts, commands, gate, host_commands, model_calls, order, subscribers
+from . import attempts, commands, events, gate, host_commands, model_calls, sub_goals, subscribers
 from .refusal import Code, Refused
 from .state import PREFIX, VERSION, Letter, Refusal, State
 from .text import KB, clip, digest, headline
@@ -21,7 +21,9 @@ _EFFECTS: dict[str, Callable[[State, Any, datetime], bool]] = {
     "subscribe": subscribers.subscribe,
     "unsubscribe": subscribers.unsubscribe,
     "place": subscribers.place,
-    "goal_news": order.goal_news,
+    "goal_news": sub_goals.goal_news,
+    "grant": sub_goals.grant,
+    "event": events.event,
     **{name: effect for name, effect in vars(host_commands).items() if name in commands.COMMANDS},
 }
 
@@ -67,6 +69,9 @@ def bounce(state: State, letter: Letter, now: datetime) -> None:
     """The workflow that a letter was for is closed, or does not exist."""
     if letter.signal == commands.GoalNews.name:
         state.subscribers.pop(letter.to, None)
+        if (goal := state.unfinished_goal()) and letter.to == f"{PREFIX}{goal.parent}":
+            goal.parent, goal.lacks_share = None, False
+            apply(state, "pause", {"reason": "The thread that started it is gone."}, now)
     else:
         apply(
             state, "goal_news", {"thread_id": letter.to.removeprefix(PREFIX), "closed": True}, now

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from . import claims, feedback, gate, prompt, scoring
+from . import claims, feedback, gate, prompt, scoring, waits
 from .brief import Failure, Outcome
 from .commands import Report
 from .state import Ending, RunningTurn, State
@@ -10,6 +10,7 @@ from .text import KB, clip, size
 from .usage import Usage
 
 REMINDERS_IN_A_ROW = 2
+MOST_DEFERRED = 100
 LONGEST_BACKOFF = 60
 LONGEST_RETRY_AFTER = 7 * 24 * 3600
 UNKNOWN_TRIES = 3
@@ -76,6 +77,9 @@ def _record(state: State, turn: RunningTurn, outcome: Outcome, now: datetime) ->
         state.meet_shared_limit(outcome.shared_limit)
     if turn.stage == "agent":
         turn.tools = outcome.tools or turn.tools
+        if state.turn_goal() or not turn.goal_id:
+            state.deferred = [*state.deferred, *outcome.deferred[turn.deferred :]][-MOST_DEFERRED:]
+            turn.deferred = max(turn.deferred, len(outcome.deferred))
         worked = bool(turn.usage.tokens or turn.usage.cost or turn.tools)
         turn.counts |= worked or outcome.end not in ("unstarted", "budget", "spend_limit")
         turn.made_progress |= state.is_new(outcome.marks)
@@ -87,6 +91,7 @@ def _remind(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
     if not outcome.remindable or turn.interrupted or state.verdict or (goal and goal.stopped):
         return False
     idle = goal and not (turn.made_progress or turn.excused or outcome.made_progress)
+    idle = idle and not waits.reason(state)
     earlier = 0 if outcome.acted else turn.reminders
     if earlier >= REMINDERS_IN_A_ROW or not (outcome.unusable or idle):
         return False
@@ -106,6 +111,8 @@ def _take_reply(state: State, turn: RunningTurn, outcome: Outcome) -> None:
     state.message_bytes -= sum(map(size, answered))
     del state.messages[: len(answered)]
     state.notes = [note for note in state.notes if note.seq > outcome.heard]
+    turn.excused |= any(each.seq <= outcome.heard for each in state.inbox)
+    state.inbox = [each for each in state.inbox if each.seq > outcome.heard]
 
 
 def _fail(state: State, turn: RunningTurn, failure: Failure, crashed: bool, now: datetime) -> None:
@@ -197,7 +204,7 @@ def _has_claim(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
         if unanswered or any(note.seq == state.reworded > outcome.heard for note in state.notes):
             claims.void(state)
             state.verdict = None
-    elif goal and outcome.end == "done":
+    elif goal and outcome.end == "done" and not waits.reason(state):
         state.verdict = claims.implied(state, turn, goal, outcome)
     if goal and goal.scores and outcome.end != "approval" and turn.counts:
         scoring.measure_next(state, turn, outcome)

@@ -4,9 +4,21 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from . import family
 from .goal import Baseline, Goal, SharedLimit, Shortfall, Verifier
 from .scores import Scores
-from .state import Approval, Delivery, JournalRef, Message, Note, RunningTurn, State, WorkerFacts
+from .state import (
+    Approval,
+    Arrival,
+    Delivery,
+    JournalRef,
+    Message,
+    Note,
+    RunningTurn,
+    State,
+    SubGoal,
+    WorkerFacts,
+)
 from .text import gist, headline
 from .todos import Todo
 from .usage import Usage
@@ -31,6 +43,8 @@ class Brief(BaseModel):
     todos: list[Todo] = []
     messages: list[Message] = []
     notes: list[Note] = []
+    inbox: list[Arrival] = []
+    sub_goals: list[SubGoal] = []
     approvals: list[Approval] = []
     span_turns: int = 0
     span_tokens: int = 0
@@ -43,8 +57,9 @@ class Brief(BaseModel):
 
     @property
     def latest(self) -> int:
-        """The sequence number of the newest message or note."""
-        return max([0, *(m.seq for m in self.messages), *(n.seq for n in self.notes)])
+        """The sequence number of the newest message, note or arrival."""
+        told: list[Message | Note | Arrival] = [*self.messages, *self.notes, *self.inbox]
+        return max((each.seq for each in told), default=0)
 
 
 class Failure(BaseModel):
@@ -116,6 +131,8 @@ class Outcome(BaseModel):
     """The attempt only ran the check, and `reply` has what the model is to know of that."""
     began_afresh: bool = False
     marks: list[str] = []
+    deferred: list[str] = []
+    """The events to which the turn's tool calls have left their results, in order."""
     heard: int = 0
     """Every message and note up to this one reached the agent."""
     shortfall: Shortfall | None = None
@@ -183,6 +200,8 @@ def brief(state: State, history_length: int = 0) -> Brief | None:
         notes=[n for n in state.notes if agent and not (beyond and n.seq > beyond[0].seq)],
         approvals=state.approvals,
         span_turns=state.span_turns,
-        span_tokens=state.span_tokens,
+        span_tokens=state.span_tokens + int(goal.lent.get("token_budget", 0) if goal else 0),
+        inbox=[a for a in state.inbox if agent and not (beyond and a.seq > beyond[0].seq)],
+        sub_goals=family.summary(state),
         history_length=history_length,
     )

@@ -48,6 +48,7 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome:
         without_check: Verifier | None = "criteria" if goal.criteria else None
         verifier = without_check if shows_nothing else checked.verified_by
         goal.complete(claim.text, verifier, claim.result)
+        state.forget_arrivals()
         goal.verified_work, state.notes = checked.work, []
         return "verified"
     state.note(f"Your claim of completion failed. Fix this, then claim again:\n{checked.output}")

@@ -59,6 +59,8 @@ Spent = Annotated[float, Field(ge=0, le=10**9), Number]
 ThreadId = Annotated[Filled, StringConstraints(max_length=200), AfterValidator(_printable)]
 WorkflowId = Annotated[Filled, StringConstraints(max_length=255)]
 After = Annotated[list[ThreadId], Field(max_length=20), BeforeValidator(_listed)]
+EventName = Annotated[Filled, StringConstraints(max_length=200), at_most(1)]
+EventNames = Annotated[list[EventName], Field(max_length=20), BeforeValidator(_listed)]
 Criteria = Annotated[list[Filled], Field(max_length=20), BeforeValidator(_listed), at_most(8)]
 
 
@@ -95,6 +97,7 @@ class Terms(GoalCommand):
     max_turns: Whole | None = None
     criteria: Criteria | None = None
     result_schema: ResultSchema | None = Field(None, description="The result must fit this.")
+    events: EventNames | None = Field(None, description="The events that the model is told of.")
     after: After | None = Field(None, description="Wait until these threads' goals are complete.")
     kind: Id | None = Field(None, description="Which of the worker's kinds runs the goal.")
     drive: Drive | None = None
@@ -111,6 +114,8 @@ class SetGoal(Terms):
     if_absent: bool = False
     queued: bool = Field(False, description="Do not begin until a resume.")
     subscriber: WorkflowId | None = Field(None, description="A workflow to tell when it stops.")
+    parent: ThreadId | None = Field(None, description="Set by a goal that starts a sub-goal.")
+    depth: int = Field(0, ge=0, le=10, description="Set with parent.")
 
 
 class Amend(Terms):
@@ -169,6 +174,16 @@ class Notice(GoalCommand):
     example = '"The staging server is back."'
     text: Annotated[Filled, at_most(4)]
     files_changed: bool = Field(False, description="A claim or a verification no longer holds.")
+
+
+class Emit(GoalCommand):
+    """Deliver named data. It ends a wait for that name, now or later, and lifts nothing."""
+
+    name, first = "event", "name"
+    example = '{"name": "quote", "data": {"price": 1250}}'
+    model_config = ConfigDict(serialize_by_alias=True)
+    event: EventName = Field(alias="name")
+    data: Annotated[JsonValue, at_most(100)] = None
 
 
 class Approve(GoalCommand):
@@ -249,8 +264,8 @@ class Subscribe(Command):
     workflow_id: WorkflowId
     goal_id: Id | None = Field(None, description="The goal to tell of. Default: the current.")
     since: AwareDatetime | None = Field(None, description="Or the goal that was current then.")
-    until: Literal["stop", "complete"] = Field(
-        "stop", description="Tell of one stop, or of each change of phase up to a completion."
+    until: Literal["stop", "complete", "end"] = Field(
+        "stop", description="Tell of one stop, or of each phase up to a completion or its end."
     )
     places: int | None = Field(None, description="From a list: the places that it has given.")
 
@@ -282,6 +297,17 @@ class Place(Command):
     number: int
 
 
+class Grant(Command):
+    """Sent by a goal to its sub-goal: go on, within these limits."""
+
+    name, internal = "grant", True
+    token_budget: Whole | None = None
+    cost_budget: Positive | None = None
+    time_budget_seconds: Positive | None = None
+    max_turns: Whole
+    message: Reason | None = None
+
+
 class LookAgain(Command):
     """A shared budget that holds the thread may have room now."""
 
@@ -293,7 +319,7 @@ COMMANDS: dict[str, type[Command]] = {
     for command in (
         *(SetGoal, Amend, Pause, Resume, Complete, Clear, UserTurn, Approve, AccountUsage, Tick),
         *(Notice, SetTodos, ClearTodos, DeleteTodos, ModelCall, Report),
-        *(Subscribe, Unsubscribe, GoalNews, Place, LookAgain),
+        *(Subscribe, Unsubscribe, GoalNews, Place, LookAgain, Emit, Grant),
     )
 }
 

@@ -9,7 +9,7 @@ Nothing here lifts a halt.
 from datetime import datetime
 from typing import Literal
 
-from . import feedback, order, subscribers
+from . import family, feedback, order, subscribers, waits
 from .goal import Goal, Halt
 from .state import RECENT_TURNS, Ending, RunningTurn, State, TurnRecord
 from .text import headline
@@ -29,7 +29,7 @@ def next_action(state: State) -> Action:
         return "settle"
     if turn:
         return "sleep" if turn.retry_at else turn.stage
-    if len(state.outbox) < OUTBOX and not state.lacks_place():
+    if len(state.outbox) < OUTBOX and not (state.lacks_place() or (goal and goal.lacks_share)):
         if goal and state.verdict and goal.status != "paused" and not goal.halt:
             return "check"
         if _agent_is_due(state, goal):
@@ -40,7 +40,7 @@ def next_action(state: State) -> Action:
 def _agent_is_due(state: State, goal: Goal | None) -> bool:
     if state.unanswered_approvals() or state.shared_limit:
         return False
-    asked = bool(state.messages or state.approvals) and not state.messages_held
+    asked = bool(state.messages or state.approvals or state.inbox) and not state.messages_held
     if not goal:
         return asked and not ((payer := state.chat_payer()) and payer.spent())
     if goal.phase != "working" or goal.drive == "external":
@@ -82,7 +82,8 @@ def _end_sleep(state: State, now: datetime) -> None:
         turn.retry_at = None
     if goal and goal.wake_at and goal.wake_at <= now:
         if not turn:
-            state.note(f"The wait that you asked for is over: {goal.wait_reason}")
+            missing = f" No event {goal.wait_event} has come." if goal.wait_event else ""
+            state.note(f"The wait that you asked for is over: {goal.wait_reason}{missing}")
         goal.wake()
 
 
@@ -112,7 +113,8 @@ def close(state: State, turn: RunningTurn, ending: Ending, now: datetime) -> Non
     if turn.counts:
         state.approvals = []
     excused = turn.excused or turn.interrupted or not turn.counts
-    _gate(state, TurnRecord.model_validate(vars(turn)), now, excused=excused, counts=turn.counts)
+    record = TurnRecord.model_validate(vars(turn))
+    _gate(state, record, now, excused=excused, counts=turn.counts, deferred=bool(turn.deferred))
     announce_stop(state, now)
 
 
@@ -137,6 +139,7 @@ def external_turn(
     excused, state.excused = state.excused or made_progress is None, False
     # A note from during this turn may have missed its prompt, so each stays for one more.
     state.notes = [note for note in state.notes if note.seq > state.reported]
+    state.inbox = [each for each in state.inbox if each.seq > state.reported]
     _gate(state, record, now, excused=excused, claim_waits=bool(state.verdict))
     state.reported = state.seq
 
@@ -149,6 +152,7 @@ def _gate(
     excused: bool,
     counts: bool = True,
     claim_waits: bool = False,
+    deferred: bool = False,
 ) -> None:
     """The manual's seven steps. An excused turn owes no progress."""
     # 1. Charge the turn, and settle a claim. Usage is charged as it is reported, and a worker's
@@ -177,16 +181,24 @@ def _gate(
     if verdict and verdict.kind == "blocked":
         state.halt("blocked", verdict.text)
         turn.asked_to = "blocked"
-    elif halt := limit_reached(state, goal):
+    elif not goal.sub_goals_working and (halt := limit_reached(state, goal)):
         goal.halt = halt
-    # 5. If the model asked to wait, sleep.
+    # 5. If the model asked to wait, or has nothing to do but wait, sleep.
     elif verdict:
         state.wait(verdict, now)
         turn.asked_to = "wait"
+    elif (awaited := waits.reason(state)) and _has_handed_over(state, turn, deferred):
+        goal.sleep(None, awaited)
     # 6. If the turn made no progress, halt.
     elif not (turn.made_progress or excused or goal.wake_at):
         state.halt("no_progress", _why_stalled(goal, turn))
     # 7. Otherwise the goal is still working, and `next_action` has the agent go again.
+
+
+def _has_handed_over(state: State, turn: TurnRecord, deferred: bool) -> bool:
+    """Whether the turn gave work to others, or found none of its own."""
+    gave = deferred or any(child.due for child in family.own(state))
+    return turn.ending == "done" and (gave or not turn.made_progress)
 
 
 def _why_stalled(goal: Goal, turn: TurnRecord) -> str:
@@ -204,7 +216,7 @@ def limit_reached(state: State, goal: Goal, *, no_room: bool = False) -> Halt | 
     """`no_room` means that the worker found too little of the spend limit left for a request."""
     since = "since the goal was last set, resumed or sent a message"
     cap = state.worker.spend_limit
-    if state.span_turns >= goal.max_turns and not no_room:
+    if state.span_turns + goal.lent.get("max_turns", 0) >= goal.max_turns and not no_room:
         return Halt(reason="turn_limit", detail=f"{state.span_turns} turns {since}.")
     if not goal.has_spend_budget and (no_room or state.span_tokens >= cap):
         detail = f"{state.span_tokens:,} tokens {since}. With no budget, the limit is {cap:,}."
@@ -219,6 +231,8 @@ def announce_stop(state: State, now: datetime) -> None:
         state.halt_for(state.unanswered_approvals())  # asked for in a chat before the goal was set
     if state.version > 2:
         order.follow(state, now)  # which may halt the goal
+    waits.review(state)
+    _halt_if_sub_goals_took_all(state)
     if not goal or not goal.stopped:
         state.announced = None
     elif not state.turn_goal() and state.announced != (key := f"{goal.goal_id} {goal.phase}"):
@@ -228,8 +242,18 @@ def announce_stop(state: State, now: datetime) -> None:
     correspond(state, now)
 
 
+def _halt_if_sub_goals_took_all(state: State) -> None:
+    """Their turns and tokens count as the parent's, and come with no turn of its own to gate."""
+    goal = state.goal
+    if not (goal and family.own(state)) or goal.stopped or goal.sub_goals_working:
+        return
+    if not (state.turn or state.messages or state.verdict) and (halt := limit_reached(state, goal)):
+        state.halt(halt.reason, halt.detail)
+
+
 def correspond(state: State, now: datetime) -> None:
     """Write what other workflows are to hear."""
     if state.version > 2:
         order.follow(state, now)
+        waits.review(state)
         subscribers.tell(state)

@@ -88,6 +88,8 @@ class Goal(BaseModel):
     criteria: list[str] = []
     result_schema: dict[str, JsonValue] | None = None
     """The JSON Schema that its result must fit."""
+    events: list[str] = []
+    """The names of the events that the model is told it can wait for."""
     kind: str | None = None
     """Which of the worker's kinds runs it. Null means the worker's own agent."""
     drive: Drive = "auto"
@@ -102,8 +104,19 @@ class Goal(BaseModel):
     set_by: Literal["host", "model"] = "host"
     inherits: str | None = None
     """If the model set this goal: the id of the first goal whose limits it draws on."""
+    parent: str | None = None
+    """If it is a sub-goal: the thread whose goal started it."""
+    depth: int = 0
+    grants: int = 0
+    """How many new shares of its parent's limits it has had since its first."""
+    lacks_share: bool = False
+    """It has given back what it left of its parent's limits, and waits for more to do any work."""
+    sub_goals_working: int = 0
+    lent: dict[str, float] = {}
+    """How much of each limit its sub-goals may still use."""
     usage: Usage = Usage()
     turns_used: int = 0
+    """Both include what its sub-goals had used at their last change of phase."""
     shortfall: Shortfall | None = None
     shared_limit: SharedLimit | None = None
     halt: Halt | None = None
@@ -112,6 +125,7 @@ class Goal(BaseModel):
     hold: bool = False
     wake_at: datetime | None = None
     wait_reason: str | None = None
+    wait_event: str | None = None
     baseline: Baseline | None = None
     changed_tests: list[str] = []
     """Files that the check rests on, and that differed from the goal's start at the last claim."""
@@ -146,7 +160,11 @@ class Goal(BaseModel):
             return self.status
         if self.halt:
             return self.halt.reason
-        return "waiting" if self.wake_at or self.after or self.queued else "working"
+        return (
+            "waiting"
+            if self.wait_reason or self.wake_at or self.after or self.queued
+            else "working"
+        )
 
     @computed_field
     @property
@@ -200,13 +218,17 @@ class Goal(BaseModel):
     def left(self) -> dict[Budget, float]:
         """What remains of each budget that is set."""
         return {
-            budget: round(amount - getattr(self.usage, used), 9)
+            budget: round(amount - getattr(self.usage, used) - self.lent.get(budget, 0), 9)
             for budget, used in BUDGETS.items()
             if (amount := getattr(self, budget)) is not None
         }
 
     def spent(self) -> Budget | None:
-        """The budget that allows no more work, if there is one."""
+        """The budget that allows no more work, if there is one. Sub-goals may give some back."""
+        return None if self.sub_goals_working else self.lacking()
+
+    def lacking(self) -> Budget | None:
+        """The budget that allows the goal no more work of its own, if there is one."""
         short = self.shortfall
         for budget, left in self.left().items():
             too_little = short and short.budget == budget and getattr(self, budget) <= short.amount
@@ -218,7 +240,7 @@ class Goal(BaseModel):
         """Move between active and budget_limited as the numbers say."""
         if self.status in ("active", "budget_limited"):
             self.status = "budget_limited" if self.spent() or self.shared_limit else "active"
-        if self.status == "active":
+        if self.status == "active" and not self.lacking():
             self.shortfall = None
 
     def draws_on(self, goal_id: str | None) -> bool:
@@ -228,11 +250,11 @@ class Goal(BaseModel):
         first, other, own = ((len(id), id) for id in (self.inherits, goal_id, self.goal_id))
         return first <= other < own and goal_id.split("-")[0] == self.goal_id.split("-")[0]
 
-    def sleep(self, until: datetime, reason: str) -> None:
-        self.wake_at, self.wait_reason = until, reason
+    def sleep(self, until: datetime | None, reason: str, event: str | None = None) -> None:
+        self.wake_at, self.wait_reason, self.wait_event = until, reason, event
 
     def wake(self) -> None:
-        self.wake_at = self.wait_reason = None
+        self.wake_at = self.wait_reason = self.wait_event = None
 
     def activate(self) -> None:
         if self.status == "complete":

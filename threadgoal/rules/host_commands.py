@@ -9,7 +9,7 @@ from . import claims, gate, order, prompt, results
 from . import commands as c
 from .goal import Goal
 from .refusal import Refused
-from .state import Message, State, Subscriber, Verdict
+from .state import PREFIX, Message, State, Subscriber, Verdict
 from .text import KB, headline, size
 from .todos import Todo
 from .usage import Usage
@@ -50,6 +50,9 @@ def set_goal(state: State, command: c.SetGoal, now: datetime) -> bool:
 
 
 def _add_subscriber(state: State, goal: Goal, command: c.SetGoal) -> None:
+    if command.parent:
+        goal.parent, goal.depth = command.parent, command.depth
+        state.subscribers[PREFIX + command.parent] = Subscriber(goal_id=goal.goal_id, until="end")
     if command.subscriber:
         state.subscribers[command.subscriber] = Subscriber(goal_id=goal.goal_id, until="stop")
 
@@ -127,6 +130,7 @@ def complete(state: State, command: c.Complete, now: datetime) -> bool:
     if state.turn_goal():
         state.interrupt()
     goal.complete(command.evidence, "host", result)
+    state.forget_arrivals()
     state.verdict, state.approvals, state.messages_held = None, [], False
     return True
 

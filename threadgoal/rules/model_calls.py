@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from . import claims, results, tools
+from . import claims, family, results, sub_goals, tools
 from .commands import ModelCall
 from .goal import Goal
 from .host_commands import current
@@ -30,8 +30,13 @@ def model_call(state: State, call: ModelCall, now: datetime) -> bool:
             return _decide(state, Verdict(kind="complete", text=evidence, result=result), call, now)
         case tools.GoalBlocked(reason=reason):
             return _decide(state, Verdict(kind="blocked", text=reason), call, now)
-        case tools.GoalWait(seconds=seconds, reason=reason):
-            return _decide(state, Verdict(kind="wait", text=reason, seconds=seconds), call, now)
+        case tools.GoalWait(seconds=seconds, reason=reason, event=event):
+            wait = Verdict(kind="wait", text=reason, seconds=seconds, event=event)
+            return _decide(state, wait, call, now)
+        case tools.GoalSpawn() as spawn:
+            return sub_goals.spawn(state, spawn)
+        case tools.GoalAnswer() as answer:
+            return sub_goals.answer(state, answer)
         case tools.GoalPause(reason=reason):
             return _pause(state, reason)
         case tools.GoalResume():
@@ -68,7 +73,9 @@ def _set(state: State, objective: str, call: ModelCall, now: datetime) -> bool:
         return False
     if goal and (same or goal.status != "complete"):
         _require_own(goal)
-    if last and (budget := last.spent()):
+    if last and last.parent:  # its parent has taken back what it left, or is about to
+        raise Refused("not_allowed", "This thread is for one sub-goal, and takes no other goal.")
+    if last and (budget := last.lacking()):
         raise Refused("not_allowed", f"The host's {budget} is spent. Ask the user for a new goal.")
     if state.turn_goal() and not call.turn:
         state.interrupt()
@@ -118,11 +125,21 @@ def _decide(state: State, verdict: Verdict, call: ModelCall, now: datetime) -> b
             "Read that first, and decide again. If it does not follow, end the turn to get it.",
         )
     if claim:
+        _require_sub_goals_heard(state, call)
         verdict.result = results.fitted(goal.result_schema, verdict.result)
     state.verdict = verdict
     if not (state.turn_goal() if state.version > 1 else state.turn):
         obey_at_once(state, now)
     return True
+
+
+def _require_sub_goals_heard(state: State, call: ModelCall) -> None:
+    if names := [child.name for child in family.unfinished(state) if not child.dropped]:
+        cause = f"These sub-goals have not finished: {headline(', '.join(names), 300)}."
+        raise Refused("not_allowed", f"{cause} End your turn, and you will be given their results.")
+    if call.heard is not None and any(each.seq > call.heard for each in state.inbox):
+        cause = "News has just come. Read that first, and claim again."
+        raise Refused("stale_turn", f"{cause} If it does not follow, end the turn to get it.")
 
 
 def _has_unread_word(state: State, call: ModelCall) -> bool:

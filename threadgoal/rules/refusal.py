@@ -69,7 +69,8 @@ def validated[M: BaseModel](model: type[M], fields: object, name: str) -> M:
         where = headline(".".join(map(str, problem["loc"])), 60)
         cause = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
-            known = model.model_fields if len(problem["loc"]) == 1 else ("content", "status")
+            own = [field.alias or key for key, field in model.model_fields.items()]
+            known = own if len(problem["loc"]) == 1 else ["content", "status"]
             cause = f"unknown field; {suggest(where, known)}"
         causes.append(f"{where}: {cause}" if where else cause)
     large = any(problem["type"] in ("too_large", "too_long") for problem in problems)

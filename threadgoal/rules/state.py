@@ -45,12 +45,68 @@ class Note(BaseModel):
     text: str
 
 
+class Arrival(BaseModel):
+    """An event, or news of a sub-goal that has stopped. The model reads it as data."""
+
+    seq: int = 0
+    kind: Literal["event", "sub_goal"] = "event"
+    name: str
+    data: JsonValue = None
+
+
+class SubGoal(BaseModel):
+    """A goal that another has started. Its thread's id is the parent's, a slash and `name`."""
+
+    name: str
+    objective: str
+    """Its first line's worth."""
+    phase: Phase | Literal["gone"] | None = None
+    """Null until it starts."""
+    usage: Usage = Usage()
+    turns_used: int = 0
+
+
+class Child(SubGoal):
+    """A sub-goal in its parent's books."""
+
+    parent_id: str
+    goal_id: str | None = None
+    limits: dict[str, float] = {}
+    """What it may use in all. After it gives its share back, that is what it has lent on."""
+    grants: int = 0
+    lacks_share: bool = False
+    due: bool = False
+    """It is to get a share, and with that its `start` or its `answer`, if it has one."""
+    start: dict[str, JsonValue] | None = None
+    answer: str | None = None
+    busy: bool = False
+    """It has sub-goals at work itself."""
+    stopping: bool = False
+    dropped: bool = False
+    unread: int = 0
+    asked: bool = False
+    """The size of news for which the inbox had no room, and whether it is asked for again."""
+
+    @property
+    def is_at_work(self) -> bool:
+        return self.busy or self.phase in ("working", "waiting")
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.is_at_work or bool(self.unread) or (self.phase == "paused" and not self.due)
+
+    @property
+    def is_over(self) -> bool:
+        return self.phase in ("complete", "gone")
+
+
 class Verdict(BaseModel):
     """How the model wants the turn to end. It takes effect at the gate."""
 
     kind: Literal["complete", "blocked", "wait"]
     text: str
     seconds: float = 0
+    event: str | None = None
     result: JsonValue = None
     implied: bool = False
     """The gate made this claim, for a model that had stopped without one."""
@@ -116,6 +172,8 @@ class RunningTurn(TurnRecord):
     limits_met: int = 0
     requests_at_failure: int = 0
     backed_off: float = 0
+    deferred: int = 0
+    """How many of its tool calls have left their results to events."""
     reminders: int = 0
     """How many it has had in a row."""
     reminded_at: int = 0
@@ -209,7 +267,7 @@ class Subscriber(BaseModel):
     """A workflow that is to hear of a goal."""
 
     goal_id: str | None
-    until: Literal["stop", "complete"]
+    until: Literal["stop", "complete", "end"]
     since: datetime | None = None
     told: str = ""
     """How the goal stood at the last letter."""
@@ -292,6 +350,13 @@ class State(BaseModel):
     letters: list[Letter] = []
     has_place: bool = False
 
+    events: list[Arrival] = []
+    """Those that nothing has waited for yet."""
+    deferred: list[str] = []
+    """For each tool call that waits for its result, the name of the event."""
+    inbox: list[Arrival] = []
+    children: dict[str, Child] = {}
+
     def next_seq(self) -> int:
         self.seq += 1
         return self.seq
@@ -330,7 +395,16 @@ class State(BaseModel):
         least = min(2**self.idle_waits, LONGEST_IDLE_WAIT) if self.idle_waits else 0
         self.idle_waits = min(self.idle_waits + (self.version > 1), 20)
         if self.goal:
-            self.goal.sleep(now + timedelta(seconds=max(verdict.seconds, least)), verdict.text)
+            until = now + timedelta(seconds=max(verdict.seconds, least))
+            self.goal.sleep(until, verdict.text, verdict.event)
+
+    def receive(self, arrival: Arrival) -> None:
+        arrival.seq, self.idle_waits = self.next_seq(), 0
+        self.inbox.append(arrival)
+
+    def forget_arrivals(self) -> None:
+        """What was meant for a goal is not for what follows it."""
+        self.events, self.deferred, self.inbox = [], [], []
 
     def meet_shared_limit(self, limit: SharedLimit | None) -> None:
         """Hold the thread for a shared budget, or with None let it try again."""
@@ -419,7 +493,8 @@ class State(BaseModel):
         goal.evidence = goal.evidence and clip(goal.evidence, KB // 2)
         goal.halt = goal.halt and Halt(reason=goal.halt.reason, detail=headline(goal.halt.detail))
         goal.criteria, goal.metadata, goal.pause_reason = [], {}, None
-        goal.result_schema = goal.result = None
+        goal.result_schema, goal.result, goal.events = None, None, []
+        self.forget_arrivals()
         goal.changed_tests, goal.shared_limit = goal.changed_tests[:5], None
         goal.wake()
         self.past_goals = [*self.past_goals, goal][-PAST_GOALS:]

@@ -116,6 +116,8 @@ def _followed(state: State, subscriber: Subscriber) -> Goal | None:
 def _has_ended(goal: Goal | None, subscriber: Subscriber) -> bool:
     if subscriber.until == "complete":
         return bool(goal and goal.status == "complete")
+    if subscriber.until == "end" and goal:  # once its sub-goals have told what they spent
+        return bool(goal.ended or goal.status == "complete") and not goal.sub_goals_working
     return not goal or goal.ends_a_wait
 
 
@@ -124,4 +126,5 @@ def _standing(goal: Goal | None) -> str:
     if not goal:
         return "no goal"
     facts = (goal.goal_id, goal.phase, goal.queued, len(goal.after), bool(goal.shared_limit))
-    return " ".join(map(str, facts))
+    family = (bool(goal.sub_goals_working), goal.lacks_share) if goal.parent else ()
+    return " ".join(map(str, facts + family))

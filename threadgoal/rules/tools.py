@@ -1,19 +1,22 @@
 """The model's tools, defined once for every kind of agent."""
 
 import json
-from typing import Annotated, Any, ClassVar
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from .commands import Filled, Objective
+from .commands import Criteria, EventName, Filled, Id, Objective, Reason
 from .goal import Goal
 from .refusal import Refused, at_most, suggest, validated
-from .results import ResultValue
-from .text import KB, clip, headline
+from .results import ResultSchema, ResultValue
+from .text import KB, clip, digest, headline
 from .todos import BOXES, Checklist
 
 MAX_WAIT_SECONDS = 30 * 24 * 3600
+DEEPEST = 2
+"""A goal's sub-goals may have sub-goals, and those may not."""
 _CONTENT_KEYS = ("content", "title", "text", "task", "item", "todo", "name", "step", "description")
 
 
@@ -112,8 +115,63 @@ class GoalWait(Tool):
     """Sleep at no cost while something outside happens. Use this instead of polling."""
 
     name = "goal_wait"
-    seconds: float = Field(gt=0, le=MAX_WAIT_SECONDS)
+    seconds: float = Field(MAX_WAIT_SECONDS, gt=0, le=MAX_WAIT_SECONDS)
     reason: Why = "The model asked to wait."
+    event: SkipJsonSchema[EventName | None] = None
+
+    @model_validator(mode="after")
+    def _ends(self) -> Self:
+        if not (self.event or "seconds" in self.model_fields_set):
+            raise ValueError("seconds: Field required")
+        return self
+
+    @classmethod
+    def parameters(cls) -> dict[str, Any]:
+        return super().parameters() | {"required": ["seconds"]}
+
+    @classmethod
+    def for_events(cls, names: list[str]) -> type[Tool]:
+        about = "Wake when this event has come, and read its data. seconds is then a time limit."
+        event = {"type": "string", "enum": names, "description": about}
+        fields = cls.parameters()["properties"] | {"event": event}
+        return cls.showing({"type": "object", "properties": fields, "required": []})
+
+
+class GoalSpawn(Tool):
+    """Start a sub-goal for a separate part of the work. It sees only its objective, and spends
+    from your limits. Start all that you need and end your turn; you will be given their results."""
+
+    name = "goal_spawn"
+    objective: Annotated[Filled, at_most(16)]
+    kind: SkipJsonSchema[Id | None] = None
+    criteria: SkipJsonSchema[Criteria | None] = None
+    result_schema: SkipJsonSchema[ResultSchema | None] = None
+
+    def sub_goal(self, parent: Goal) -> str:
+        """The name of the sub-goal that this call starts."""
+        return f"sub-{digest(f'{parent.goal_id} {self.kind or parent.kind} {self.objective}', 10)}"
+
+    @staticmethod
+    def require_allowed(fields: dict[str, Any], kinds: bool | Sequence[str]) -> None:
+        """The model chooses only the objective, and a kind among those that the worker names."""
+        allowed = [None] if isinstance(kinds, bool) else kinds
+        if fields.get("kind") not in allowed or fields.keys() - {"objective", "kind"}:
+            kind = "" if isinstance(kinds, bool) else f", and a kind from: {', '.join(kinds)}"
+            raise Refused("not_allowed", f"goal_spawn takes only an objective{kind}.")
+
+    @classmethod
+    def of_kinds(cls, kinds: Sequence[str]) -> type[Tool]:
+        fields = cls.parameters()["properties"] | {"kind": {"type": "string", "enum": [*kinds]}}
+        return cls.showing({"type": "object", "properties": fields, "required": [*fields]})
+
+
+class GoalAnswer(Tool):
+    """Answer a sub-goal that has stopped, so that it goes on. With no message, give it up.
+    If only a person can answer, call goal_blocked."""
+
+    name = "goal_answer"
+    sub_goal: Filled
+    message: Annotated[Reason | None, WithJsonSchema({"type": "string"})] = None
 
 
 class TodoTool(Tool):
@@ -157,7 +215,7 @@ DEFAULT_TOOLS: tuple[type[Tool], ...] = (
 )
 HOST_TOOLS: tuple[type[Tool], ...] = (GoalPause, GoalResume, GoalClear)
 CONCLUDING = (GoalComplete.name, GoalBlocked.name, GoalWait.name, GoalPause.name)
-_ALL: tuple[type[Tool], ...] = (*DEFAULT_TOOLS, *HOST_TOOLS, RunCheck)
+_ALL: tuple[type[Tool], ...] = (*DEFAULT_TOOLS, *HOST_TOOLS, RunCheck, GoalSpawn, GoalAnswer)
 TOOLS = {tool.name: tool for tool in _ALL}
 
 
@@ -165,11 +223,17 @@ def offered(host_tools: bool) -> dict[str, type[Tool]]:
     return {tool.name: tool for tool in DEFAULT_TOOLS + HOST_TOOLS * host_tools}
 
 
-def usable(goal: Goal | None, *, host_tools: bool, check: bool) -> dict[str, type[Tool]]:
+def usable(
+    goal: Goal | None, *, host_tools: bool, check: bool, sub_goals: bool | Sequence[str] = False
+) -> dict[str, type[Tool]]:
     """The tools to show in a turn. Each costs tokens, and tempts the model to call it."""
     fixed = goal and goal.set_by == "host" and not goal.replaceable
     barred = (GoalSet, GoalClear) if fixed else ()
     shown: list[type[Tool]] = [*offered(host_tools).values(), *[RunCheck] * check]
+    if goal and goal.events:
+        shown.append(GoalWait.for_events(goal.events))
+    if goal and sub_goals and goal.depth < DEEPEST:
+        shown += [GoalSpawn if sub_goals is True else GoalSpawn.of_kinds(sub_goals), GoalAnswer]
     if goal and goal.result_schema is not None:
         shown.append(GoalComplete.typed(goal.result_schema))
     return {tool.name: tool for tool in shown if tool not in barred}
@@ -183,7 +247,7 @@ def listed(shown: dict[str, type[Tool]]) -> list[dict[str, Any]]:
     ]
 
 
-_SIGNALLED = offered(host_tools=True)
+_SIGNALLED = {name: tool for name, tool in TOOLS.items() if tool is not RunCheck}
 
 
 def parse(name: str, args: object, tools: dict[str, type[Tool]] = _SIGNALLED) -> Tool:

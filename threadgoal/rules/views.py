@@ -2,9 +2,20 @@
 
 from pydantic import BaseModel
 
+from . import family
 from .apply import Receipt, receipt
 from .goal import Goal, SharedLimit
-from .state import Approval, JournalRef, Message, Refusal, RunningTurn, State, TurnRecord
+from .state import (
+    Approval,
+    Arrival,
+    JournalRef,
+    Message,
+    Refusal,
+    RunningTurn,
+    State,
+    SubGoal,
+    TurnRecord,
+)
 from .todos import Todos
 from .usage import Usage
 
@@ -28,6 +39,13 @@ class ThreadState(BaseModel):
     refusals: list[Refusal]
     notices: list[str]
     """What the next turn will be told."""
+    inbox: list[Arrival] = []
+    """Events and news of sub-goals, which the next turn will be given."""
+    events: list[Arrival] = []
+    """Those that nothing has waited for yet."""
+    deferred: list[str] = []
+    """The names of the events that tool calls wait for."""
+    sub_goals: list[SubGoal] = []
     undelivered_changes: int
     unbilled_reports: int = 0
     """Reports of usage that no worker has put in the ledger yet."""
@@ -58,6 +76,7 @@ def thread_state(state: State) -> ThreadState:
         "todos": None if state.todos is None else todos(state),
         "claim": verdict.text if verdict and verdict.kind == "complete" else None,
         "parked": state.messages_held,
+        "sub_goals": family.summary(state),
         "notices": [note.text for note in state.notes],
         "undelivered_changes": len(state.outbox),
         "unbilled_reports": len(state.unbilled.waiting),

@@ -43,6 +43,8 @@ class TurnJournal(Tally):
         self.saved_usage = self.usage
         self.marks: list[str] = []
         """One for each tool call that may count as progress."""
+        self.deferred: list[str] = []
+        """The events to which this turn's tool calls have left their results."""
         self.acted = False
         """A tool call that is new in this turn was made since the model's last reminder."""
         self.repeats = 0
@@ -250,7 +252,9 @@ class TurnJournal(Tally):
         if entry.kind == "reply" and not since_reminder:
             return
         self._speech.hear(entry)
-        if entry.kind == "message":
+        if entry.deferred_to:
+            self.deferred.append(entry.deferred_to)
+        if entry.kind in ("message", "event", "sub_goal"):
             self.last_message = max(self.last_message, entry.message_seq)
         elif entry.kind == "result" and (intent := self.calls.get(entry.ref)):
             self._compare(intent, entry, since_reminder)

@@ -9,8 +9,9 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
 
-from ..errors import GoalError, JournalMissing, Permanent, Transient
+from ..errors import Deferred, GoalError, JournalMissing, Permanent, Refused, Transient
 from ..gateway import Gateway, serve
 from ..hooks import ShellCheck
 from ..journal import Entry, Kind
@@ -18,10 +19,10 @@ from ..journal.events import TODOS
 from ..journal.tally import CUT_OFF
 from ..pricing.request import SAFE_OUTPUT_CAP, Request, retry_cap
 from ..provider_errors import never_ran, without_keys
-from ..rules import prompt, tools
+from ..rules import commands, prompt, results, tools
 from ..rules.budget import Price
 from ..rules.goal import Goal
-from ..rules.state import Approval, Message
+from ..rules.state import Approval, Arrival, Message, SubGoal
 from ..rules.text import KB, clip, digest, encodable, headline, size
 from ..rules.todos import Todo, markdown
 from ..rules.usage import Amount, Count, Usage
@@ -77,7 +78,9 @@ class Turn:
         self._in_order = asyncio.Lock()
         self.thread_id, self.journal_id = feed.brief.thread_id, feed.brief.journal.id
         self.id, self.number, self.settings = feed.brief.turn.id, feed.brief.turn.number, settings
-        self.tools = tools.usable(self.goal, host_tools=settings.host_tools, check=bool(check))
+        self._answered: set[int] = set()
+        more = {"host_tools": settings.host_tools, "check": bool(check)}
+        self.tools = tools.usable(self.goal, sub_goals=settings.sub_goals, **more)
         """The goal tools by name, each with `description()` and `parameters()`."""
         self.heard = 0
         """The newest message or notice that the agent has been given."""
@@ -99,6 +102,20 @@ class Turn:
     def messages(self) -> list[Message]:
         """The messages that this turn answers."""
         return self._told.messages
+
+    @property
+    def inbox(self) -> list[Arrival]:
+        """The events and the news of sub-goals that this turn is given."""
+        return self._told.inbox
+
+    @property
+    def sub_goals(self) -> list[SubGoal]:
+        return self._feed.brief.sub_goals
+
+    @property
+    def has_deferred(self) -> bool:
+        """Whether a tool call of this turn has left its result to an event."""
+        return bool(self._journal.deferred)
 
     @property
     def approvals(self) -> list[Approval]:
@@ -128,17 +145,24 @@ class Turn:
         while True:  # more may arrive while these are written
             self._told = brief = self._feed.brief
             self.heard = max(self.heard, brief.latest)
-            for said in (m for m in brief.messages if m.seq > self._journal.last_message):
-                numbers = {"seq": said.seq}
-                await self._journal.write(
-                    kind="message", ref=said.id, text=said.text, numbers=numbers
-                )
+            await self._keep([*brief.messages, *brief.inbox])
             if brief is self._feed.brief:
                 break
+        unread = [came for came in brief.inbox if came.seq not in self._answered]
+        brief = brief.model_copy(update={"inbox": unread})
         if opening:
             return prompt.opening(brief, after, self._background)
         warning = prompt.REPEATING if self._journal.repeats >= REPEATS_TO_WARN else ""
         return "\n\n".join(filter(None, [prompt.news(brief, after), warning]))
+
+    async def _keep(self, told: list[Message | Arrival]) -> None:
+        new = [each for each in told if each.seq > self._journal.last_message]
+        for each in sorted(new, key=lambda each: each.seq):
+            if isinstance(each, Message):
+                fields = {"kind": "message", "ref": each.id, "text": each.text}
+            else:
+                fields = {"kind": each.kind, "name": each.name, "text": to_json(each.data).decode()}
+            await self._journal.write(numbers={"seq": each.seq}, **fields)
 
     @asynccontextmanager
     async def request(
@@ -265,9 +289,42 @@ class Turn:
         return self._stopper.working(what)
 
     async def call(self, name: str, args: object = None, *, call_id: str = "") -> ToolResult:
-        """Call a goal tool. Calls apply in the order made."""
+        """Call a goal tool for the model. Calls apply in the order made."""
+        offered = self.tools | tools.offered(self.settings.host_tools)
+        offered.pop(tools.RunCheck.name, None)
+        return await self._call(name, args, call_id, offered)
 
+    async def spawn(self, objective: str, *, kind: str | None = None, **terms: Any) -> str:
+        """Start a sub-goal when this turn ends, and return its name. A repeat starts no second.
+
+        `terms` may be `criteria`, and `result_type` or `result_schema`.
+        """
+        fields = {"objective": objective, "kind": kind, **results.with_schema(terms)}
+        await self._steer(tools.GoalSpawn, fields)
+        assert self.goal
+        return tools.GoalSpawn.model_validate(fields).sub_goal(self.goal)
+
+    async def answer(self, sub_goal: str, message: str | None) -> None:
+        """Have a sub-goal that has stopped go on when this turn ends. None gives it up."""
+        await self._steer(tools.GoalAnswer, {"sub_goal": sub_goal, "message": message})
+
+    async def _steer(self, tool: type[tools.Tool], fields: dict[str, Any]) -> None:
+        result = await self._call(tool.name, fields, "", {tool.name: tool}, by_model=False)
+        if result.failed:
+            raise Refused("not_allowed", result.text)
+
+    async def _call(
+        self,
+        name: str,
+        args: object,
+        call_id: str,
+        offered: dict[str, type[tools.Tool]],
+        *,
+        by_model: bool = True,
+    ) -> ToolResult:
         async def send(tool: str, fields: dict[str, Any]) -> Result:
+            if by_model and tool == tools.GoalSpawn.name:
+                tools.GoalSpawn.require_allowed(fields, self.settings.sub_goals)
             result = await self._feed.model_call(tool, fields, self._allowance.spent(), self.heard)
             if fields.get("todos") is not None and result.todos:
                 items = result.todos.items
@@ -280,7 +337,7 @@ class Turn:
                 test = str(args.get("test") or "") if isinstance(args, dict) else ""
                 ran = await self._check.run(self.settings.check_timeout, test=test)
                 return ToolResult(ran.output)
-            return await call_tool(send, name, args or {}, host_tools=self.settings.host_tools)
+            return await call_tool(send, name, args or {}, offered)
 
         async with self._in_order:
             result = await self.tool(name, args, run, call_id=call_id, repeatable=True)
@@ -316,11 +373,38 @@ class Turn:
                 await self._journal.write(kind="tool", ref=call_id, name=name, text=shown)
                 try:
                     result = await self._run(run, timed=name != tools.RunCheck.name)
+                except Deferred as later:
+                    return await self._defer(call_id, name, later.event)
                 except NotRun:
                     await self._answer(call_id, name, ToolResult(prompt.NOT_RUN, True), not_run=1)
                     raise
         await self._answer(call_id, name, result)
         return result
+
+    async def _defer(self, call_id: str, name: str, event: str) -> ToolResult:
+        try:
+            event = commands.Emit.model_validate({"name": event}).event
+        except ValueError:
+            cause = f"The tool {name} deferred its result to {headline(repr(event))}"
+            raise Permanent(f"{cause}. An event's name is text of up to 200 characters.") from None
+        result = ToolResult(prompt.deferred(event), gist=event)
+        await self._answer(call_id, name, result, deferred=1)
+        return result
+
+    async def answer_deferred(self, calls: Iterable[Entry]) -> bool:
+        """Give these `result` entries the events that they wait for. True if any had come.
+
+        The prompt then leaves those events out, as the model reads them as the calls' results.
+        """
+        before = len(self._answered)
+        for call in calls:
+            for came in self.inbox:
+                is_new = came.seq > self.heard and came.seq not in self._answered
+                if is_new and (came.kind, came.name) == ("event", call.deferred_to):
+                    self._answered.add(came.seq)
+                    await self._answer(call.ref, call.name, ToolResult(to_json(came.data).decode()))
+                    break
+        return len(self._answered) > before
 
     async def _run(self, run: Callable[[], Awaitable[str | ToolResult]], timed: bool) -> ToolResult:
         limit = self.settings.tool_timeout
@@ -329,7 +413,7 @@ class Turn:
             async with deadline:
                 result = await run()
         except Exception as error:
-            ours = isinstance(error, NotRun | Superseded | Transient | Permanent)
+            ours = isinstance(error, NotRun | Deferred | Superseded | Transient | Permanent)
             if ours and not isinstance(error, JournalMissing):  # that is another thread's journal
                 raise
             late = f"The tool was stopped after {limit:g} s. Try something shorter."

@@ -22,7 +22,7 @@ from pydantic_ai.toolsets import AbstractToolset
 from pydantic_ai.usage import RequestUsage, RunUsage, UsageLimits
 from pydantic_core import to_json
 
-from ...errors import Permanent, Unusable
+from ...errors import Deferred, Permanent, Unusable
 from ...pricing.request import Request
 from ...provider_errors import blames_content, taken_out
 from ...rules.state import Approval
@@ -82,6 +82,8 @@ class TurnCapability(AbstractCapability[Any]):
         self, agent: AbstractAgent[Any, Any], deps: Any, model: Model | str | None
     ) -> str:
         conversation, turn = self.conversation, self.turn
+        if await turn.answer_deferred([*conversation.calls.values()]):
+            await conversation.catch_up(turn)
         history, text = list(conversation.messages), None
         self.typed = TypedOutput.of(agent)
         last = conversation.last_response()
@@ -109,7 +111,8 @@ class TurnCapability(AbstractCapability[Any]):
                 infer_name=False,
             )
         except _Over:
-            return (self.latest and self.latest.text) or ""
+            waits = "(Waiting for the result of a tool.)" if turn.has_deferred else ""
+            return (self.latest and self.latest.text) or waits
         except exceptions.UnexpectedModelBehavior as error:
             if isinstance(error, exceptions.ModelAPIError | exceptions.ContentFilterError):
                 raise
@@ -140,8 +143,9 @@ class TurnCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         await self._charge_rest(ctx.usage)
-        if self.typed and self.turn.concluded:
-            raise _Over  # its last word could only be a result that it does not have
+        # The last word of an agent with an output type could only be a result that it lacks.
+        if self.turn.has_deferred or (self.typed and self.turn.concluded):
+            raise _Over
         answers = [part for message in new_messages(ctx.messages) for part in message.parts]
         if self.latest and (why := responses.wasted(self.latest, answers)):
             await self._set_aside(why)
@@ -231,8 +235,10 @@ class TurnCapability(AbstractCapability[Any]):
         async def run() -> str | ToolResult:
             try:
                 values.append(await handler(args))
-            except (exceptions.ApprovalRequired, exceptions.CallDeferred) as deferral:
-                raise NotRun from deferral
+            except exceptions.ApprovalRequired as required:
+                raise NotRun from required
+            except exceptions.CallDeferred as later:
+                raise Deferred((later.metadata or {}).get("event", call.tool_call_id)) from None
             except exceptions.ToolRetryError as error:
                 return ToolResult(str(error.tool_retry.content), failed=True)
             except exceptions.ToolFailedError as error:
