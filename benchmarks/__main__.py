@@ -34,6 +34,7 @@ BENCHMARKS = {
         ),
         *(night.takeover, night.lists, night.review, night.reports, night.start_up),
         morning.merges,
+        *(calls.from_a_workflow, calls.sub_goals),
         *(waiting.after, waiting.waiting, waiting.idle_list),
         *(serving.token_delay, serving.many_readers, serving.catching_up),
         *(scale.long_goal, scale.idle_threads, scale.many_goals, scale.mass_pause),

@@ -8,12 +8,22 @@ import threading
 from contextlib import asynccontextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import httpx
 import pytest
 from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from tests.support.harness import PROGRAMS, REPO, run, started, state_when, until
+from tests.support.harness import (
+    PROGRAMS,
+    REPO,
+    finished,
+    free_port,
+    run,
+    started,
+    state_when,
+    until,
+)
 from tests.support.model_server import Fail, Say, call
 from threadgoal import GoalPlugin, Goals, TurnResult
 
@@ -257,3 +267,31 @@ async def test_a_schedule_ticks_a_scheduled_goal_to_its_end(goals, thread):
     assert deleted.code == 0, deleted.err
     with pytest.raises(RPCError):
         await handle.describe()
+
+
+async def test_onboarding_fans_out_waits_for_a_webhook_and_returns_a_table(goals, scripted):
+    rows = [{"name": name, "summary": "Sound."} for name in ("Initech", "Globex")]
+    table, port = {"credit_limit": 5000, "suppliers": rows}, free_port()
+
+    def script(request):
+        if "final_result" in request.tools:
+            return Say(calls=[("final_result", r) for r in rows if r["name"] in request.text])
+        if "<event>" in request.tail:
+            return call("goal_complete", evidence="It is all there.", result=table)
+        if request.tail.count("Sound.") == 2:
+            return call("goal_wait", event="credit")
+        if "<objective>" in request.tail:
+            parts = [{"objective": f"Research {row['name']}", "kind": "research"} for row in rows]
+            return Say(calls=[("goal_spawn", part) for part in parts])
+        return "Done for now."
+
+    thread, env = goals.thread("acme/onboarding"), scripted(script).env | {"PORT": str(port)}
+    args = (EXAMPLES / "onboarding.py", "openai-chat:scripted", "acme", "Initech", "Globex")
+    async with started(sys.executable, *args, env=env) as process, httpx.AsyncClient() as http:
+        await until(lambda: process.returncode is not None or thread.exists(), 90)
+        assert process.returncode is None, (await finished(process)).err
+        await state_when(thread, lambda state: state.goal and state.goal.wait_event)
+        hook = f"http://127.0.0.1:{port}/webhooks/credit/acme"
+        (await http.post(hook, json={"id": "c-1", "limit": 5000})).raise_for_status()
+        ran = await finished(process)
+    assert (ran.code, json.loads(ran.out or "null")) == (0, table), ran.err

@@ -55,7 +55,7 @@ class Family:
         if told.goal and left < 10:
             short = Shortfall(budget="token_budget", amount=told.goal.token_budget)
             self.turns -= 1
-            sim.finish("budget", shortfall=short)
+            assert sim.finish("budget", progress=False, shortfall=short).phase != "no_progress"
             return
         spent = int(min(left, self.rng.choice([1, 10, 300])))
         self.billed += spent

@@ -60,7 +60,8 @@ def is_short(state: State, goal: Goal) -> bool:
 def give_back(state: State, goal: Goal) -> None:
     """A sub-goal that has stopped gives up its share. One that waits for an approval keeps it."""
     is_halted = goal.halt and goal.halt.reason != "approval"
-    if not (state.turn or goal.sub_goals_working):
+    has_parent = f"{PREFIX}{goal.parent}" in state.subscribers  # not if it was complete once
+    if has_parent and not (state.turn or goal.sub_goals_working):
         goal.lacks_share |= bool(is_halted or goal.spent() or goal.pause_reason == HELD)
 
 
@@ -156,7 +157,7 @@ def drop(state: State, child: Child) -> None:
     if child.start:
         child.phase, child.start = "gone", None
     elif not (child.is_over or child.dropped):
-        _send(state, child, Clear())
+        send(state, child, Clear())
     child.dropped, child.due, child.unread = True, False, 0
 
 
@@ -188,7 +189,7 @@ def _hold(state: State, goal: Goal, children: list[Child]) -> None:
         is_unfunded = child.lacks_share or left.keys() - child.limits.keys()
         if may_go_on and (holds_all or is_unfunded):
             child.stopping = True
-            _send(state, child, Pause(reason=HELD))
+            send(state, child, Pause(reason=HELD))
 
 
 def _start(state: State, goal: Goal, due: list[Child]) -> None:
@@ -212,10 +213,10 @@ def _start(state: State, goal: Goal, due: list[Child]) -> None:
         terms = child.limits | {"max_turns": child.limits["max_turns"] - child.turns_used}
         if child.start:
             origin = {"parent": state.thread_id, "depth": goal.depth + 1}
-            _send(state, child, SetGoal.model_validate(child.start | terms | origin))
+            send(state, child, SetGoal.model_validate(child.start | terms | origin))
         else:
             child.grants, child.lacks_share = child.grants + 1, False
-            _send(state, child, Grant.model_validate(terms | {"message": child.answer}))
+            send(state, child, Grant.model_validate(terms | {"message": child.answer}))
         child.phase, child.due, child.start, child.answer = "working", False, None, None
 
 
@@ -227,15 +228,15 @@ def _ask_for_reports(state: State, children: list[Child]) -> None:
         if not child.asked and child.unread <= free:
             child.asked, free = True, free - child.unread
             own_id = PREFIX + state.thread_id
-            _send(state, child, Subscribe(workflow_id=own_id, goal_id=child.goal_id, until="end"))
+            send(state, child, Subscribe(workflow_id=own_id, goal_id=child.goal_id, until="end"))
 
 
 def check_up(state: State) -> None:
     """This changes nothing, but the signal fails if a sub-goal's thread was terminated."""
     for child in state.children.values():
         if child.is_awaited:
-            _send(state, child, LookAgain())
+            send(state, child, LookAgain())
 
 
-def _send(state: State, child: Child, command: Command) -> None:
+def send(state: State, child: Child, command: Command) -> None:
     state.letters.append(Letter.of(f"{PREFIX}{state.thread_id}/{child.name}", command))

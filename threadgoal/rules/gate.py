@@ -198,7 +198,7 @@ def _gate(
 def _has_handed_over(state: State, turn: TurnRecord, deferred: bool) -> bool:
     """Whether the turn gave work to others, or found none of its own."""
     gave = deferred or any(child.due for child in family.own(state))
-    return turn.ending == "done" and (gave or not turn.made_progress)
+    return turn.ending != "interrupted" and (gave or not turn.made_progress)
 
 
 def _why_stalled(goal: Goal, turn: TurnRecord) -> str:

@@ -269,6 +269,6 @@ class Goal(BaseModel):
     ) -> None:
         self.activate()
         self.wake()
-        self.status, self.halt = "complete", None
+        self.status, self.halt, self.lacks_share = "complete", None, False
         self.after, self.held_up_by, self.queued = [], None, False
         self.evidence, self.verified_by, self.result = evidence, verified_by, result

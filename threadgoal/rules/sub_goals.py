@@ -52,8 +52,11 @@ def answer(state: State, call: tools.GoalAnswer) -> bool:
         return True
     if child.phase in ("approval", "paused"):
         raise Refused("not_allowed", f"Its phase is {child.phase}. Only the host lifts that.")
-    if child.phase in (None, "working", "waiting"):
-        raise Refused("not_allowed", "That sub-goal has not stopped. End your turn to wait for it.")
+    if child.start:
+        raise Refused("not_allowed", "That sub-goal has not started. End your turn to start it.")
+    if child.phase in ("working", "waiting"):
+        family.send(state, child, commands.Notice(text=call.message))
+        return True
     _require_room(state, call.message)
     child.due, child.answer = True, call.message
     return True
