@@ -9,6 +9,7 @@ os.environ |= {"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"
 
 from . import (
     budgets,
+    calls,
     interfaces,
     morning,
     night,
