@@ -57,6 +57,18 @@ async def test_a_failing_project_is_fixed_and_the_bill_is_exact(project, scripte
     assert not [file for file in (project / ".git/objects").rglob("*") if file.is_file()]
 
 
+async def test_json_has_the_result_which_the_check_has_read(project, scripted):
+    (project / "schema.json").write_text('{"type": "array"}')
+    first, second = (call("goal_complete", evidence="Found.", result=[n]) for n in (91, 97))
+    model = scripted(first, "Done.", second, "Done.")
+    command = ("run", "find a prime", *MODEL, "--check", "grep 97", "--no-review")
+    ran = await cli(
+        *command, "--result-schema", "schema.json", "--json", cwd=project, env=model.env
+    )
+    goal = json.loads(ran.out)
+    assert (ran.code, goal["result"], goal["verified_by"]) == (0, [97], "check"), ran.err
+
+
 @pytest.mark.parametrize("blow", [signal.SIGINT, signal.SIGKILL])
 async def test_run_picks_the_goal_up_with_its_saved_model_and_check(project, scripted, blow):
     model = scripted(Say("slow", delay=60), DONE, "Done?", FIX, DONE, "Done.")

@@ -7,6 +7,8 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
+
 from ..errors import Refused
 from ..rules import commands
 from .amounts import NONE, More
@@ -41,6 +43,11 @@ def goal_fields(terms: GoalOptions, signal: str) -> dict[str, Any]:
     fields = {name: None if value == NONE else value for name, value in limits.items()}
     if terms.criterion:
         fields["criteria"] = None if terms.criterion == ["none"] else terms.criterion
+    if terms.result_schema:
+        try:
+            fields["result_schema"] = from_json(read(terms.result_schema))
+        except ValueError as error:
+            raise Refused("invalid", f"{terms.result_schema} is not JSON: {error}") from None
     if terms.after:
         fields["after"] = None if terms.after == ["none"] else terms.after
     if terms.file and terms.objective is not None:

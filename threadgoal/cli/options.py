@@ -100,6 +100,9 @@ class GoalOptions:
     criterion: Annotated[
         list[str] | None, Option(help="What a judge must find true. Repeatable.", metavar="TEXT")
     ] = None
+    result_schema: Annotated[
+        Path | None, Option(help="A JSON Schema for the goal's result.", metavar="FILE")
+    ] = None
     after: Annotated[
         list[str] | None, Option(help="Wait for this thread's goal. Repeatable.", metavar="THREAD")
     ] = None

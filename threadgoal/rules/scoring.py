@@ -42,6 +42,7 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, checked:
     if is_done and not lacks_result and (scores.gains or not goal.criteria):
         goal.complete(str(scores), "check+criteria" if goal.criteria else "check", claim.result)
         goal.verified_work, state.notes, turn.ending = checked.work, [], None
+        state.forget_arrivals()
         return "verified"
     wanted = "Call goal_complete with the result." if is_done and lacks_result else how(scores)
     state.note(f"{checked.output}\n{wanted}")

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from pydantic_core import to_json
+
 from ..errors import Permanent
 from ..hooks import CheckResult, Verification
 from ..rules.goal import Goal
@@ -59,11 +61,16 @@ class CommandCheck:
         return await self.run()
 
     async def run(
-        self, timeout: float | None = None, stand_in: Shadow | None = None, *, test: str = ""
+        self,
+        timeout: float | None = None,
+        stand_in: Shadow | None = None,
+        *,
+        test: str = "",
+        stdin: str = "",
     ) -> CheckRun:
         """Run it in the workspace, or in a folder that stands in for that."""
         async with self._prepared(stand_in, test) as prepared:
-            ran = await prepared.run(timeout=timeout, kept=(whole := WholeOutput()))
+            ran = await prepared.run(stdin, timeout, kept=(whole := WholeOutput()))
         return await asyncio.to_thread(CheckRun.of, self.command, ran, whole, timeout)
 
     async def measure(self, timeout: float) -> CheckResult:
@@ -172,12 +179,12 @@ class CommandCheck:
         return result.within(3 * KB), files
 
     async def verify(self, goal: Goal, history: History | None, timeout: float) -> Verification:
+        result = "" if goal.result is None else to_json(goal.result).decode()
+        run = partial(self.run, timeout, stdin=result)
         if not (self.workspace and history):
-            return Verification((await self.run(timeout)).within(4 * KB))
+            return Verification((await run()).within(4 * KB))
         terms = (bool(self.sandbox), self.protect, self.allow_test_changes)
-        found = await Claim(
-            history, goal, self.command, partial(self.run, timeout), *terms
-        ).verify()
+        found = await Claim(history, goal, self.command, run, *terms).verify()
         # The score could rest on any of them, and passing without the changes would not show it.
         if self.score and found.changed_tests and not self.allow_test_changes:
             return replace(found, doubt=found.doubt or "")

@@ -1,5 +1,7 @@
 """The commands that start work."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Annotated, Literal
 
 from typer import Option
@@ -26,6 +28,7 @@ async def _run(
     how: o.RunOptions,
     thread: o.Thread = None,
     replace: o.Replace = False,
+    json: Annotated[bool, o.flag("json", "Print the goal and its result as JSON.")] = False,
 ) -> int:
     """Work on a goal, or a list of goals, in this folder until the work stops.
 
@@ -48,14 +51,21 @@ async def _run(
     if how.each or (thread and is_list(thread) and not has_objective):
         from .each import run_list
 
+        if json:
+            raise Refused("invalid", "--json is for one goal. For a list, use report --json.")
         if replace:
             raise Refused("invalid", "To do a list again, give it another name with --thread.")
         return await run_list(thread, terms, options, how)
     if how.parallel or how.in_order or how.total_budget:
         raise Refused("invalid", "--parallel, --in-order and --total-budget need --each FILE.")
+    from ..terminal import tell_json
     from .run import run
 
-    return await run(thread, terms, options, how, replace)
+    with redirect_stdout(sys.stderr if json else sys.stdout):
+        code, goal = await run(thread, terms, options, how, replace)
+    if json:
+        tell_json(goal)
+    return code
 
 
 @command(START, "worker --model openai:gpt-6.2-sol --workspace .")

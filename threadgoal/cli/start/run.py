@@ -33,7 +33,8 @@ from .takeover import take_over
 
 async def run(
     name: str | None, terms: GoalOptions, options: AgentOptions, how: RunOptions, replace: bool
-) -> int:
+) -> tuple[int, Goal | None]:
+    """Returns the exit code, and the goal as it stood at the end."""
     fields = goal_fields(terms, "amend")
     name = commands.thread_name(folder_thread() if name is None else name)
     async with Session() as session:
@@ -77,12 +78,14 @@ async def run(
                 worker = serving(session, name, kinds.plugin(screen.on_event), start)
                 code = await attend(thread, worker, screen)
         if how.detach:
-            return 0
+            return 0, goal
         if detached:
             code = await watch_one(session, thread)
         _tell_changes(folder, goal, setup, complete=code == 0)
         session.tell_link(thread)
-        return code
+        if screen.state:
+            return code, screen.state.goal
+        return code, await (await session.thread(name)).goal()  # its worker may have ended
 
 
 def _tell_changes(folder: Path, goal: Goal, setup: Saved, *, complete: bool) -> None:

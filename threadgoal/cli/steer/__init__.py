@@ -79,6 +79,7 @@ async def _approve(
     call_id: Annotated[str | None, Argument(help="Needed if several calls wait.")] = None,
     thread: o.Thread = None,
     deny: Annotated[bool, o.flag("deny", "Refuse the call.")] = False,
+    reason: Annotated[str | None, Option(help="Why it is refused.", metavar="TEXT")] = None,
 ) -> None:
     """Answer a tool call that needs approval."""
     from ...errors import Refused
@@ -92,7 +93,7 @@ async def _approve(
                 cause = f"Several calls wait. Name one: {ids}" if ids else "No call waits."
                 raise Refused("no_such_call", cause)
             call_id = waiting[0].call_id
-        await session.steer(chosen, "approve", call_id=call_id, allow=not deny)
+        await session.steer(chosen, "approve", call_id=call_id, allow=not deny, reason=reason)
 
 
 @command(STEER, 'complete release --evidence "v2 is live"')
