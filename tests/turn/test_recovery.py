@@ -15,6 +15,7 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from temporalio.client import Client
 from temporalio.converter import DataConverter, PayloadCodec
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
@@ -212,14 +213,34 @@ async def test_a_bill_stands_when_the_disk_is_too_full_for_its_response(
     assert (await goals.budgets())[0].tokens_used == 12_000
 
 
+def family_step(request):
+    """A parent splits its work in two, waits for an event, and returns what its parts did."""
+    said, tail = request.text, "" if "<objective>" in request.tail else request.tail
+    if any(words in tail for words in ("Claim recorded", "handed out", "End your turn")):
+        return "Done."
+    if part := re.match(r"(?s).*?<objective>\nPart (\d+) of family (\d+)", said):
+        if '"step"' not in said:
+            return call("work", step=f"family-{part[2]}.{part[1]}", seconds=1)
+        return call("goal_complete", evidence="Worked.", result=[int(part[1])])
+    name, results = re.search(r"Family (\d+)", said)[1], re.findall(r'"result": \[(\d)\]', said)
+    if len(results) < 2:
+        return call("split", parts=[f"Part {number} of family {name}" for number in (1, 2)])
+    if "<event>" not in said:
+        return call("goal_wait", event="go")
+    return call("goal_complete", evidence="Both came.", result=sorted(map(int, results)))
+
+
 def chaotic_model(scripted, rng, steps):
     """Walks each goal through its steps, whatever was lost, and fails one request in six."""
 
     def script(request):
-        name = re.search(r"Goal (\d+)", request.text)[1]
+
         luck = rng.random()
         if luck < 0.16:
             return rng.choice([Fail(429, headers={"retry-after": 1}), Fail(500), Drop()])
+        if "family" in request.text.lower():
+            return family_step(request)
+        name = re.search(r"Goal (\d+)", request.text)[1]
         done = len(re.findall(r'"step": ?"', request.text))
         delay = rng.random() * 0.8
         if "Claim recorded" in request.tail and "<objective>" not in request.tail:
@@ -263,6 +284,18 @@ async def test_goals_survive_chaos(
                     start_signal_args=[fields],
                 )
 
+    async def start_family(name):
+        given = {"thread": f"family-{name}", "objective": f"Family {name}", "token_budget": 10**7}
+        while True:
+            try:
+                return await client.start_workflow(
+                    "RunGoal", given, id=name, task_queue="threadgoal"
+                )
+            except WorkflowAlreadyStartedError:
+                return client.get_workflow_handle(name)
+            except RPCError:
+                continue
+
     async def keep_signalling():
         for number in range(10**9):
             thread = threads[number % goal_count]
@@ -283,6 +316,7 @@ async def test_goals_survive_chaos(
 
         workers = [await start_worker(), await start_worker()]
         signalling = asyncio.create_task(keep_signalling())
+        callers = []
         for index, blow in enumerate(blows):
             # Goals begin all along, so that the last blows land on work too.
             for number in range(goal_count):
@@ -291,6 +325,7 @@ async def test_goals_survive_chaos(
                     await goals.set_budget("chaos-", token_budget=(tight := 12_000 * (number + 1)))
                     goal = {"objective": f"Goal {number}", "id": "set"}
                     await signal_once(threads[number], "set_goal", goal)
+            callers.append(await start_family(str(index)))
             seen = len(model.requests)
             with suppress(AssertionError):
                 await until(lambda seen=seen: len(model.requests) > seen, 15)
@@ -305,6 +340,17 @@ async def test_goals_survive_chaos(
         calm.set()
         await signalling
 
+        for index in range(len(callers)):
+            parent = goals.thread(f"family-{index}")
+            await until(parent.exists, 120)
+            await signal_once(parent, "event", {"name": "go", "id": "go"})
+        for index, caller in enumerate(callers):
+            goal = await caller.result()
+            assert (goal["phase"], goal["result"]) == ("complete", [1, 2]), goal
+            name = f"family-{index}"
+            rows = [r for r in await goals.usage(name) if r.thread_id.split("/")[0] == name]
+            assert len(rows) == 3 and sum(row.tokens for row in rows) == goal["tokens_used"]
+
         async def when_all(condition):
             states = []
             while len(states) < goal_count:
@@ -313,7 +359,8 @@ async def test_goals_survive_chaos(
             return states
 
         held = await when_all(lambda s: s.goal.stopped and not s.turn)
-        assert any(state.shared_limit for state in held) and model.bill <= 1.01 * tight
+        bill = sum(r.billed for r in model.requests if "family" not in r.text.lower())
+        assert any(state.shared_limit for state in held) and bill <= 1.01 * tight
         await goals.set_budget("chaos-", token_budget=10**9)
         states = await when_all(lambda s: s.goal.stopped and not (s.turn or s.shared_limit))
 

@@ -110,7 +110,8 @@ class Turn:
 
     @property
     def sub_goals(self) -> list[SubGoal]:
-        return self._feed.brief.sub_goals
+        """The goal's sub-goals, as they stood when the turn was last given news."""
+        return self._told.sub_goals
 
     @property
     def has_deferred(self) -> bool:
