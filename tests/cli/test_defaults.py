@@ -111,6 +111,7 @@ def test_a_project_cannot_raise_the_users_limits_or_drop_their_protection(option
 
 def test_a_projects_check_runs_only_in_the_sandbox(options):
     assert options("a", project='check = "make"')["sandbox"] is True
+    assert options("a", project='check = ["a", "b"]')["check"] == "( a ) && ( b )"
     for words, user in ((["--no-sandbox"], ""), ([], "sandbox = false")):
         with pytest.raises(Refused, match="sandbox is off"):
             options("a", *words, project='check = "make"', user=user)

@@ -18,6 +18,7 @@ from ..rules.text import headline
 from ..workspace.files import SETTINGS, refusal, repository
 from .amounts import NONE, More
 from .inputs import as_typed, read
+from .options import all_of
 from .terminal import warn
 
 Values = dict[str, Any]
@@ -130,6 +131,8 @@ def _parsed(file: Path) -> Values:
 
 def _converted(name: str, option: Any, value: Any, folder: Path, ctx: Any) -> Any:
     """The value as the command line would have read it. A path starts at the file's folder."""
+    if isinstance(value, list) and name == "check":
+        value = all_of([str(each) for each in value])
     if isinstance(value, list) and not option.multiple:
         raise BadParameter("It takes one value, not a list.")
     if isinstance(value, bool) and not option.is_flag:

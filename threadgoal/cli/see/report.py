@@ -41,7 +41,7 @@ class Item:
     question: str | None
     summary: str
     """The agent's last reply, if the goal has stopped and this machine has its journal."""
-    evidence: str
+    proof: str
     review: str
     remarks: str
     turns: int
@@ -149,7 +149,7 @@ def _item(row: Row, folder: Path, has_worker: bool, to_merge: list[Worktree]) ->
         why="" if asks else reason,
         question=reason if asks else None,
         summary="",
-        evidence=row.proof,
+        proof=row.proof,
         review=row.review,
         remarks=row.remarks,
         turns=row.turns_used,

@@ -79,7 +79,7 @@ def _facts(item: Item) -> dict[str, str]:
         "Why": _ends(item.why),
         "Question": item.question,
         "Summary": _shortened(item.summary),
-        "Evidence": item.evidence,
+        "Proof": item.proof,
         "Review": item.review,
         "Note": item.remarks,
         "Spent": item.turns
