@@ -202,3 +202,10 @@ async def test_other_goals_work_never_counts_as_a_goals_own(night):
     assert "Verified by check" in said.out and "test_" not in said.out
     await night.cli("merge", "--yes")
     assert night.git("show", "HEAD:shared.txt") == "last" and "test_third.txt" in night.files()
+
+
+async def test_a_goal_with_a_score_is_not_sent_back(night):
+    scripts = {name: [write("shared.txt", name[0]), "Done."] for name in ("Left", "Right")}
+    await night.run(scripts, "--minimize", "wc -c <shared.txt", "--target", "1")
+    assert "improve its score" in (await night.cli("merge", "--yes", code=4)).out
+    assert night.git("show", "HEAD:shared.txt") == "L"

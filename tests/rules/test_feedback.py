@@ -4,6 +4,8 @@ import pytest
 
 from tests.rules.sim import Sim
 from threadgoal.rules.brief import Checked, brief
+from threadgoal.rules.goal import Baseline
+from threadgoal.rules.scores import Scores
 from threadgoal.rules.state import Delivery
 
 
@@ -66,3 +68,10 @@ def test_chat_stays_chat_where_no_workspace_has_named_its_work():
     sim = completed(work=None)
     sim.do("user_turn", message="Thanks")
     assert sim.begin() and brief(sim.state).goal is None and sim.goal.phase == "complete"
+
+
+def test_a_question_to_a_goal_with_a_score_measures_nothing():
+    sim = completed()
+    sim.goal.baseline = Baseline(check="c", scores=Scores(direction="minimize"))
+    sim.do("user_turn", message="Why?")
+    assert sim.turn(delivery=delivery(sim, "a")).phase == "complete" and not sim.state.turn

@@ -152,6 +152,8 @@ class Merging:
         await self.start_agent(thread)
         if (goal := await thread.goal()) and (budget := goal.spent()):
             raise GoalError(f"Its {budget.replace('_', ' ')} is spent, so it cannot go back.")
+        if goal and goal.scores:
+            raise GoalError("It keeps only changes that improve its score, so it cannot go back.")
         async with history.workspace.locked():
             await asyncio.to_thread(self.merge.bring_into, history)
         await thread.user_turn(_BROUGHT_IN.format(cause=misfit.cause))

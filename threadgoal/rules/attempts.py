@@ -201,6 +201,8 @@ def _has_claim(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
     goal = state.turn_goal()
     if outcome.end == "done":
         feedback.conclude(state, turn.reply)
+        if goal and goal.status == "complete":
+            return False
     if outcome.end == "approval":
         state.verdict = None
     elif goal and state.verdict:
