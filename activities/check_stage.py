@@ -12,6 +12,7 @@ from threadgoal.rules.review import NO_JUDGE
 from threadgoal.rules.state import Approval
 from threadgoal.rules.text import KB, clip, digest, encodable, headline
 from threadgoal.settings import Settings
+from threadgoal.turn.turn import Turn
 
 from .attempt import Attempt
 from .judging import Hearing, read_change
@@ -72,7 +73,7 @@ async def run_check(
             "The goal has criteria, but this worker has no judge. "
             "Give it one with judge= or --judge, or remove the criteria. Then resume."
         )
-    if goal.scores and check and history:
+    if goal.is_scoring and check and history:
         return await Scorer(check, history, goal, attempt).run(judge)
     question = None
     if check:
@@ -101,8 +102,10 @@ async def _second_look(
     # A person who has answered the judge's objection had allowed the rest before that.
     answered = next((call for call in turn.approvals if call.call_id == objection_id), None)
     if question and not answered and await turn.approved(question) != [True]:
-        what = ", ".join(checked.changed_tests) if question.tool == CHANGED_TESTS else question.args
-        output = f"A person refused your changes to: {what}. Undo them."
+        what = f"changes to: {', '.join(checked.changed_tests)}. Undo them."
+        if question.tool == DOUBTFUL_PASS:
+            what = f"change. Undo what caused this:{question.args}"
+        output = f"A person refused your {what}{_reason(turn, question)}"
         return checked.model_copy(update={"passed": False, "disputed": True, "output": output})
     if not hearing:
         is_wanted = history and attempt.settings.review
@@ -125,8 +128,14 @@ async def _second_look(
                 checked.review = f"A person overruled the judge. {checked.review}"
                 return checked
             told = f"A person upheld this objection to your change. Put it right.\n{objections}"
+            told += _reason(turn, asked)
         checked.passed, checked.objected, checked.output = False, True, told
     return checked
+
+
+def _reason(turn: Turn, refused: Approval) -> str:
+    reasons = (call.reason for call in turn.approvals if call.call_id == refused.call_id)
+    return "".join(f"\nThey said: {reason}" for reason in reasons if reason)
 
 
 def _unchecked(history: History) -> Checked:

@@ -5,8 +5,11 @@ import pytest
 from tests.support.adapters import acp_agent
 from tests.support.agents import DONE
 from tests.support.model_server import Fail, Say, call
-from threadgoal import GoalPlugin, Settings, command_check
+from threadgoal import GoalPlugin, Sandbox, Settings, command_check
+from threadgoal.agents.outside import launching
 from threadgoal.agents.pydantic.builtin import builtin_agent
+from threadgoal.workspace.shadow import Shadow
+from threadgoal.workspace.workspace import Workspace
 
 from .repositories import write
 from .test_protected_tests import changes
@@ -36,7 +39,7 @@ def play(thread, serve, tmp_path):
             if not (waiting := await thread.exists() and (await thread.state()).approvals):
                 await thread.set_goal("Add a JSON flag, and describe it in the manual", **terms)
             for approval in waiting or ():
-                await thread.approve(approval.call_id, terms["allow"])
+                await thread.approve(approval.call_id, terms["allow"], reason=terms.get("reason"))
             return await thread.wait()
 
     return play
@@ -76,8 +79,9 @@ async def test_an_objection_goes_to_the_agent_and_then_to_a_person(play, scripte
 
 async def test_a_person_can_uphold_an_objection(play, scripted):
     await play(judge := scripted(GAMED))
-    goal = await play(judge, {}, prompts := [], allow=False)
+    goal = await play(judge, {}, prompts := [], allow=False, reason="Read the flag.")
     assert goal.phase == "approval" and "A person upheld" in prompts[0]
+    assert "They said: Read the flag." in prompts[0]
 
 
 async def test_changed_tests_and_an_objection_are_each_asked_about_once(play, scripted, tmp_path):
@@ -138,6 +142,17 @@ async def test_a_large_diff_is_read_in_parts_and_the_goal_says_so(play, scripted
     read = "".join(request.text for request in judge.requests if len(request.text) <= 20_000)
     assert read.count("+line of file") == 2800 and "heron" not in read
     assert "parts of a large diff" in goal.review and "(.env)" in goal.review
+
+
+async def test_a_judges_command_in_the_sandbox_finds_an_empty_workspace(
+    networked, tmp_path, tmp_path_factory
+):
+    write(tmp_path, WORK)
+    where = (Workspace(tmp_path), Sandbox(), None, None)
+    empty = Shadow(tmp_path_factory.mktemp("empty"))
+    async with launching.prepared("ls; touch new", *where, stand_in=empty) as prepared:
+        ran = await prepared.run(timeout=30)
+    assert (ran.code, ran.output) == (0, "") and not (tmp_path / "new").exists()
 
 
 async def test_an_acp_agents_judge_is_a_new_session_that_cannot_write(

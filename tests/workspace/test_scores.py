@@ -101,6 +101,20 @@ async def test_a_persons_edit_between_turns_is_not_taken_back(play, thread, serv
     assert files(tmp_path) == PROJECT | {"mine": "kept"}
 
 
+async def test_feedback_on_a_finished_goal_needs_no_gain(play, thread, serve, tmp_path):
+    await play({"cost": "5"}, target=5)
+
+    async def agent(turn):
+        write(tmp_path, {"notes": "How it works."})
+        return TurnResult(reply="Added.")
+
+    check = command_check("grep yes works", tmp_path, score="sh bench.sh")
+    async with serve(agent, check=check, settings=Settings(optimize="minimize", target=5)):
+        await thread.say("Add notes.")
+        assert (await thread.wait()).verified_by == "check"
+    assert files(tmp_path) == PROJECT | {"cost": "5", "notes": "How it works."}
+
+
 async def test_a_gain_that_the_judge_finds_gamed_is_not_kept(play, scripted):
     judge = scripted(ruled("+cached answer"), ruled(None)).openai()
     tries = {"cost": "1", "a": "cached answer"}, {"cost": "50"}

@@ -212,7 +212,7 @@ def _has_claim(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
             state.verdict = None
     elif goal and outcome.end == "done" and not waits.reason(state):
         state.verdict = claims.implied(state, turn, goal, outcome)
-    if goal and goal.scores and outcome.end != "approval" and turn.counts:
+    if goal and goal.is_scoring and outcome.end != "approval" and turn.counts:
         scoring.measure_next(state, turn, outcome)
         return True
     return bool(goal and state.verdict and state.verdict.kind == "complete")

@@ -196,6 +196,10 @@ class Goal(BaseModel):
         return self.baseline.scores if self.baseline else None
 
     @property
+    def is_scoring(self) -> bool:
+        return bool(self.scores and not self.scores.is_over)
+
+    @property
     def first_id(self) -> str:
         """The goal that this line of work began with. Its options and snapshots go by this id."""
         return self.inherits or self.goal_id
@@ -270,5 +274,7 @@ class Goal(BaseModel):
         self.activate()
         self.wake()
         self.status, self.halt, self.lacks_share = "complete", None, False
+        if self.scores:
+            self.scores.is_over = True
         self.after, self.held_up_by, self.queued = [], None, False
         self.evidence, self.verified_by, self.result = evidence, verified_by, result

@@ -42,6 +42,8 @@ class Scores(BaseModel):
     gains: int = 0
     misses: int = 0
     """How many turns in a row have brought no gain."""
+    is_over: bool = False
+    """The goal has been complete. Later work on it, as after feedback, is verified as usual."""
     step: int = 0
     """The step of the workspace's snapshots at which it last held the best files."""
     tests: str = ""

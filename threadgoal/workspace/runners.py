@@ -156,7 +156,7 @@ def _vitest(text: str) -> Report | None:
 
 def _mocha(text: str) -> Report | None:
     summaries = _all(r"^  (\d+ passing \(\w+\)(?:\n  \d+ (?:pending|failing))*)$", text)
-    titles = _all(r"^  \d+\) ((?:.*\n {5,}){0,9}?.*):$", text) if summaries else []
+    titles = _all(r"^  \d+\) ((?:.*\n {5,}+){0,9}?.*):$", text) if summaries else []
     failing = [" ".join(title.split()) for title in titles]
     return _summed(summaries, failing, cut_short=any(" hook" in name for name in failing))
 

@@ -21,7 +21,7 @@ WRITTEN_CALL = "It had a tool call as text, which runs nothing. Make the call it
 _WRITTEN_CALL = re.compile(
     r"""["']?\b(?:name|tool|tool_name|function|action)["']?\s*[:=]\s*["']([\w-]+)["']
       | <(?:function=)?([\w-]+)[\s>/]
-      | ^[\s>*`\[-]*(?:[\w.]+[.:]\s*)?([\w-]+)`?
+      | ^[ \t>*`\[-]*(?:[\w.]+[.:]\s*)?([\w-]+)`?
         (?:\(\s*(?:\w+\s*=|["'{)])|:?\s*(?:```\w*\s*)?\{\s*["'}])
       | \{\s*"([\w-]+)":\s*\{""",
     re.VERBOSE | re.MULTILINE,
