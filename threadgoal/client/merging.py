@@ -153,7 +153,7 @@ class Merging:
         if (goal := await thread.goal()) and (budget := goal.spent()):
             raise GoalError(f"Its {budget.replace('_', ' ')} is spent, so it cannot go back.")
         if goal and goal.scores:
-            raise GoalError("It keeps only changes that improve its score, so it cannot go back.")
+            raise GoalError("It was run to improve its score, which a change could spoil.")
         async with history.workspace.locked():
             await asyncio.to_thread(self.merge.bring_into, history)
         await thread.user_turn(_BROUGHT_IN.format(cause=misfit.cause))

@@ -6,7 +6,9 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-_RUNS_TESTS = re.compile(r"pytest|unittest|jest|vitest|mocha|\b[tn]ox\b|--test\b|\w (run )?test\b")
+_RUNS_TESTS = re.compile(
+    r"(\b(pytest|unittest|jest|vitest|mocha|[tn]ox)|--test|\w test)(?![\w./-])"
+)
 _PACKAGE_SCRIPT = re.compile(r"\b(npm|pnpm|yarn) (run )?test\b( --(?= |$))?")
 _FILTERS = {
     r"-m unittest( discover)?\b": "-k",
