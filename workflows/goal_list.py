@@ -49,7 +49,7 @@ class GoalList:
         if state.refusal and not state.members:
             raise ApplicationError(state.refusal, type="invalid")
         self._publish()
-        self._post = asyncio.create_task(post.deliver(state.letters, self._bounce))
+        self._post = asyncio.create_task(post.deliver(state.letters, self._bounce, in_step=True))
         while not await post.sleep(next(pauses), "Wait for the goals", until=self._is_done):
             goal_list.check_up(state)
         # No await from here on, so no signal can fall between this snapshot and the next run.

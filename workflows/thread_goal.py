@@ -49,7 +49,13 @@ class ThreadGoal:
             thread_id = info.workflow_id.removeprefix(protocol.PREFIX)
             journal = JournalRef(id=info.first_execution_run_id)
             self.state = State(thread_id=thread_id, journal=journal)
-            if carried.payload.data not in (b"", b"null", b"{}"):
+            given = None
+            with suppress(Refused):
+                given = read_payload("start", [carried]) if info.parent else None
+            if isinstance(given, dict) and given.keys() & {"parent", "subscriber"}:
+                self.state.version = 3  # `post` sent it, which no earlier rules did
+                apply(self.state, "set_goal", given, workflow.now())
+            elif carried.payload.data not in (b"", b"null", b"{}"):
                 cause = "The workflow takes no input. Send the goal with the set_goal signal."
                 refuse(self.state, "start", Refused("invalid", cause), workflow.now())
         self._publisher = Publisher(self.state)

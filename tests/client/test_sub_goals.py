@@ -98,14 +98,35 @@ async def test_a_family_never_spends_more_than_the_parents_budget(thread, serve,
             for number in range(2):
                 await turn.spawn(f"Part {number}")
             return TurnResult()
+        if not turn.inbox or turn.number > 2:
+            await greedy(bill)(turn)
         for each in turn.inbox:
             await turn.answer(each.name, "Go on.")
-        return TurnResult() if turn.inbox and turn.number < 4 else await greedy(bill)(turn)
+        return TurnResult()
 
     async with serve(agent):
         await thread.set_goal("Rank them", token_budget=8000, max_turns=500)
         goal = await thread.wait()
     assert goal.phase == "budget_limited" and 7000 < sum(bill) == goal.tokens_used <= 8000
+
+
+@pytest.mark.in_memory
+async def test_a_parent_that_ran_short_goes_on_with_what_comes_back(thread, serve):
+    async def agent(turn):
+        if turn.goal.parent:
+            return await (finisher if turn.inbox else sleeper)(turn)
+        if turn.messages and not turn.inbox:
+            await greedy([])(turn)
+        return await fanning(1, None)(turn)
+
+    async with serve(agent):
+        await thread.set_goal("Rank them", token_budget=2000)
+        (child,) = (await thread.advance()).sub_goals
+        await thread.user_turn("Work meanwhile.")
+        goal = (await thread.advance()).goal
+        assert (goal.phase, goal.lacking()) == ("waiting", "token_budget")
+        await thread.sub_goal(child.name).emit("go")
+        assert (await thread.wait()).phase == "complete"
 
 
 @pytest.mark.in_memory

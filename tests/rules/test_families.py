@@ -54,6 +54,7 @@ class Family:
         self.turns += bool(told.goal)
         if told.goal and left < 10:
             short = Shortfall(budget="token_budget", amount=told.goal.token_budget)
+            short.left = left if told.goal.lent else None
             self.turns -= 1
             assert sim.finish("budget", progress=False, shortfall=short).phase != "no_progress"
             return

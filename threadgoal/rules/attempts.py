@@ -70,11 +70,8 @@ def _record(state: State, turn: RunningTurn, outcome: Outcome, now: datetime) ->
         goal.baseline = outcome.baseline
         if outcome.reply:
             state.note(outcome.reply)
-    # A sub-goal that has just stopped may have given back what the turn lacked.
-    is_repaid = any(each.kind == "sub_goal" and each.seq > outcome.heard for each in state.inbox)
-    if outcome.shortfall and is_repaid:
-        turn.excused = True
-    elif (payer := goal if turn.goal_id else state.chat_payer()) and outcome.shortfall:
+    if (payer := goal if turn.goal_id else state.chat_payer()) and outcome.shortfall:
+        turn.excused |= outcome.shortfall.left is not None  # more may have come back meanwhile
         payer.shortfall = outcome.shortfall
         payer.recheck()
     if outcome.shared_limit and not turn.interrupted:

@@ -169,8 +169,6 @@ def _count(state: State, parent_id: str) -> None:
     for child in children:
         for limit, amount in child.limits.items():
             lent[limit] = round(lent.get(limit, 0) + max(amount - _used(child, limit), 0), 9)
-    if (short := parent.shortfall) and lent.get(short.budget, 0) < parent.lent.get(short.budget, 0):
-        parent.shortfall = None
     parent.lent, parent.sub_goals_working = lent, sum(child.is_at_work for child in children)
     parent.recheck()
 

@@ -43,6 +43,8 @@ class Shortfall(BaseModel):
 
     budget: Budget
     amount: float
+    left: float | None = None
+    """What was left, if sub-goals held more. The shortfall ends when they give some back."""
 
 
 class Baseline(BaseModel):
@@ -236,7 +238,8 @@ class Goal(BaseModel):
         short = self.shortfall
         for budget, left in self.left().items():
             too_little = short and short.budget == budget and getattr(self, budget) <= short.amount
-            if left <= 0 or too_little:
+            is_repaid = short and short.left is not None and left > short.left
+            if left <= 0 or (too_little and not is_repaid):
                 return budget
         return None
 

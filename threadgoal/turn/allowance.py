@@ -164,7 +164,9 @@ class Allowance:
         await self._stopper.end("budget", shortfall=self._shortfall(budget))
 
     def _shortfall(self, budget: Budget) -> Shortfall:
-        return Shortfall(budget=budget, amount=getattr(self._feed.brief.payer, budget))
+        goal = self._feed.brief.payer
+        left = round(self._left()[budget], 9) if goal and goal.lent.get(budget) else None
+        return Shortfall(budget=budget, amount=getattr(goal, budget), left=left)
 
 
 class SharedAllowance:
