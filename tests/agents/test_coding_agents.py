@@ -415,3 +415,25 @@ async def test_our_tools_pass_when_it_asks_and_its_plan_is_the_todos(real, threa
         await thread.set_goal("Read it")
         assert (await thread.wait()).status == "complete"
         assert (await thread.todos()).markdown == "- [x] Read it"
+
+
+@pytest.mark.parametrize(
+    ("routed", "writes", "review"),
+    [
+        ("claude", True, "Reviewed, with no objection. All there."),
+        ("codex", False, "Reviewed, with no objection. All there."),
+        ("codex", True, "Not reviewed"),  # a refusal ends its turn
+    ],
+    indirect=["routed"],
+)
+async def test_as_a_judge_it_reads_the_diff_and_cannot_write(routed, writes, review, thread, serve):
+    file, write = routed.workspace / "flag.py", routed.program.write
+    routed.steps += [write(file, "X = 1"), ours("goal_complete", evidence="Written."), "Done."]
+    routed.steps += [*[write(file, "X = 2")] * writes, "1. MET: Fair.\n2. MET: All there."]
+    parts = {"workspace": routed.workspace, "settings": Settings(review=True)}
+    async with serve(routed.agent(allow_shell=True), **parts):
+        await thread.set_goal("Add a flag")
+        goal = await thread.wait()
+    assert goal.review.startswith(review)
+    assert file.read_text().strip() == "X = 1"
+    assert not any("threadgoal" in tool for tool in routed.requests[-1].tools)
