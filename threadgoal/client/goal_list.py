@@ -73,9 +73,13 @@ class GoalList:
         """Until no goal can go on. If one is paused, this keeps waiting."""
         async with aclosing(self.watch()) as views:
             async for view in views:
-                if not (view.goes_on or any([await self._is_stale(row) for row in view.goals])):
+                if not await self.goes_on(view):
                     return view
         return view
+
+    async def goes_on(self, view: ListView) -> bool:
+        """Whether there is more to wait for, even if the list has not heard of it yet."""
+        return view.goes_on or any([await self._is_stale(row) for row in view.goals])
 
     async def _is_stale(self, row: Row) -> bool:
         """Whether a stopped goal has been set going, and the list is yet to hear of it."""

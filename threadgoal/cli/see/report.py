@@ -28,7 +28,7 @@ VERIFIED = "Verified by"
 
 
 @dataclass
-class Item:
+class GoalReport:
     """One goal."""
 
     thread_id: str
@@ -66,7 +66,7 @@ class Item:
 class Report:
     """The goals, with those that need a person first, and their totals."""
 
-    goals: list[Item]
+    goals: list[GoalReport]
     outcomes: dict[str, int]
     tokens: int
     cost: float
@@ -118,7 +118,7 @@ async def _summary(session: Session, row: Row) -> str:
     return ""
 
 
-def _item(row: Row, folder: Path, has_worker: bool, to_merge: list[Worktree]) -> Item:
+def _item(row: Row, folder: Path, has_worker: bool, to_merge: list[Worktree]) -> GoalReport:
     """If its branch waits to be merged, that is added to `to_merge`."""
     name, history = row.thread_id, History.stored(folder)
     changes = history.changes() if history else Changes()
@@ -141,7 +141,7 @@ def _item(row: Row, folder: Path, has_worker: bool, to_merge: list[Worktree]) ->
             to_merge.append(worktree)
     elif row.phase == "complete" and not command and changes.files:
         command = f"threadgoal diff{thread_flag(name, named=True)}"
-    return Item(
+    return GoalReport(
         thread_id=name,
         objective=row.objective,
         outcome=shown_phase(row, has_worker=has_worker),

@@ -10,7 +10,7 @@ import typer
 
 from ...rules.text import clip, code_span, counted, dollars, headline
 from ..terminal import colour, inert
-from .report import Item, Report
+from .report import GoalReport, Report
 
 SHOWN_FILES = 5
 
@@ -65,15 +65,15 @@ def _code(text: str) -> str:
     return code_span(" ".join(text.splitlines()))
 
 
-def _sections(report: Report) -> dict[str, list[Item]]:
-    sections: dict[str, list[Item]] = {}
+def _sections(report: Report) -> dict[str, list[GoalReport]]:
+    sections: dict[str, list[GoalReport]] = {}
     for item in report.goals:
         rest = "Complete" if item.outcome == "complete" else "Still to come"
         sections.setdefault("Needs you" if item.needs_a_person else rest, []).append(item)
     return sections
 
 
-def _facts(item: Item) -> dict[str, str]:
+def _facts(item: GoalReport) -> dict[str, str]:
     rows = {
         "Thread": item.thread_id,
         "Why": _ends(item.why),
@@ -101,13 +101,13 @@ def _shortened(summary: str) -> str:
     return "\n".join([*lines[:6], "…", *lines[-8:]] if lines[15:] else lines)
 
 
-def _conflicts(item: Item) -> str:
+def _conflicts(item: GoalReport) -> str:
     lines = [f"with {other} in {_names(files)}" for other, files in item.conflicts.items()]
     more = [f"and {len(lines) - SHOWN_FILES:,} more"] if lines[SHOWN_FILES:] else []
     return "\n".join([*lines[:SHOWN_FILES], *more])
 
 
-def _files(item: Item) -> str | None:
+def _files(item: GoalReport) -> str | None:
     if item.files == [] and not (item.ignored_files or item.lost_files):
         return "no file"
     files = item.files or []

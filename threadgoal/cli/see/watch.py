@@ -55,7 +55,7 @@ async def watch_many(session: Session, prefix: str, json: bool = False) -> int:
             warn(f"No worker is running these goals. Start one: {serve_command(queue)}")
     if queues and not json and (goal_list := _list_under(session, prefix)):
         with suppress(NoThread, NoWorker, ThreadClosed):  # a list tells of each change, if it can
-            await narrator.follow(goal_list.watch())
+            await narrator.follow(goal_list, goal_list.watch())
             rows = await look(session, prefix)
     rows = await _until_none_goes_on(session, prefix, rows, narrator)
     if not json:
@@ -158,13 +158,13 @@ class Narrator:
         self.told: dict[str, str] = {}
         self._json = json
 
-    async def follow(self, views: AsyncGenerator[ListView]) -> None:
+    async def follow(self, goal_list: GoalList, views: AsyncGenerator[ListView]) -> None:
         """Tell of a list's goals until none can go on."""
         async with aclosing(views):
             async for view in views:
                 if view.settled:
                     self.tell({row.thread_id: row for row in view.goals if row.phase})
-                if not view.goes_on:
+                if not await goal_list.goes_on(view):
                     return
 
     def tell(self, rows: Rows) -> None:

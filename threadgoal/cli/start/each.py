@@ -90,7 +90,7 @@ async def _attend(session: Session, prefix: str, start: Callable[[], Awaitable[N
     """Run the goals in this terminal until none can go on."""
     goal_list, asked, code = session.goal_list(prefix), stop_signal(), None
     async with serving(session, prefix, SavedKinds(outlives_stops=False).plugin(), start):
-        following = asyncio.create_task(Narrator().follow(awake_while_busy(goal_list)))
+        following = asyncio.create_task(Narrator().follow(goal_list, awake_while_busy(goal_list)))
         await first_of(following, asked)
         if following.done():
             await notices_sent(session, await goal_list.thread_ids())
