@@ -117,6 +117,7 @@ async def test_an_uncounted_command_runs_once_however_it_ends(
         goal = await thread.wait()
         assert goal.phase == "error" and f"no {budget} usage" in goal.halt.detail
         assert ("Out of credit" in goal.halt.detail) == ("exit" in ending)
+        assert "exit" not in ending or "remove that budget" not in goal.halt.detail
         assert runs.read_text() == "\n"
         await thread.resume()
         assert (await thread.wait()).phase == "error" and runs.read_text() == "\n\n"

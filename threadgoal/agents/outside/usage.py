@@ -100,6 +100,8 @@ class ReportedUsage:
         if uncounted or self._is_counted:
             await self.turn.note_uncounted(*uncounted)
         for kind in uncounted:
+            if detail and self.turn.goal:
+                self._halt_for_cut_run(kind, f"{detail} ")
             why = f"the agent reported no {kind} usage. {detail} {self._advice}"
             self.turn.unmeasured(kind, " ".join(why.split()))
 
@@ -119,14 +121,14 @@ class ReportedUsage:
         await self._excuse()
         return True
 
-    def _halt_for_cut_run(self, kind: Kind) -> None:
+    def _halt_for_cut_run(self, kind: Kind, detail: str = "") -> None:
         """The agent may well report at its end, so the usual advice would mislead."""
         try:
             self.turn.unmeasured(kind, "")
         except Permanent:
             raise Permanent(
                 f"A run was cut off, and the agent had reported no {kind} usage by then, so a "
-                "budget cannot count what that run spent. To allow another run: "
+                f"budget cannot count what that run spent. {detail}To allow another run: "
                 f"threadgoal resume --thread {shlex.quote(self.turn.thread_id)}"
             ) from None
 
