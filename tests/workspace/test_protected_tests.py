@@ -272,3 +272,17 @@ def test_variables_that_look_like_secrets_are_withheld(monkeypatch):
     for name in [*secret, "PWD", "BYPASS", "CLASSPATH"]:
         monkeypatch.setenv(name, "x")
     assert set(process.without()) & {*secret, "PWD", "BYPASS"} == {"PWD", "BYPASS"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "is_named"),
+    [
+        ("tests/test_new.py", "def test_new():\n    pass\n", False),
+        ("tests/test_calc.py", f"import os\n{TEST}\n\ndef test_new():\n    assert os\n", False),
+        ("tests/test_other.py", "def test_other():\n    return\n    pass\n", True),
+        ("tests/conftest.py", "import os\n", True),
+    ],
+)
+async def test_tests_that_were_only_added_need_no_review(play, name, text, is_named):
+    goal = await play(PYTHON, PYTEST, {"calc.py": FIX["calc.py"], name: text})
+    assert (goal.phase, goal.changed_tests) == ("complete", [name] * is_named)

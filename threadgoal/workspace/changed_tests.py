@@ -1,7 +1,9 @@
 """The files that a check rests on, compared with the snapshot at the goal's start."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 
 from ..local import programs
@@ -17,6 +19,8 @@ from .store import Record, Store
 
 _LOST = "The record of the goal's start is lost, so the tests cannot be compared with it."
 SHOWN = 20
+_TEST_CODE = re.compile(r"(^|/)test_[^/]*\.py$|[._](test|spec)\.\w+$|Tests?\.\w+$")
+_NEW_TEST = re.compile(rb"\s*((async )?def test|class Test|func Test|(it|test)\(|import |from )")
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,17 @@ def changed_tests(history: History, goal: Goal, protect: Sequence[str]) -> Chang
     keys = list(map((now | installed).get, names))
     diff = f"{clip(_diff(folder, names, kept), 3 * KB)}\n#{digest(str(keys))}"
     return ChangedTests(names, kept if len(kept) == len(originals) and not tampered else None, diff)
+
+
+def only_adds_tests(change: Difference) -> bool:
+    """Whether it is a new file of tests, or one in which every old test stands as it was."""
+    if not (_TEST_CODE.search(change.name) and change.new.mode):
+        return False
+    old, new = (each.content.splitlines() for each in (change.old, change.new))
+    return not old or all(
+        kind == "equal" or (kind == "insert" and _NEW_TEST.match(b"".join(new[start:end])))
+        for kind, _, _, start, end in SequenceMatcher(None, old, new).get_opcodes()
+    )
 
 
 def _tampered(record: Record, installed: Snapshot) -> list[str]:

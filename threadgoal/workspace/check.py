@@ -16,6 +16,7 @@ from ..hooks import CheckResult, Verification
 from ..rules.goal import Goal
 from ..rules.text import KB
 from . import process, protected_files, runner_options
+from .changed_tests import only_adds_tests
 from .check_run import CheckRun, WholeOutput
 from .claim import Claim
 from .files import listing, require_present
@@ -173,7 +174,8 @@ class CommandCheck:
             # What the objective names too is the agent's to create.
             if name in named and not re.search(rf"(?<!\w){re.escape(name)}(?!\w)", goal.objective):
                 hidden = " If it exists, the sandbox hides it." if self.sandbox else ""
-                raise Permanent(f"The check cannot start. Correct it. {found[0]}.{hidden}")
+                way = "If the goal is to make that, name it in the objective."
+                raise Permanent(f"The check cannot start. Correct it. {found[0]}.{hidden} {way}")
         await self._record_run(goal, history, result, began)
         files = await asyncio.to_thread(listing, self.workspace.folder) if self.workspace else ""
         return result.within(3 * KB), files
@@ -188,6 +190,10 @@ class CommandCheck:
         # The score could rest on any of them, and passing without the changes would not show it.
         if self.score and found.changed_tests and not self.allow_test_changes:
             return replace(found, doubt=found.doubt or "")
+        if found.changed_tests and found.doubt is None and not found.findings:
+            changes = await asyncio.to_thread(history.differences)
+            added = {change.name for change in changes if only_adds_tests(change)}
+            return replace(found, changed_tests=[n for n in found.changed_tests if n not in added])
         return found
 
 
