@@ -68,6 +68,8 @@ def listing(state: State) -> Row:
     row.busy = _busy(state, goal) if goal else bool(turn and turn.interrupted)
     if goal:
         row.remedy, row.retrying = remedy(state), bool(turn and goal.wake_at)
+        if state.version > 2 and goal.status == "complete" and state.messages and row.remedy:
+            row.detail = "A message to it has no answer yet."  # so that the remedy is written too
     return row
 
 
