@@ -73,6 +73,8 @@ async def run_check(
             "The goal has criteria, but this worker has no judge. "
             "Give it one with judge= or --judge, or remove the criteria. Then resume."
         )
+    if history and (left := await record(history.unresolved)):
+        return Outcome(end="done", checked=Checked(passed=False, output=left))
     if goal.is_scoring and check and history:
         return await Scorer(check, history, goal, attempt).run(judge)
     question = None

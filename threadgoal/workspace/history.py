@@ -20,7 +20,7 @@ from .protected_files import ProtectedFiles
 from .snapshots import Snapshot
 from .store import FILE, Edit, Record, Store
 from .workspace import Workspace
-from .worktree import Worktree, commits
+from .worktree import Worktree, commits, markers
 
 
 def changes_of(thread_folder: Path, goal_id: str | None) -> Changes | None:
@@ -255,6 +255,13 @@ class History:
         names = [file.name for file in self.changes().files]
         keys = [snapshots.read(self.workspace.folder / name)[0] for name in names]
         return digest(ascii([names, keys]))
+
+    def unresolved(self) -> str | None:
+        """What the branch still has of a conflict that a merge brought into it."""
+        worktree = self.workspace.worktree and Worktree.of(self.folder)  # as it is saved now
+        if worktree and worktree.has_others_work:
+            return markers.unresolved(worktree.repository, str(worktree.start), worktree.tip())
+        return None
 
     def has_changed_since_verified(self) -> bool:
         """Whether the work differs from what passed the last claim. Deleted work does not."""
