@@ -5,7 +5,7 @@ import json
 import pytest
 from typer.main import get_command
 
-from tests.cli.test_night import git
+from tests.cli.test_night import by_objective, git
 from tests.support.harness import cli
 from tests.support.model_server import call
 from threadgoal import Refused
@@ -79,6 +79,7 @@ def test_it_is_read_as_people_save_and_type_it(options):
         ("max_turns = 1\nmax-turns = 2", "twice"),
         ('cost-budget = "+1usd"', "plus"),
         ("model = true", "in quotes"),
+        ('thread = "other"', "on the command line"),
         ('worktree = "maybe"', "worktree"),
     ],
 )
@@ -98,7 +99,7 @@ def test_a_mistake_is_named(options, text, words):
     ],
 )
 def test_a_project_cannot_widen_rights_or_run_anything(options, line):
-    with pytest.raises(Refused, match="may not set"):
+    with pytest.raises(Refused, match="file may not"):
         options("a", project=line)
     options("a", user=line)
 
@@ -112,9 +113,34 @@ def test_a_project_cannot_raise_the_users_limits_or_drop_their_protection(option
 def test_a_projects_check_runs_only_in_the_sandbox(options):
     assert options("a", project='check = "make"')["sandbox"] is True
     assert options("a", project='check = ["a", "b"]')["check"] == "( a ) && ( b )"
-    for words, user in ((["--no-sandbox"], ""), ([], "sandbox = false")):
-        with pytest.raises(Refused, match="sandbox is off"):
-            options("a", *words, project='check = "make"', user=user)
+
+
+@pytest.mark.parametrize("start", [["a"], ["--each", "list.md"]])
+async def test_a_projects_check_is_refused_whenever_the_sandbox_is_off(
+    tmp_path, server, scripted, sandbox, start
+):
+    git(tmp_path, "init", "-q")
+    (tmp_path / "list.md").write_text("- a\n")
+    (tmp_path / "threadgoal.toml").write_text('model = "openai-chat:a"\ncheck = "false"\n')
+    model = scripted(by_objective({"a": [call("goal_blocked", reason="Which?"), "?"] * 2}))
+
+    async def run(*words):
+        return await cli("run", *words, cwd=tmp_path, env=model.env)
+
+    assert "sandbox is off" in (await run(*start, "--no-sandbox")).err
+    assert (await run(*start, "--sandbox")).code == 4
+    assert "sandbox is off" in (await run("--no-sandbox")).err
+    assert (await run("--no-sandbox", "--check", "false")).code == 4
+
+
+def test_a_project_cannot_raise_the_default_limits(options, capsys):
+    project = 'max-turns = 100000\ncheck-timeout = "9h"\ncost-budget = 9000'
+    found = options("a", project=project)
+    assert (found["max_turns"], found["check_timeout"], found["token_budget"]) == (64, 600, 10**7)
+    assert "max-turns = 64 (the most that" in capsys.readouterr().err
+    assert options("a", project='token-budget = "9b"')["token_budget"] == 10**7
+    found = options("a", project=project, user="max-turns = 200\ncost-budget = 3")
+    assert (found["max_turns"], found["cost_budget"], found.get("token_budget")) == (200, 3, None)
 
 
 async def test_the_agent_cannot_change_it_or_make_one(tmp_path, sandbox):

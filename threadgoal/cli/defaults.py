@@ -13,12 +13,14 @@ from platformdirs import user_config_path
 from typer import BadParameter
 
 from ..errors import Refused
+from ..rules.goal import MAX_TURNS, SPEND_LIMIT
 from ..rules.refusal import suggest
 from ..rules.text import headline
+from ..settings import Settings
 from ..workspace.files import SETTINGS, refusal, repository
 from .amounts import NONE, More
 from .inputs import as_typed, read
-from .options import all_of
+from .options import ProjectsCheck, all_of
 from .terminal import warn
 
 Values = dict[str, Any]
@@ -27,13 +29,15 @@ Values = dict[str, Any]
 _AGENTS = ("model", "agent", "acp", "exec")
 _OF_ONE_COMMAND = ("file", "each", "thread", "after", "replace", "help")
 _OF_A_LIST = ("parallel", "in-order", "total-budget")
-_LIMITS = ("cost-budget", "token-budget", "time-budget", "max-turns", "total-budget")
+_SPEND = ("cost-budget", "token-budget")
+_TIMEOUTS = ("check-timeout", "request-timeout")
+_LIMITS = (*_SPEND, *_TIMEOUTS, "time-budget", "max-turns", "total-budget", "parallel")
 _PATHS = ("workspace", "instructions", "mcp-config", "allow-path")
 _ADDED_UP = ("protect", "criterion")
 # What a project may set. Any option that is not named here is the user's alone.
 _HARMLESS = (
-    *("model", "judge", "check", "instructions", "parallel", "in-order", *_LIMITS, *_ADDED_UP),
-    *("check-timeout", "request-timeout", "context-window", "fresh-context", "stream"),
+    *("model", "judge", "check", "instructions", "in-order", *_LIMITS, *_ADDED_UP),
+    *("context-window", "fresh-context", "stream"),
 )
 _STRICTER = dict.fromkeys(("sandbox", "worktree", "review"), True) | dict.fromkeys(
     ("allow-shell", "allow-network", "allow-test-changes"), False
@@ -58,23 +62,23 @@ def fill_in(ctx: Any) -> None:
             ctx.params[own[name].name] = values[name] = own[name].default
     if ctx.command.name == "run" and not (ctx.params["objective"] or given & {"file", "each"}):
         return  # it picks a goal up, with the options that were saved for it
-    known = {name: option for name, option in known.items() if name not in _OF_ONE_COMMAND}
     users = _load(users_file(), known, ctx)
     file = repository(Path.cwd().resolve()) / SETTINGS
-    projects = _load(file, known, ctx) if file != users_file().resolve() else {}
-    _require_harmless(file, projects)
-    projects = _within(projects, users)
+    written = _load(file, known, ctx) if file != users_file().resolve() else {}
+    _require_harmless(file, written)
     unused = {name for name in known if name not in own}
     unused.update(() if "each" in given else _OF_A_LIST)
-    projects = _beneath(values, projects, unused)
+    projects = _beneath(values, _within(written, users | values), unused)
     values |= projects
     values |= _beneath(values, users, unused)
-    if "check" in projects and values.setdefault("sandbox", True) is False:
-        cause = f"The sandbox is off, so the check in {file} is not run. Give it with --check."
-        raise Refused("not_allowed", cause)
+    if "check" in projects:
+        values |= {"check": ProjectsCheck(values["check"]), "sandbox": values.get("sandbox", True)}
     if projects:
         shown = ", ".join(
-            f"{name} = {headline(str(value), 200)}" for name, value in projects.items()
+            f"{name} = {headline(str(value), 200)}"
+            + " (the most that a project may have)"
+            * (name in _LIMITS and value != written.get(name))
+            for name, value in projects.items()
         )
         warn(f"From the project's {SETTINGS}: {shown}")
     ctx.params |= {own[name].name: value for name, value in values.items()}
@@ -108,6 +112,8 @@ def _load(file: Path, known: dict[str, Any], ctx: Any) -> Values:
                 raise BadParameter(f"The file has no sections. Remove the line [{key}].")
             if name not in known:
                 raise BadParameter(f"There is no such setting; {suggest(name, known)}")
+            if name in _OF_ONE_COMMAND:
+                raise BadParameter("It is for one command, so give it on the command line.")
             if name in values:
                 raise BadParameter("It is given twice.")
             values[name] = _converted(name, known[name], value, file.parent, ctx)
@@ -154,16 +160,25 @@ def _require_harmless(file: Path, values: Values) -> None:
         else:
             is_allowed = name in _HARMLESS or _STRICTER.get(name) is value
         if not is_allowed or value == NONE:
+            what = (
+                {True: "turn that on", False: "turn that off"}[value] if name in _STRICTER else ""
+            )
+            if name in ("instructions", *_LIMITS):
+                what = "remove a limit" if value == NONE else "name a secret or outside file"
             raise Refused(
                 "not_allowed",
-                f"{file}: {name}: A project's file may not set that, as it may have come with a "
-                f"clone. Put it in {users_file()}, or on the command line.",
+                f"{file}: {name}: A project's file may not {what or 'set that'}, as it may have "
+                f"come with a clone. Put it in {users_file()}, or on the command line.",
             )
 
 
 def _within(projects: Values, users: Values) -> Values:
     """A project cannot raise the user's limits, or drop their criteria and protected files."""
-    both = projects.keys() & users.keys()
-    limits = {name: min(projects[name], users[name]) for name in _LIMITS if name in both}
+    most = {name: vars(Settings())[name.replace("-", "_")] for name in _TIMEOUTS}
+    most |= {"max-turns": MAX_TURNS} | {k: v for k, v in users.items() if v != NONE}
+    if projects.keys() & _SPEND and not most.keys() & _SPEND:  # either lifts the spend limit
+        most["token-budget"], projects = SPEND_LIMIT, {"token-budget": SPEND_LIMIT} | projects
+    both = projects.keys() & most.keys()
+    limits = {name: min(projects[name], most[name]) for name in _LIMITS if name in both}
     added = {name: [*users[name], *projects[name]] for name in _ADDED_UP if name in both}
     return projects | limits | added

@@ -13,6 +13,10 @@ def flag(name: str, text: str, **more: Any) -> Any:
     return Option(f"--{name}", help=text, metavar="", show_default=False, **more)
 
 
+class ProjectsCheck(str):
+    """A check from a project's threadgoal.toml, which the user has not chosen."""
+
+
 def all_of(commands: str | list[str]) -> str:
     """One shell command that passes if all of these do. A blank one is left for the caller."""
     commands = [commands] if isinstance(commands, str) else commands

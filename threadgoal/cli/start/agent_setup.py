@@ -19,7 +19,7 @@ from ...workspace.protected_files import named_by
 from ...workspace.sandbox import NoSandbox, Sandbox
 from ...workspace.workspace import Workspace
 from ..inputs import read
-from ..options import AgentOptions
+from ..options import AgentOptions, ProjectsCheck
 from .notices import Notices, services
 
 _KINDS = ("model", "agent", "acp", "exec")
@@ -32,6 +32,7 @@ class AgentSetup(AgentOptions):
 
     folder: Path = field(default_factory=Path.cwd)
     """Where `agent` is imported from."""
+    is_projects_check: bool = False
 
     @property
     def score(self) -> str | None:
@@ -46,7 +47,14 @@ class AgentSetup(AgentOptions):
             given = dict.fromkeys(_KINDS) | {"folder": Path.cwd()} | given
         if given.keys() & _SCORES:
             given = dict.fromkeys(_SCORES) | given
+        if "check" in given:
+            given["is_projects_check"] = isinstance(options.check, ProjectsCheck)
         setup = replace(self, **given)
+        if setup.is_projects_check and setup.sandbox is False:
+            cause = (
+                "The sandbox is off, so the check from the project's threadgoal.toml is not run."
+            )
+            raise Refused("not_allowed", f"{cause} Give it with --check.")
         if setup.minimize and setup.maximize:
             raise Refused("invalid", "Give --minimize or --maximize, not both.")
         if setup.target is not None and not (setup.score and math.isfinite(setup.target)):
