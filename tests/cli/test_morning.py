@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.cli.test_night import MODEL, by_objective, git
 from tests.support.agents import DONE
 from tests.support.harness import THREADGOAL, cli, finished, started, until
 from tests.support.model_server import Say, call
+from threadgoal.workspace.worktree.markers import NOTE
 
 # At most one file may be named limit-*, so two goals that add one pass only by themselves.
 CHECK = "test $(ls | grep -c ^limit-) -le 1 && ! grep -q broken *.txt"
@@ -116,9 +118,12 @@ async def test_what_its_agent_cannot_fit_in_is_left_out_and_named(night):
     )
     merged = await night.cli("merge", "--yes", code=4)
     left_out = merged.out.partition("Left out:")[2]
-    assert "markers" in left_out and "blocked. How?" in left_out and "/asks-" in merged.err
+    assert "no_progress" in left_out and "blocked. How?" in left_out and "/asks-" in merged.err
     assert "dropped all" in left_out and night.git("show", "HEAD:shared.txt") == "left"
+    lazy = (await night.report())["Lazy"]
+    assert lazy["needs_a_person"] and lazy["outcome"] != "complete"
     assert "Give a part of one" in (await night.cli("log", code=1)).err
+    assert "Did you mean" in (await night.cli("log", lazy["thread_id"] + "x", code=1)).err
     assert "fits several" in (await night.cli("log", "l", code=1)).err
 
 
@@ -209,3 +214,96 @@ async def test_a_goal_with_a_score_is_not_sent_back(night):
     await night.run(scripts, "--minimize", "wc -c <shared.txt", "--target", "1")
     assert "improve its score" in (await night.cli("merge", "--yes", code=4)).out
     assert night.git("show", "HEAD:shared.txt") == "L"
+
+
+@pytest.mark.parametrize(
+    "first", [call("delete_file", path="shared.txt"), write("shared.txt", "\0")]
+)
+async def test_a_conflict_without_markers_is_merged_only_once_it_is_resolved(night, first):
+    resolve = [write("shared.txt", "both"), call("delete_file", path=NOTE)]
+    await night.run(
+        {
+            "First": does(first),
+            "Lazy": does(write("shared.txt", "lazy")) + does(),
+            "Careful": does(write("shared.txt", "careful")) + does(*resolve),
+        }
+    )
+    merged = await night.cli("merge", "--yes", code=4)
+    assert "Merged 2 goals" in merged.out and "/lazy-" in merged.out.partition("Left out:")[2]
+    assert night.git("show", "HEAD:shared.txt") == "both" and NOTE not in night.files()
+    told = "".join(request.tail for request in night.model.requests)
+    assert "deleted in the other work" in told or "binary files: shared.txt" in told
+    found = await night.report()
+    assert found["Lazy"]["needs_a_person"] and found["Lazy"]["outcome"] != "complete"
+    assert [file["name"] for file in found["Careful"]["files"]] == ["shared.txt"]
+
+
+async def test_rejected_work_does_not_come_in_with_a_goal_that_builds_on_it(night):
+    one = [*does(write("one", "1")), call("goal_blocked", reason="How?"), "?"]
+    await night.run({"One": one, "Two": does(write("two", "2"))}, "--in-order")
+    await night.cli("say", "This is wrong", "--thread", "one", code=4)
+    assert "builds on unmerged work" in (await night.cli("merge", "--yes", code=4)).out
+    assert night.files() == ["mine.txt", "shared.txt"]
+
+
+async def test_the_check_of_an_earlier_merge_counts_for_as_long_as_it_passes(night):
+    scripts = {name: does(write(name.lower(), "1")) for name in ("One", "Two", "Three")}
+    night.model = night._scripted(by_objective(scripts))
+    (night.folder / "list.md").write_text("- One\n  check: ls one && ! ls two\n- Two\n- Three\n")
+    await night.cli("run", "--each", "list.md", "--worktree", *MODEL, "--check", "true")
+    await night.cli("merge", "one", "--yes")
+    assert "fails `ls one" in (await night.cli("merge", "two", "--yes", code=4)).out
+    night.git("rm", "one")
+    night.git("commit", "-qm", "Drop it")
+    assert "fails without this goal too" in (await night.cli("merge", "three", "--yes")).out
+    assert night.files() == ["mine.txt", "shared.txt", "three"]
+
+
+async def test_a_goal_with_an_unanswered_message_is_not_merged(night):
+    await night.run({"One": does(write("one", "1"))})
+    await night.cli("amend", "--thread", "one", "--token-budget", "1")
+    await night.cli("say", "This is wrong", code=4)
+    goal = (await night.report())["One"]
+    assert goal["needs_a_person"] and "no answer" in goal["why"] and "amend" in goal["next"]
+    assert "no answer" in (await night.cli("merge", "--yes", code=4)).out
+    assert "one" not in night.files()
+
+
+async def test_a_goal_that_gets_a_message_during_the_merge_is_left_out(night, tmp_path):
+    (gate := tmp_path / "gate").mkdir()
+    wait = f"while [ -e two -a -e {gate}/shut ]; do touch {gate}/in; sleep 0.1; done"
+    scripts = {"One": does(write("one", "poor")) + does(write("one", "good"))}
+    await night.run(scripts | {"Two": does(write("two", "2"))}, "--allow-path", gate, check=wait)
+    (gate / "shut").touch()
+    async with started(THREADGOAL, "merge", "-y", cwd=night.folder, env=night.model.env) as merge:
+        await until((gate / "in").exists)
+        await night.cli("say", "Make it good", "--thread", "one")
+        (gate / "shut").unlink()
+        ran = await finished(merge)
+    assert ran.code == 4 and "got a message" in ran.out
+    assert night.files() == ["mine.txt", "shared.txt", "two"]
+    await night.cli("merge", "--yes")
+    assert night.git("show", "HEAD:one") == "good"
+
+
+@pytest.mark.slow
+async def test_tests_that_another_goal_removed_do_not_count_against_one_that_goes_back(night):
+    for name in ("test_a.py", "test_b.py"):
+        (night.folder / name).write_text("def test_it(): pass\n")
+    night.git("add", ".")
+    night.git("commit", "-qm", "Add tests")
+    scripts = {
+        "Left": does(write("shared.txt", "l\n"), call("delete_file", path="test_a.py")),
+        "Right": does(write("shared.txt", "r\n")) + does(write("shared.txt", "both\n")),
+    }
+    night.model = night._scripted(by_objective(scripts))
+    (night.folder / "list.md").write_text("- Left\n  allow-test-changes: yes\n- Right\n")
+    check = f"{sys.executable} -m pytest -q"
+    await night.cli("run", "--each", "list.md", "--worktree", *MODEL, "--check", check)
+    assert "Merged 2 goals" in (await night.cli("merge", "--yes")).out
+
+
+async def test_a_refused_settings_file_stays_off_the_branch(night):
+    await night.run({"One": does(write("one", "1"), write("threadgoal.toml.refused", "a"))})
+    await night.cli("merge", "--yes")
+    assert night.files() == ["mine.txt", "one", "shared.txt"]

@@ -1,6 +1,7 @@
 """Which thread or list a command means, when it is given a part of a name or no name."""
 
 from contextlib import suppress
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -66,6 +67,8 @@ async def thread_meant(session: Session, part: str | None) -> str | None:
     if part and not found:
         names = [row.thread_id async for row in session.goals.threads()]
         found = sorted(name for name in names if wanted in name.casefold())
+        for name in () if found else get_close_matches(wanted, names, 1, 0.8):
+            warn(f"No thread fits {part!r}. Did you mean {name}?")
     if found[1:]:
         cause = f"{part!r} fits several threads" if part else "This folder has a list"
         raise Refused("invalid", listed(f"{cause}. Give a part of one of these names:", found))

@@ -4,7 +4,6 @@ Until `Merge.deliver`, all that changes is a worktree of the merge's own. So a m
 leaves nothing to repair, and the next one begins again from the user's branch.
 """
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,12 +16,11 @@ from ..rules.text import digest, inert, listed
 from .git import git, split
 from .history import History
 from .new_start import move_start
+from .runners import Report
 from .workspace import Workspace
-from .worktree import Worktree, making
+from .worktree import Worktree, making, markers
 from .worktree.merges import Merged, commit_of, merge_each
 from .worktree.worktree import PREFIX
-
-_MARKER = re.compile(r"(?m)^\+(<{7}|>{7}) [0-9a-f]{40}")
 
 
 class Merge:
@@ -85,10 +83,16 @@ class Merge:
     def commit(self, merged: Merged, tip: str, title: str) -> str:
         return commit_of(self.repository, merged.tree, f"Merge: {inert(title)}", self.head, tip)
 
-    def unresolved(self, commit: str) -> bool:
-        """Whether it would bring in the markers of a conflict that an agent was sent."""
-        words = ("diff-tree", "-p", "-U0", self.head, commit)
-        return bool(_MARKER.search(git(self.repository, *words)))
+    def lacks(self, worktree: Worktree) -> list[str]:
+        """The threads whose unmerged work this one's branch began with, and would bring along."""
+
+        def commits(start: str | None, end: str | None) -> set[str]:
+            return set(git(self.repository, "rev-list", f"{start}..{end}", "--").split())
+
+        if not (beneath := commits(self.head, worktree.start)):
+            return []
+        waiting = (each for each in worktree.others() if each.start and each.has_work_to_merge())
+        return sorted(one.thread_id for one in waiting if beneath & commits(one.start, one.tip()))
 
     def check_out(self, commit: str) -> None:
         """Have the merge's worktree be as this commit is, for the checks to run in."""
@@ -105,8 +109,11 @@ class Merge:
     def workspace(self, subfolder: str) -> Workspace:
         return Workspace(self._own.root / subfolder, self._own)
 
-    def bring_into(self, history: History) -> None:
-        """Merge the work so far into a goal's worktree, with markers where the two conflict."""
+    def bring_into(self, history: History, counts: dict[str, Report]) -> str:
+        """Merge the work so far into a goal's worktree, with markers where the two conflict.
+
+        `counts` are what its check reports on that work. Returns the note on other conflicts.
+        """
         worktree = history.workspace.worktree
         assert worktree
         making.create(worktree)
@@ -114,12 +121,15 @@ class Merge:
             history.catch_up(store, record)
         history.workspace.commit("Keep what was uncommitted")
         (merged,) = merge_each(self.repository, [(tip := worktree.tip(), self.head)])
-        both = commit_of(self.repository, merged.tree, f"Merge {self.branch}", tip, self.head)
+        note = markers.note_of(worktree, merged, self.head)
+        tree = markers.with_note(worktree, merged.tree, note) if note else merged.tree
+        both = commit_of(self.repository, tree, f"Merge {self.branch}", tip, self.head)
         worktree.linked().git("reset", "--hard", "--quiet", "--no-recurse-submodules", both)
         _move_submodules(worktree)
         worktree.start, worktree.has_others_work = self.head, True
         worktree.save()
-        move_start(history)
+        move_start(history, counts)
+        return note
 
     def deliver(self) -> None:
         """Move the user's branch, in one step of Git's that overwrites no uncommitted file."""

@@ -4,6 +4,7 @@ Otherwise that work would count as a change: its tests as tests that the goal ha
 markers of a conflict as lines that it has removed.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,12 +12,16 @@ from . import edits, snapshots
 from .git import joined
 from .history import History
 from .protected_files import ProtectedFiles
+from .runners import Report
 from .store import Edit
-from .worktree import Worktree
+from .worktree import Worktree, markers
 
 
-def move_start(history: History) -> None:
-    """What has changed since the latest snapshot came with the commit that the branch starts at."""
+def move_start(history: History, counts: Mapping[str, Report] = {}) -> None:
+    """What has changed since the latest snapshot came with the commit that the branch starts at.
+
+    `counts` are the tests of that commit, by the check's command.
+    """
     workspace = history.workspace
     assert workspace.worktree
     with history.opened() as (store, record), TemporaryDirectory(dir=history.folder) as scratch:
@@ -25,7 +30,8 @@ def move_start(history: History) -> None:
         store.update(
             workspace.folder, workspace.scanner, names := snapshots.changed(last, now), now
         )
-        shared = {edit.name for edit in store.edits() if not edit.ignored}.intersection(names)
+        own = {markers.NOTE, *(edit.name for edit in store.edits() if not edit.ignored)}
+        shared = own.intersection(names)
         start, step = _files_at_start(workspace.worktree, shared, scratch), store.add_step("turn")
         for name in sorted(shared):
             key, version = snapshots.read(start / name)
@@ -34,6 +40,13 @@ def move_start(history: History) -> None:
             if key != now.get(name):
                 store.add_edit(Edit(step, name, key, now.get(name), False))
         edits.summarize(store, record)
+        for command, old in record.reports.items():
+            record.reports[command] = counts.get(command) or _uncounted(old)
+
+
+def _uncounted(old: Report) -> Report:
+    """The same runners have to report, but how many tests they have is no longer known."""
+    return Report(runners=old.runners, failed=old.failed, extra=old.failed, cut_short=True)
 
 
 def _files_at_start(worktree: Worktree, names: set[str], scratch: str) -> Path:

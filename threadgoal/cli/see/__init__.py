@@ -115,4 +115,7 @@ async def _log(
     from .log import tell_entries, tell_turns
 
     async with connect() as session:
-        await (tell_entries if full else tell_turns)(await session.thread(which.id), json)
+        thread = await session.thread(which.id)
+        await (tell_entries if full else tell_turns)(thread, json)
+        if (await thread.listing()).phase == "working":  # or its turn would seem to be running
+            await session.remark_if_idle(thread)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 import typer
 
-from ...client.merging import Branch, Merging, tidy, was_sent_back
+from ...client.merging import Branch, Merging, Work, tidy, was_sent_back
 from ...client.thread import Thread
 from ...display.row import Row
 from ...errors import GoalError, Refused
 from ...rules.text import counted, listed
 from ...settings import Settings
+from ...workspace.check import CommandCheck
 from ...workspace.merge import Merge
 from ...workspace.workspace import Workspace
 from ...workspace.worktree import Worktree
@@ -39,7 +40,7 @@ async def merge(thread_id: str | None, prefix: str | None, yes: bool) -> int:
             if not _is_agreed(into, branches, yes):
                 return 1
             async with AsyncExitStack() as workers:
-                merging = Merging(into, _Agents(session, workers).start, tell)
+                merging = Merging(into, _Agents(session, workers).start, tell, _earlier(branches))
                 await merging.run(branches)
             _tell_outcome(merging)
             merged += [branch.worktree for branch in merging.merged]
@@ -48,6 +49,8 @@ async def merge(thread_id: str | None, prefix: str | None, yes: bool) -> int:
             tell("There is nothing to merge.")
         for kept in await tidy(merged):
             tell_kept(kept)
+        for worktree in (each for each in merged if each.start):
+            warn(f"{worktree.thread_id} has changed since it was merged, so its branch stays.")
     return 4 if left_out or unfinished else 0
 
 
@@ -64,15 +67,29 @@ async def _sort_out(
         elif row.phase != "complete" and not was_sent_back(row, worktree):
             unfinished.append(f"{row.thread_id}: {row.phase or 'no goal'}")
         elif await asyncio.to_thread(worktree.has_work_to_merge):
-            check = setup.own_check().command_check(Workspace.of(worktree))
-            timeout = setup.check_timeout or Settings().check_timeout
-            branch = Branch(session.goals.thread(row.thread_id), row, worktree, check, timeout)
+            thread = session.goals.thread(row.thread_id)
+            branch = Branch(worktree, *_check(setup, worktree), thread, row)
             branches.append((setup.item.position if setup.item else 0, branch))
         elif worktree.start:
             merged.append(worktree)
     if len({branch.worktree.repository for _, branch in branches}) > 1:
         raise Refused("invalid", "These goals are of several repositories. Give a longer --prefix.")
     return [branch for _, branch in sorted(branches, key=lambda p: p[0])], merged, unfinished
+
+
+def _check(setup: Saved, worktree: Worktree) -> tuple[CommandCheck | None, float]:
+    check = setup.own_check().command_check(Workspace.of(worktree))
+    return check, setup.check_timeout or Settings().check_timeout
+
+
+def _earlier(branches: list[Branch]) -> list[Work]:
+    """The repository's goals that are merged already."""
+    waiting = {branch.worktree.folder for branch in branches}
+    return [
+        Work(other, *_check(setup, other))
+        for other in branches[0].worktree.others()
+        if other.folder not in waiting and other.is_merged() and (setup := Saved.load(other.folder))
+    ]
 
 
 @dataclass

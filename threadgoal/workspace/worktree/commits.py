@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from ...errors import Permanent
 from ...rules.text import inert
+from ..files import SETTINGS
 from ..folders import TEST_KEY, is_behind_a_link, is_gits, is_secret, walk
 from ..git import Names, git, joined, split
 from . import aside, copies
@@ -105,6 +106,7 @@ def _new_files(worktree: Worktree, repo: Linked) -> list[str]:
         name
         for name in walk(worktree.root)
         if name in others and not (name.endswith("/") or is_gits(name))
+        if os.path.basename(name) != f"{SETTINGS}.refused"
         if not is_secret(name) or TEST_KEY.search(name)
         if copied.get(name) != copies.stamp(worktree.root / name)
     ]

@@ -130,6 +130,11 @@ class Worktree:
             self.base, self.has_others_work = "HEAD", False
         return merged
 
+    def was_merged_before(self, other: Worktree) -> bool:
+        """Whether it is known to have been merged before the other's work began."""
+        note = _merge_note(self.folder)
+        return not self.start and note.exists() and note.stat().st_mtime_ns < other.made_at
+
     def has_work_to_merge(self) -> bool:
         return self.tip() not in ("", self.start) and not self.is_in_checkout()
 
