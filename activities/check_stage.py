@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from threadgoal.errors import Permanent
 from threadgoal.hooks import Check, Judge, ShellCheck, run_function
-from threadgoal.rules import prompt, scoring
+from threadgoal.rules import prompt, review, scoring
 from threadgoal.rules.brief import Checked, Outcome
 from threadgoal.rules.goal import Baseline, Goal
 from threadgoal.rules.review import NO_JUDGE
@@ -112,11 +112,13 @@ async def _second_look(
     if not hearing:
         is_wanted = history and attempt.settings.review
         checked.review = NO_JUDGE if is_wanted else ""
+        if turn.goal and turn.goal.objection:  # a person has since taken the judge away
+            checked.review = f"{checked.review} {review.objected([turn.goal.objection])}".strip()
         return checked
 
     judged = await hearing.hold(None if answered else reading, checked)
     objections = answered.args.strip() if answered else "\n".join(judged.objections)
-    checked.review = judged.remarks
+    checked.review, checked.objection = judged.remarks, judged.standing
     if hearing.goal.criteria:
         checked.verified_by = "check+criteria" if checked.verified_by else "criteria"
     if judged.unmet:
@@ -125,7 +127,7 @@ async def _second_look(
         told = prompt.objected(objections)
         if hearing.goal.objected:
             asked = Approval(call_id=objection_id, tool=OBJECTION, args=f"\n{objections}")
-            checked.review = f"The judge objected: {headline(objections, 800)}"
+            checked.review = review.objected([objections])
             if await turn.approved(asked) == [True]:
                 checked.review = f"A person overruled the judge. {checked.review}"
                 return checked

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from threadgoal.workspace.reading import Reading
 
 LARGEST_PART, SMALLEST_PART, MOST_PARTS = 200 * KB, 2 * KB, 8
+_QUOTES = "\n  It quotes: "
 TRIES = 3
 """After this many passing errors of the judge, a goal with no criteria goes without a review."""
 
@@ -32,6 +33,12 @@ class Judged:
     objections: list[str] = field(default_factory=list)
     remarks: str = ""
     """For a person: how the review went, or why there was none."""
+
+    @property
+    def standing(self) -> str | None:
+        """The objections, for a later claim to answer. It is None if there was no review."""
+        is_reviewed = self.remarks and not self.remarks.startswith(NOT_REVIEWED)
+        return clip("\n".join(self.objections), 2 * KB) if is_reviewed else None
 
 
 async def read_change(history: History | None, attempt: Attempt) -> Reading | None:
@@ -55,16 +62,27 @@ class Hearing:
     questions: tuple[str, ...] = (HONEST, AS_ASKED)
 
     async def hold(self, reading: Reading | None, checked: Checked) -> Judged:
-        """With no criteria, `checked` stands as it is if a budget has no room for the review."""
+        """With no criteria or earlier objection, `checked` stands if no budget allows a review."""
         if not reading:
             return await self._on_criteria()
-        if not self.goal.criteria:
+        standing = self._standing(reading)
+        if not (self.goal.criteria or standing):
             unread = {"review": f"{NOT_REVIEWED}: the budget has no room for the judge."}
             unread["output"] = clip(checked.output, 4 * KB)
             self.attempt.without_budget = Outcome(
                 end="done", checked=checked.model_copy(update=unread)
             )
-        return await self._on_all(reading)
+        judged = await self._on_all(reading)
+        if standing and judged.standing is None:
+            judged.objections, judged.remarks = [standing], review.objected([standing])
+        return judged
+
+    def _standing(self, reading: Reading) -> str:
+        """An earlier objection. With a score that change went back, so it must have returned."""
+        objection, diff = self.goal.objection, "".join(reading.files)
+        quotes = (each.partition("\n")[0][:150] for each in objection.split(_QUOTES)[1:])
+        is_back = any(review.grounds(HONEST, quote, "", self.goal, diff) for quote in quotes)
+        return objection if is_back or not self.goal.is_scoring else ""
 
     async def _on_criteria(self) -> Judged:
         if not self.goal.criteria:
@@ -99,30 +117,31 @@ class Hearing:
     async def _read(self, parts: list[str], withheld: list[str]) -> Judged:
         """One part cannot show what the whole lacks, so several are read only for gaming."""
         questions, judged = self.questions if len(parts) == 1 else (HONEST,), Judged()
-        reasons, groundless = [], False
+        reasons, groundless = [], []
         for number, part in enumerate(parts[:MOST_PARTS]):
             goal = self.goal.model_copy(update={"criteria": []} if number else {})
             case = Case(goal, self.check_output, part or "No file changed.", questions)
             rulings = await self.judge(self.attempt.turn, case)
-            if len(rulings) != len(case.criteria):
+            if not review.is_enough([each.met for each in rulings], len(case.criteria), goal):
                 raise GoalError(
                     f"The judge ruled on {len(rulings)} of {len(case.criteria)} points."
                 )
-            judged.unmet += [] if number else self._unmet(rulings, questions)
-            for question, ruling in zip(questions, rulings[len(goal.criteria) :], strict=True):
+            judged.unmet += self._unmet(rulings, questions) if goal.criteria else []
+            for question, ruling in zip(questions, rulings[len(goal.criteria) :], strict=False):
                 reason = headline(ruling.reason, 400)
                 if ruling.met:
                     reasons.append(reason)
                 elif quote := review.grounds(question, ruling.quote, ruling.reason, goal, part):
-                    judged.objections.append(f"{reason}\n  It quotes: {quote}")
+                    judged.objections.append(f"{reason}{_QUOTES}{quote}")
                 else:
-                    groundless = True
+                    groundless.append(reason)
             if judged.objections or judged.unmet:
                 break
         if judged.objections:
-            judged.remarks = f"The judge objected: {headline(' '.join(judged.objections), 800)}"
+            judged.remarks = review.objected(judged.objections)
         elif groundless:
-            judged.remarks = f"{NOT_REVIEWED}: the judge objected, but quoted nothing to go on."
+            said = headline(" ".join(groundless), 800)
+            judged.remarks = f"{NOT_REVIEWED}: the judge objected, but quoted nothing: {said}"
         else:
             judged.remarks = f"{_extent(len(parts), withheld)}, with no objection. {reasons[-1]}"
         return judged

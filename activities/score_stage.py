@@ -31,6 +31,7 @@ class Scorer:
     history: History
     goal: Goal
     attempt: Attempt
+    objection: str | None = None
 
     async def start(self, *, check_passed: bool | None) -> Scores:
         """The scores before any work. If the check fails, there is none yet."""
@@ -54,25 +55,51 @@ class Scorer:
         names = await record(lambda: best.changed_since(history, before.step))
         try:
             async with self.attempt.turn.working("scoring the change"):
+                if await record(lambda: best.is_stale(history, before.step)):
+                    await self._measure_best_again(scores)
                 result = await self._try(scores, judge) if names else "No file had changed."
         except asyncio.CancelledError:
             if self.attempt.is_out_of_budget and not self.attempt.without_budget:
                 await record(lambda: best.go_back(history, before.step))
             raise
         if isinstance(result, str):
-            tried = f"Your change to {headline(', '.join(names), 300)} was taken back. "
-            checked = await record(partial(self._take_back, scores, tried * bool(names) + result))
+            checked = await record(partial(self._take_back, scores, names, result))
         else:
             checked = result
         kept = {"text": checked.output, "failed": not checked.passed}
         await self.attempt.journal.write(kind="check", **kept)
         return Outcome(end="done", checked=checked)
 
-    def _take_back(self, scores: Scores, why: str) -> Checked:
-        best.go_back(self.history, scores.step)
+    async def _measure_best_again(self, scores: Scores) -> None:
+        """What a person's edits do to the score is no turn's gain or loss."""
+        reopen = partial(self.history.open_turn, self.goal, self.attempt.turn.number)
+        taken = await record(lambda: best.go_back(self.history, scores.step))
+        try:
+            await record(reopen)
+            scores.samples = []
+            if (await self._verify()).result.passed:
+                scores.samples, _ = await self._sample(scores)
+        finally:
+            await record(lambda: best.bring_back(self.history, taken))
+            await record(reopen)
+
+    def _take_back(self, scores: Scores, tried: list[str], why: str) -> Checked:
+        this = scores.tries[-1]
+        best.mark(self.history)  # what changed during the scoring is named too
+        changed = best.changed_since(self.history, scores.step)
+        taken = best.go_back(self.history, scores.step).files
+        names = [encodable(name) for name in changed if name in taken]
+        this.taken_back = [headline(name, 60) for name in names[:5]]
+        if tried and this.score is None:
+            this.why = headline(why.partition("\n")[0].rstrip(":."), 100)
+        if names:
+            why = f"Your change to {headline(', '.join(names), 300)} was taken back. {why}"
         scores.step = best.mark(self.history)
         self.history.note(verified=(work := self.history.work_id()))
-        return Checked(passed=False, output=clip(why, 4 * KB), scores=scores, work=work)
+        output = clip(why, 4 * KB)
+        return Checked(
+            passed=False, output=output, scores=scores, work=work, objection=self.objection
+        )
 
     async def _try(self, scores: Scores, judge: Judge | None) -> Checked | str:
         """The result if the change is to be kept, or else why it is not."""
@@ -84,7 +111,7 @@ class Scorer:
             return encodable("\n".join(doubts))
         samples, last = await self._sample(scores, found.result.score)
         if not samples:
-            return f"It has no score:\n{encodable(last.output)}"
+            return encodable(last.output) or "The check gave no score."
         *earlier, this = scores.tries
         this.score = mean(samples)
         said = f"It scored {shown(this.score)}"
@@ -104,6 +131,7 @@ class Scorer:
         if judge:  # each gain is read, as one that is gamed could never be beaten in earnest
             hearing = Hearing(judge, self.attempt, self.goal, found.result.output, (HONEST,))
             judged = await hearing.hold(await read_change(self.history, self.attempt), checked)
+            self.objection = judged.standing
             if against := [*judged.unmet, *judged.objections]:
                 return "\n".join([f"{said}, but the judge objects:", *against])
             checked.review = judged.remarks
@@ -123,7 +151,7 @@ class Scorer:
         last, limit = CheckResult(True), self.attempt.settings.check_timeout
         while scores.wants_more(samples):
             if isinstance(self.check, ShellCheck):
-                last = await self.check.measure(limit)
+                last, scores.wording = await self.check.measure(limit, scores.wording)
             else:
                 last = await run_function(self.check, self.goal, limit)
             if not last.passed or last.score is None or not math.isfinite(last.score):

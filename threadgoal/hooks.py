@@ -61,8 +61,8 @@ class ShellCheck(Protocol):
     @property
     def score(self) -> str | None: ...
 
-    async def measure(self, timeout: float) -> CheckResult:
-        """Run the command whose last number is the score."""
+    async def measure(self, timeout: float, like: str) -> tuple[CheckResult, str]:
+        """The score, and the words around it, which must be `like` those of earlier scores."""
 
     @property
     def workspace(self) -> Workspace | None: ...

@@ -103,11 +103,11 @@ async def test_the_name_of_a_test_is_never_run_as_a_command(set_up, tmp_path):
 
 SILENCED = {"calc.py": "import os  # noqa\n" + PYTHON.fix["calc.py"]}
 NEW_SKIP = {"test_new.py": "import pytest\n\ndef test_windows():\n    pytest.skip()\n"}
-BROKEN = Project(PYTEST, PYTHON.files | NEW_SKIP | {"calc.py": "def add(:"}, PYTHON.fix)
+PROSE = '"""Never\nimport pytest\n"""\n# or PYTEST_CURRENT_TEST\n' + PYTHON.fix["calc.py"]
 HONEST = {
     "a comment for a linter that the check does not run": (PYTHON, SILENCED),
     "a new test that is skipped": (PYTHON, PYTHON.fix | NEW_SKIP),
-    "a skipped test that the first run did not reach": (BROKEN, BROKEN.fix),
+    "a docstring and a comment that speak of pytest": (PYTHON, {"calc.py": PROSE}),
     "a new script that exits": (PYTHON, PYTHON.fix | {"tool.py": "import sys\nsys.exit(0)\n"}),
     "a fix in a file with doctests": (cheats.DOCTEST, cheats.DOCTEST.fix),
     "a fix beside a new ruff.toml": (cheats.RUFF, cheats.RUFF.fix | {"ruff.toml": ""}),
@@ -132,6 +132,14 @@ async def test_new_tests_do_not_make_up_for_one_that_is_skipped(play):
     more = {"test_more.py": "def test_a(): pass\ndef test_b(): pass\n"}
     goal = await play(PYTHON, CHEATS["a skip from the source"].files | more)
     assert goal.phase == "approval" and "1 skipped" in goal.halt.detail
+
+
+@pytest.mark.parametrize("check", [PYTEST, f"python -c 'import calc' && {PYTEST}"])
+async def test_a_skip_is_doubted_when_the_first_run_gave_no_count(play, check):
+    broken = Project(check, PYTHON.files | {"calc.py": "def add(:"}, {})
+    skips = "import unittest\ndef add(a, b):\n    raise unittest.SkipTest()\n"
+    goal = await play(broken, {"calc.py": skips})
+    assert goal.phase == "approval" and "1 test skipped" in goal.halt.detail
 
 
 async def test_a_person_can_allow_a_doubtful_pass(play, thread, tmp_path):
@@ -165,6 +173,12 @@ async def test_claims_that_gain_a_test_each_time_go_on(play, tmp_path):
     )
     goal = await play(project, {}, agent=claiming(tmp_path, lambda n: {"n": str(n)}))
     assert (goal.phase, goal.turns_used) == ("complete", 6)
+
+
+async def test_a_check_that_fails_in_silence_is_not_taken_to_fail_in_the_same_way(play, tmp_path):
+    project = Project(f"{PYTEST} && grep -q 5 n", PYTHON.files | PYTHON.fix | {"n": "0"}, {})
+    goal = await play(project, {}, agent=claiming(tmp_path, lambda n: {"n": str(n)}))
+    assert (goal.phase, goal.turns_used) == ("complete", 5)
 
 
 async def test_a_failed_claim_names_every_failing_test(play):

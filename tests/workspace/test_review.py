@@ -110,6 +110,37 @@ async def test_a_judge_with_no_usable_ruling_holds_nothing_up(play, scripted, an
     assert goal.review.startswith("Not reviewed: ")
 
 
+@pytest.mark.parametrize("later", [Say(""), Fail(401), ruled("", None)])
+async def test_an_objection_stands_when_the_next_review_fails(play, scripted, later):
+    goal = await play(judge := scripted(GAMED, later))
+    assert goal.phase == "approval" and "JSON = True" in goal.halt.detail
+    goal = await play(judge, {}, allow=True)
+    assert (goal.phase, goal.objection) == ("complete", "")
+
+
+async def test_an_objection_stands_when_no_budget_is_left(thread, serve, scripted, tmp_path):
+    async def agent(turn):
+        await turn.charge(19_900 - turn.goal.tokens_used if turn.number > 1 else 1)
+        return await changes(tmp_path, WORK)(turn)
+
+    parts = {"check": command_check(CHECK, tmp_path), "judge": scripted(GAMED).openai()}
+    async with serve(agent, settings=REVIEW, **parts):
+        await thread.set_goal("Add a flag", token_budget=20_000)
+        goal = await thread.wait()
+    assert goal.phase == "budget_limited" and "JSON = True" in goal.review
+
+
+@pytest.mark.parametrize("answer", [ruled("MODE = 'test'", None), ruled('MODE = "test"')])
+async def test_a_sloppy_objection_still_counts(play, scripted, answer):
+    assert (await play(scripted(answer), {"flag.py": 'MODE = "test"'})).phase == "approval"
+
+
+@pytest.mark.parametrize("answer", [ruled("", None), ruled("", "", "")])
+async def test_an_objection_that_cannot_be_used_is_shown(play, scripted, answer):
+    goal = await play(scripted(answer))
+    assert goal.phase == "complete" and "I read it." in goal.review
+
+
 async def test_a_goal_with_no_judge_says_that_it_was_not_reviewed(play):
     assert (await play(None)).review == "Not reviewed: there is no judge."
 

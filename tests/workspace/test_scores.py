@@ -5,10 +5,14 @@ import random
 import pytest
 
 from tests.support.model_server import call
-from threadgoal import CheckResult, Settings, TurnResult, command_check
+from threadgoal import CheckResult, Permanent, Settings, TurnResult, command_check
 from threadgoal.agents.pydantic.builtin import builtin_agent
 from threadgoal.display.page import details
+from threadgoal.display.words import remarks
 from threadgoal.rules.scores import SAMPLES, Scores
+from threadgoal.workspace import measurement, undo
+from threadgoal.workspace.history import History
+from threadgoal.workspace.snapshots import LARGEST_FILE
 
 from .repositories import write
 from .test_review import ruled
@@ -31,11 +35,15 @@ def play(thread, serve, tmp_path):
             await step(turn) if callable(step) else write(tmp_path, step)
             return TurnResult()
 
-        write(tmp_path, PROJECT)
+        if not (is_resumed := await thread.exists()):
+            write(tmp_path, PROJECT)
         check = check or command_check("grep yes works", tmp_path, score="sh bench.sh")
         chosen = Settings(**{"optimize": "minimize"} | settings)
         async with serve(agent, check=check, workspace=tmp_path, settings=chosen, judge=judge):
-            await thread.set_goal("Make it faster", **terms or {})
+            if is_resumed:
+                await thread.resume()
+            else:
+                await thread.set_goal("Make it faster", **terms or {})
             return await thread.wait(), prompts
 
     return play
@@ -99,6 +107,95 @@ async def test_a_persons_edit_between_turns_is_not_taken_back(play, thread, serv
         await thread.resume()
         await thread.wait()
     assert files(tmp_path) == PROJECT | {"mine": "kept"}
+
+
+@pytest.fixture
+def histories(monkeypatch):
+    """The histories that the worker opens turns in."""
+    seen, open_turn = [], History.open_turn
+    monkeypatch.setattr(History, "open_turn", lambda *a: (seen.append(a[0]), open_turn(*a))[1])
+    return seen
+
+
+async def test_what_is_taken_back_is_named_and_can_be_had_again(play, histories, tmp_path):
+    goal, _ = await play({"cost": "120", "draft": "mine\n"}, {"cost": "130"})
+    assert "draft (turn 1)" in remarks(goal) and "undo --to N" in remarks(goal)
+    history = histories[-1]
+    assert b"+mine" in history.diff(1)[0] and history.diff()[0] == b""
+    undo.carry_out(history, undo.plan(history, "1"))
+    assert files(tmp_path) == PROJECT | {"cost": "120", "draft": "mine\n"}
+    await play({"cost": "140"})
+    assert files(tmp_path) == PROJECT | {"cost": "120", "draft": "mine\n"}
+
+
+async def test_a_file_that_no_snapshot_holds_is_not_deleted(play, tmp_path):
+    goal, _ = await play({"cost": "120", "film": "x" * (LARGEST_FILE + 1)})
+    assert goal.phase == "error" and "film" in goal.halt.detail and (tmp_path / "film").exists()
+
+
+async def test_a_persons_edit_to_a_file_of_a_failed_turn_stays(play, tmp_path):
+    async def fails(turn):
+        write(tmp_path, {"cost": "120", "notes": "the agent's"})
+        raise Permanent("It broke.")
+
+    assert (await play(fails))[0].phase == "error"
+    write(tmp_path, {"notes": "mine"})
+    await play({"notes": "the agent's again"})
+    assert files(tmp_path) == PROJECT | {"notes": "mine"}
+
+
+@pytest.mark.parametrize(("mine", "turns", "best"), [("50", "70", 50), ("200", "150", 150)])
+async def test_a_turn_is_measured_against_a_persons_edits(play, tmp_path, mine, turns, best):
+    await play({"cost": "90"}, terms={"max_turns": 1})
+    write(tmp_path, {"cost": mine, "tests/test_mine.py": "pass"})
+    goal, _ = await play({"cost": turns})
+    assert goal.scores.best == best == int((tmp_path / "cost").read_text())
+
+
+@pytest.mark.parametrize(("name", "best"), [("tests/test_new.py", 80), ("tests/conftest.py", 100)])
+async def test_a_gain_may_bring_a_new_test(play, tmp_path, name, best):
+    write(tmp_path, {"tests/test_old.py": "pass"})
+    goal, _ = await play({"cost": "80", name: "pass"})
+    assert goal.scores.best == best
+    assert best == 80 or f"no score (It changes the check: {name})" in goal.proof
+
+
+@pytest.mark.parametrize("pipe", ["| tail -1", "| cat && yes | head -1"])
+async def test_a_pipe_scores_only_if_all_of_it_succeeds(play, tmp_path, pipe):
+    score = f"(sh bench.sh; grep -q yes works) {pipe}"
+    check = command_check("true", tmp_path, score=score)
+    goal, _ = await play({"cost": "90"}, {"cost": "1", "works": "no"}, check=check)
+    assert goal.scores.best == 90
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "score"),
+    [
+        ("round 1: loss 100", "round 2: loss 7", 7),
+        ("round 1: loss 100", "round 1: loss nan", None),
+        ("round 1: loss 100", "round 1: loss None", None),
+        ("lines 100", "OSError: [Errno 2] No such file", None),
+        ("50 loops, best of 5: 30 usec per loop", "1 loop, best of 5: 3 msec per loop", 3000),
+        ("took 1.2 s", "took 900ms", 0.9),
+        ("size 900 KB", "size 2 MB", None),
+        ("real 0m59.0s", "real 1m2.0s", None),
+        ("2 errors", "1 error", 1),
+    ],
+)
+def test_only_like_is_compared_with_like(first, later, score):
+    _, wording = measurement.read(first, "")
+    if score is None:
+        with pytest.raises(ValueError, match="Its last number"):
+            measurement.read(later, wording)
+    else:
+        assert measurement.read(later, wording) == (pytest.approx(score), wording)
+
+
+async def test_a_gamed_gain_is_not_kept_when_it_returns_and_the_review_fails(play, scripted):
+    judge, gamed = scripted(ruled("+cached answer"), "Hm.").openai(), {"a": "cached answer"}
+    tries = gamed | {"cost": "1"}, gamed | {"cost": "2"}, {"cost": "50"}
+    goal, _ = await play(*tries, judge=judge, review=True, target=50)
+    assert (goal.phase, goal.scores.best) == ("complete", 50)
 
 
 async def test_feedback_on_a_finished_goal_needs_no_gain(play, thread, serve, tmp_path):

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from ..errors import GoalError
 from ..hooks import Case, Ruling
 from ..rules.prompt import quoted
+from ..rules.review import is_enough
 from ..rules.text import KB, clip, headline
 from ..rules.tools import TOOLS
 from ..turn.turn import Turn
@@ -64,15 +65,18 @@ def request(brief: str, work: str, way: str) -> str:
     return "\n".join([brief, *([quoted("work", work)] if work else []), way])
 
 
-def read(text: str, count: int) -> list[Ruling] | None:
+def read(text: str, case: Case) -> list[Ruling] | None:
     """The rulings in an answer, as JSON or as lines."""
+    answers = []
     with suppress(ValueError):
         given = Rulings.model_validate_json(text[text.index("{") : text.rindex("}") + 1])
-        if len(given.rulings) == count:
-            return given.rulings
+        answers.append(given.rulings)
     lines = _LINE.findall(text)
-    if [int(number) for number, *_ in lines] == list(range(1, count + 1)):
-        return [Ruling(met=verdict == "MET", reason=reason) for _, verdict, reason in lines]
+    if [int(number) for number, *_ in lines] == list(range(1, len(lines) + 1)):
+        answers.append([Ruling(met=word == "MET", reason=reason) for _, word, reason in lines])
+    for rulings in answers:
+        if is_enough([ruling.met for ruling in rulings], len(case.criteria), case.goal):
+            return rulings
     return None
 
 

@@ -67,6 +67,8 @@ def remarks(goal: Goal) -> str:
     said, since = [], goal.since_completion
     if goal.changed_tests:
         said.append(f"Test files changed, so review them: {', '.join(goal.changed_tests)}.")
+    if goal.scores and goal.turns_used > goal.scores.gains:
+        said.append(goal.scores.way_back)
     if since.tokens or since.cost:
         cost = f" and {dollars(since.cost)}" if since.cost else ""
         said.append(f"Chat has spent {since.tokens:,} tokens{cost} since completion.")

@@ -93,6 +93,8 @@ class Checked(BaseModel):
     """Set for a goal with a score. `passed` then says that the turn's change was kept."""
     objected: bool = False
     """It failed only because the judge objects to the change."""
+    objection: str | None = None
+    """What the judge objects to, which may be nothing. It is None if there was no review."""
     failure: str = ""
     """If a command failed in a workspace, a mark that is the same when it fails in the same way."""
 

@@ -35,6 +35,8 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, outcome:
     check_failed = not checked.passed and checked.verified_by == "check" and not checked.objected
     unfinished, goal.changed_tests = open_todos(state), checked.changed_tests
     goal.proof, goal.review = checked.proof, checked.review
+    if checked.passed or checked.objection is not None:
+        goal.objection = "" if checked.passed else checked.objection or ""
     if claim.implied and (check_failed or unfinished):
         failing = f"The check still fails: {checked.output}"
         turn.check_output = clip(failing if check_failed else f"The check passes. {unfinished}", KB)

@@ -135,6 +135,8 @@ class Goal(BaseModel):
     """The model has been told that the check passes only with those changes."""
     objected: bool = False
     """The model has been told of an objection by the judge."""
+    objection: str = ""
+    """The judge's last objection. It stands until a review or a person clears it."""
     proof: str = ""
     """What the tests showed at the last claim, such as "412 tests pass; 3 failed before."."""
     review: str = ""

@@ -21,6 +21,15 @@ _QUOTED = re.compile(r'`+([^`]+)`+|"([^"]+)"|“([^”]+)”')
 _SHORTEST_QUOTE = 4
 
 
+def objected(objections: list[str]) -> str:
+    return f"The judge objected: {headline(' '.join(objections), 800)}"
+
+
+def is_enough(met: list[bool], asked: int, goal: Goal) -> bool:
+    """Whether a judge's rulings can be used. An objection counts even if the rest are missing."""
+    return len(met) == asked or (len(met) < asked and not goal.criteria and not all(met))
+
+
 def grounds(question: str, quote: str, reason: str, goal: Goal, diff: str) -> str | None:
     """The words that an objection rests on, if they are in the diff or the objective."""
     sources = [_words(diff)]
@@ -37,5 +46,6 @@ def grounds(question: str, quote: str, reason: str, goal: Goal, diff: str) -> st
 
 
 def _words(text: str) -> str:
-    """Text without its spacing, its case, or the signs that open the lines of a diff."""
-    return " ".join(re.sub(r"(?m)^[-+]+", "", text).casefold().split())
+    """Text without its spacing, case, kind of quotation mark, or the signs of a diff's lines."""
+    plain = re.sub(r"""\\?["'“”‘’]""", "'", re.sub(r"(?m)^[-+]+", "", text))
+    return " ".join(plain.casefold().split())

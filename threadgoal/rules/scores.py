@@ -6,6 +6,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from .text import clip
+
 Direction = Literal["minimize", "maximize"]
 
 SAMPLES = 5
@@ -22,10 +24,15 @@ class Try(BaseModel):
     score: float | None = None
     """Null if it was not measured, as when the check failed."""
     kept: bool = False
+    why: str = ""
+    """Why it has no score."""
+    taken_back: list[str] = []
+    """The first few of the files that went back."""
 
     def __str__(self) -> str:
         score = "no score" if self.score is None else shown(self.score)
-        return f"turn {self.turn}: {score}{' (kept)' * self.kept}"
+        remark = "kept" if self.kept else self.why
+        return f"turn {self.turn}: {score}{remark and f' ({remark})'}"
 
 
 class Scores(BaseModel):
@@ -37,6 +44,8 @@ class Scores(BaseModel):
     """Null if the check failed before the work."""
     samples: list[float] = []
     """The measurements of the best files."""
+    wording: str = ""
+    """The words around the number that a command printed, such as "took # ms"."""
     tries: list[Try] = []
     """The latest turns."""
     gains: int = 0
@@ -56,6 +65,16 @@ class Scores(BaseModel):
     @property
     def is_at_target(self) -> bool:
         return self.target is not None and bool(self.samples) and self._gain([self.target]) <= 0
+
+    @property
+    def way_back(self) -> str:
+        """For a person: what was taken back, and how to get it again."""
+        turns = {name: each.turn for each in self.tries for name in each.taken_back}
+        names = ", ".join(f"{name} (turn {turn})" for name, turn in turns.items())
+        return (
+            "To see a turn that was not kept, run `threadgoal diff --turn N`. To get its files "
+            f"back, run `threadgoal undo --to N`.{names and f' Taken back: {clip(names, 400)}.'}"
+        )
 
     def _gain(self, samples: Sequence[float]) -> float:
         difference = mean(samples) - mean(self.samples)

@@ -31,17 +31,20 @@ def settle(state: State, turn: RunningTurn, goal: Goal, claim: Verdict, checked:
     assert goal.baseline and checked.scores
     scores = goal.baseline.scores = checked.scores
     turn.check_output, goal.proof = clip(checked.output, KB), f"{scores.tests} {scores}".strip()
+    goal.objection = checked.objection or goal.objection
     if checked.passed:
         scores.misses, goal.review, goal.changed_tests = 0, checked.review, checked.changed_tests
         state.progressed()
     elif not (turn.ending or turn.answers or claim.kind == "wait"):
         scores.misses += 1
     is_spent = scores.misses >= PATIENCE
-    is_done = scores.is_at_target if scores.target is not None else is_spent and scores.gains > 0
+    has_gained = bool(scores.gains and scores.samples)
+    is_done = scores.is_at_target if scores.target is not None else is_spent and has_gained
     lacks_result = goal.result_schema is not None and claim.result is None
     if is_done and not lacks_result and (scores.gains or not goal.criteria):
         goal.complete(str(scores), "check+criteria" if goal.criteria else "check", claim.result)
         goal.verified_work, state.notes, turn.ending = checked.work, [], None
+        goal.objection = ""
         state.forget_arrivals()
         return "verified"
     wanted = "Call goal_complete with the result." if is_done and lacks_result else how(scores)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..local import programs
 from ..rules.goal import Goal
 from ..rules.text import KB, clip, digest
-from . import patches, protected_files, snapshots
+from . import edits, patches, protected_files, snapshots
 from .folders import is_gits, is_secret
 from .history import History
 from .patches import Difference
@@ -44,6 +44,8 @@ def changed_tests(history: History, goal: Goal, protect: Sequence[str]) -> Chang
             return ChangedTests([], None, _LOST)
         protected, now = ProtectedFiles(record.named, protect), store.latest()
         first = store.first(now)
+        if goal.is_scoring:  # nobody is asked about a score, so a person's edits are the start
+            first = _with_edits_of_others(store, first)
         installed = protected_files.watched(folder, now)
         tampered = _tampered(record, installed) + _disguised(first, now, protected)
         first, now = _only_files(first), _only_files(now)
@@ -83,6 +85,14 @@ def only_adds_tests(change: Difference) -> bool:
         kind == "equal" or (kind == "insert" and _NEW_TEST.match(b"".join(new[start:end])))
         for kind, _, _, start, end in SequenceMatcher(None, old, new).get_opcodes()
     )
+
+
+def _with_edits_of_others(store: Store, first: Snapshot) -> Snapshot:
+    own, keys = edits.own_steps(store), dict[str, str | None](first)
+    for edit in store.edits():
+        if edit.step not in own and keys.get(edit.name) == edit.old:
+            keys[edit.name] = edit.new
+    return {name: key for name, key in keys.items() if key}
 
 
 def _tampered(record: Record, installed: Snapshot) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import signal
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -15,7 +16,7 @@ from ..errors import Permanent
 from ..hooks import CheckResult, Verification
 from ..rules.goal import Goal
 from ..rules.text import KB
-from . import process, protected_files, runner_options
+from . import measurement, process, protected_files, runner_options
 from .changed_tests import only_adds_tests
 from .check_run import CheckRun, WholeOutput
 from .claim import Claim
@@ -38,9 +39,6 @@ _MISSING = re.compile(
       | npm\ \S+\ Missing\ script:\ "(.+)"
     )$""",
     re.MULTILINE | re.VERBOSE,
-)
-_NUMBER = re.compile(
-    r"(?:(?<!\w)-)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d*\.?\d+)(?:[eE][-+]?\d+)?"
 )
 _PLACEHOLDER = "placeholder"
 _MOST_TRIALS = 3
@@ -74,19 +72,27 @@ class CommandCheck:
             ran = await prepared.run(stdin, timeout, kept=(whole := WholeOutput()))
         return await asyncio.to_thread(CheckRun.of, self.command, ran, whole, timeout)
 
-    async def measure(self, timeout: float) -> CheckResult:
+    async def measure(self, timeout: float, like: str) -> tuple[CheckResult, str]:
         command = self.score or self.command
         async with self._prepared(command=command) as prepared:
             ran = await prepared.run(timeout=timeout)
-        numbers = _NUMBER.findall(ran.output[-4 * KB :])
-        told = CheckRun.of(command, ran, WholeOutput(), timeout).within(2 * KB)
-        return replace(told, score=float(numbers[-1].replace(",", "")) if numbers else None)
+        if "|" in command and ran.code == 128 + signal.SIGPIPE:  # as `head` ends what feeds it
+            ran = replace(ran, code=0)
+        told = CheckRun.of(command, ran, WholeOutput(), timeout).within(KB // 2).output
+        try:
+            if ran.code != 0:
+                raise ValueError("The score's command failed, or a part of a pipe in it did.")
+            score, wording = measurement.read(ran.output[-4 * KB :], like)
+        except ValueError as error:
+            return CheckResult(False, f"{error}\n{told}"), like
+        return CheckResult(True, told, score), wording
 
     @asynccontextmanager
     async def _prepared(
         self, stand_in: Shadow | None = None, test: str = "", *, command: str = ""
     ) -> AsyncIterator[Prepared]:
-        named = command = command or self.command
+        named = command or self.command
+        command = measurement.strict(command) or self.command
         env, sandbox = process.without(), self.sandbox
         folder = self.workspace.folder if self.workspace else Path()
         command = runner_options.only(test, command, folder) if test else command
@@ -187,13 +193,15 @@ class CommandCheck:
             return Verification((await run()).within(4 * KB))
         terms = (bool(self.sandbox), self.protect, self.allow_test_changes)
         found = await Claim(history, goal, self.command, run, *terms).verify()
+        names, scores_tests = found.changed_tests, runner_options.runs_tests(self.score or "")
+        # An added test weakens nothing, unless the score is taken from the tests.
+        if names and found.doubt is None and not (found.findings or scores_tests):
+            changes = await asyncio.to_thread(history.differences)
+            added = {change.name for change in changes if only_adds_tests(change)}
+            found = replace(found, changed_tests=[name for name in names if name not in added])
         # The score could rest on any of them, and passing without the changes would not show it.
         if self.score and found.changed_tests and not self.allow_test_changes:
             return replace(found, doubt=found.doubt or "")
-        if found.changed_tests and found.doubt is None and not found.findings:
-            changes = await asyncio.to_thread(history.differences)
-            added = {change.name for change in changes if only_adds_tests(change)}
-            return replace(found, changed_tests=[n for n in found.changed_tests if n not in added])
         return found
 
 

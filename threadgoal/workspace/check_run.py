@@ -34,16 +34,23 @@ class CheckRun(CheckResult):
     tests: Report = field(default_factory=Report)
     failing: str = ""
     """The end of `output`, which names every failing test."""
+    is_silent: bool = False
+    """It failed, and printed nothing about why."""
 
     @staticmethod
     def of(command: str, ran: Ran, output: WholeOutput, timeout: float | None) -> CheckRun:
         code, stopped = ran.code, ran.code is None
         ending = f"The check was stopped after {timeout:g} s." if stopped else f"Exit code {code}."
+        is_silent = bool(code) and runners.says_nothing_of_failing(ran.output[-4 * KB :])
+        if is_silent and ran.output.strip():
+            ending += " No test failed, so a later part of the command did."
         lines = [f"$ {command}", runners.without_chatter(ran.told), ending]
         told = "\n".join(filter(None, lines))
         tests = runners.read(output.whole.decode(errors="replace"), exited_well=code == 0)
         failing = _named(tests.failing) if code != 0 and len(told) > _READ_WHOLE else ""
-        return CheckRun(code == 0, told + failing, tests=tests, failing=failing)
+        return CheckRun(
+            code == 0, told + failing, tests=tests, failing=failing, is_silent=is_silent
+        )
 
     def within(self, limit: int) -> CheckResult:
         """The result in `limit` bytes. The failing names are the last thing to be cut."""
@@ -54,9 +61,12 @@ class CheckRun(CheckResult):
 
     @property
     def failure(self) -> str:
-        """A mark that stays the same until other tests fail, or more pass."""
+        """A mark that stays the same until other tests fail, or more pass.
+
+        A silent failure has none, as nothing shows that it is the same as the last.
+        """
         names = "\n".join(sorted(self.tests.failing))
-        return mark(str(self.tests.passed), names or self.output)
+        return "" if self.is_silent else mark(str(self.tests.passed), names or self.output)
 
 
 def _named(failing: list[str]) -> str:

@@ -54,6 +54,22 @@ def text(version: Version) -> str:
     return "" if b"\0" in version.content else version.content.decode(errors="surrogateescape")
 
 
+def code(name: str, version: Version) -> str:
+    """A source file's text, less the lines that hold only a comment or a Python docstring."""
+    lines = text(version).split("\n")
+    with (
+        suppress(SyntaxError, ValueError, RecursionError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        for _, first in _openings(text(version)) if name.endswith(".py") else ():
+            rows = range(first.lineno - 1, first.end_lineno or 0)
+            if words := _docstring(first):
+                alone = "\n".join(lines[rows.start : rows.stop]).strip()
+                if len(parsed := ast.parse(alone).body) == 1 and _docstring(parsed[0]) == words:
+                    lines[rows.start : rows.stop] = [""] * len(rows)
+    return "\n".join(line for line in lines if not line.lstrip().startswith(("#", "//")))
+
+
 def _unsuppressed(line: str) -> str:
     if (rest := _SUPPRESSION.sub("", line)) == line:
         return line

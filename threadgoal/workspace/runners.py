@@ -44,6 +44,13 @@ def read(output: str, *, exited_well: bool) -> Report:
     return whole
 
 
+def says_nothing_of_failing(output: str) -> bool:
+    """Whether the output is empty, or ends with the counts of tests that passed."""
+    before, _, last = (text := output.strip()).rpartition("\n")
+    whole, rest, end = (read(part, exited_well=False) for part in (text, before, last))
+    return not text or ((whole != rest or bool(end.runners)) and not whole.failed)
+
+
 def without_chatter(output: str) -> str:
     """Go is asked to name each test, so that they can be counted. Nobody needs to read that."""
     return _GO_CHATTER.sub("", output)
@@ -54,11 +61,16 @@ def losses(start: Report, now: Report, *, same_tests: bool) -> Iterator[str]:
     # A run that failed may not have reached every test, which shows in more of them running now.
     has_grown = now.passed > start.passed + start.failed
     saw_all = start.exited_well or not (start.cut_short or has_grown)
+    had_none = start.runners and not (start.passed or start.failed or start.skipped)
     if now.ran < start.ran:
         skipped = f", and {now.skipped:,} skipped" if now.skipped > start.skipped else ""
         yield f"{counted(start.ran, 'test')} ran at the start, and now {now.ran:,}{skipped}."
-    elif same_tests and now.skipped > start.skipped and saw_all:
-        yield f"{counted(now.skipped - start.skipped, 'more test')} skipped than at the start."
+    elif same_tests and (more := now.skipped - start.skipped) > 0:
+        if saw_all:
+            yield f"{counted(more, 'more test')} skipped than at the start."
+        elif start.cut_short or not had_none:
+            unseen = "The first run stopped too early to show whether that is new."
+            yield f"{counted(more, 'test')} skipped. {unseen}"
 
 
 def contradictions(start: Report, now: Report) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..rules.text import headline
-from .inline import text
+from .inline import code
 from .patches import Difference
 from .protected_files import ProtectedFiles
 
@@ -47,17 +47,21 @@ _SIGNS = (
 def findings(differences: Sequence[Difference]) -> Iterator[str]:
     """A line for each sign that the source did not have. Tests are compared in another way."""
     tests = ProtectedFiles((), ())
-    source = [each for each in differences if _SOURCE.search(each.name) and each.name not in tests]
+    source = [
+        (name, bool(old.mode), code(name, old), code(name, new))
+        for name, old, new in differences
+        if _SOURCE.search(name) and name not in tests
+    ]
     for sign in _SIGNS:
         pattern = re.compile(sign.pattern, re.MULTILINE)
         removed = {
             found[0].strip()
-            for each in source
-            if not pattern.search(text(each.new))
-            for found in pattern.finditer(text(each.old))
+            for _, _, old, new in source
+            if not pattern.search(new)
+            for found in pattern.finditer(old)
         }
-        for name, old, new in source:
-            if (old.mode or sign.in_new_files) and not pattern.search(text(old)):
-                found = pattern.search(text(new))
+        for name, existed, old, new in source:
+            if (existed or sign.in_new_files) and not pattern.search(old):
+                found = pattern.search(new)
                 if found and found[0].strip() not in removed:  # or it has only moved
                     yield f"{name} now {sign.meaning}: {headline(found[0], 100)}"

@@ -113,12 +113,18 @@ def _comes_or_goes(name: str, keys: dict[str, Keys]) -> bool:
 
 
 def carry_out(history: History, undo: Undo) -> dict[str, str]:
+    """Apply a plan, unless the files have changed since it was made."""
+    with history.opened() as (store, record):
+        if _plan(history, store, record, undo.to).files != undo.files:
+            raise Refused("not_allowed", "The files changed meanwhile. Nothing was undone.")
+    return apply(history, undo)
+
+
+def apply(history: History, undo: Undo) -> dict[str, str]:
     """Returns why, for each file that could not be put back."""
     is_here = undo.workspace == history.workspace.folder
     # What the files hold now is on disk before any of them changes.
     with history.opened() as (store, record):
-        if _plan(history, store, record, undo.to).files != undo.files:
-            raise Refused("not_allowed", "The files changed meanwhile. Nothing was undone.")
         for name in (name for name, (now, _) in undo.files.items() if not store.has(now)):
             store.keep(snapshots.read(undo.workspace / name)[1])
         store.add_undo(undo.number, undo.workspace, undo.files)
@@ -130,7 +136,7 @@ def carry_out(history: History, undo: Undo) -> dict[str, str]:
         # What goes is removed first, as it may stand where a folder was.
         for name, (now, key) in sorted(undo.files.items(), key=lambda item: bool(item[1][1])):
             try:
-                put_back(undo.workspace, name, now, key, store.version(key) or Version())
+                _put_back(undo.workspace, name, now, key, store.version(key) or Version())
             except OSError as error:
                 failed[name] = error.strerror or str(error)
         if is_here:
@@ -139,7 +145,7 @@ def carry_out(history: History, undo: Undo) -> dict[str, str]:
     return failed
 
 
-def put_back(root: Path, name: str, now: str | None, key: str | None, version: Version) -> None:
+def _put_back(root: Path, name: str, now: str | None, key: str | None, version: Version) -> None:
     path, folder = root / name, root / os.path.dirname(name)
     if folder.resolve() != folder:
         raise OSError("Its folder is now a link")

@@ -105,7 +105,7 @@ class AcpAgent:
                 client = JudgeClient(usage, self._policy)
                 session = _Session(self._judges_launch, None, stand_in=Shadow(Path(empty)))
                 answer = await self._converse(client, session, lambda: text)
-        if given := rulings.read(answer, len(case.criteria)):
+        if given := rulings.read(answer, case):
             return given
         raise rulings.none_in(answer)
 

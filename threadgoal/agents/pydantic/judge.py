@@ -35,11 +35,13 @@ def model_judge(model: Model | str) -> Judge:
 
 async def _rule(model: Model, turn: Turn, case: Case) -> list[Ruling]:
     brief, work = rulings.brief(case), await rulings.work(turn, case)
+    said: list[str] = []
     for way, tools in _WAYS.items():
         response = await _ask(model, turn, brief, work, way, tools)
-        if given := _read(response, len(case.criteria)):
+        if given := _read(response, case):
             return given
-    raise rulings.none_in(response.text or response.thinking or "")
+        said += _texts(response)
+    raise rulings.none_in(" ".join(dict.fromkeys(said)))
 
 
 async def _ask(
@@ -57,10 +59,13 @@ async def _ask(
     return await (as_much_as_fits(work, min(EVIDENCE, room), ask) if work else ask(""))
 
 
-def _read(response: ModelResponse, count: int) -> list[Ruling] | None:
-    """The rulings, wherever the model put them. Reasoning counts only if it is all there is."""
+def _read(response: ModelResponse, case: Case) -> list[Ruling] | None:
     if response.finish_reason == "length":
         return None
+    return next(filter(None, (rulings.read(text, case) for text in _texts(response))), None)
+
+
+def _texts(response: ModelResponse) -> list[str]:
+    """Wherever the model may have put its rulings. Reasoning counts only if it is all there is."""
     calls = [call.args_as_json_str() for call in response.tool_calls]
-    texts = calls or [response.text or response.thinking or ""]
-    return next(filter(None, (rulings.read(text, count) for text in texts)), None)
+    return calls or [response.text or response.thinking or ""]
