@@ -12,6 +12,7 @@ from threadgoal.rules import commands
 from threadgoal.rules.commands import GoalNews, LookAgain, Pause, SetGoal, Subscribe
 from threadgoal.rules.refusal import Refused, validated
 from threadgoal.rules.state import Letter
+from threadgoal.rules.sub_goals import lineage
 from threadgoal.rules.subscribers import check_ups
 from threadgoal.rules.text import code_span
 
@@ -82,6 +83,8 @@ def _opening(given: Any) -> tuple[str, commands.Command]:
         return thread, commands.parse(Subscribe.name, {"workflow_id": own})
     command = commands.parse(SetGoal.name, given | {"subscriber": own})
     assert isinstance(command, SetGoal)
+    if lineage(thread):
+        raise Refused("not_allowed", f"Thread {thread} is for one sub-goal, and takes no other.")
     if command.id or command.goal_id or thread in (command.after or ()):
         cause = "RunGoal takes no id or goal_id, and its goal cannot come after its own thread."
         raise Refused("invalid", cause)

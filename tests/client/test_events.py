@@ -37,6 +37,18 @@ async def test_an_event_ends_a_wait_even_if_it_came_first(thread, serve, scripte
     assert [e.name async for e in thread.events(until="now") if e.kind == "event"] == ["quote"]
 
 
+async def test_an_event_wakes_a_goal_that_sleeps_on_a_server(thread, serve, scripted):
+    model = scripted(WAIT, "Waiting.", DONE, "Done.")
+    async with serve(Agent(model.openai())):
+        await thread.set_goal("Buy it", events=["quote"])
+        await asleep(thread)
+        await thread.emit("other")
+        assert (await thread.goal()).wait_event == "quote"
+        await thread.emit("quote", {"price": 1250})
+        assert (await thread.wait()).phase == "complete"
+    assert "1250" in model.requests[2].tail and len(model.requests) == 4
+
+
 def test_a_goal_with_no_events_is_shown_none():
     shown = usable(None, host_tools=False, check=False)
     assert shown["goal_wait"] is GoalWait and "goal_spawn" not in shown
@@ -139,3 +151,19 @@ async def test_a_function_agent_defers_in_a_chat(thread, serve):
         assert "under way" in await thread.say("Order it")
         await thread.emit("order", "Shipped")
         assert (await thread.advance()).turns[-1].reply == "Shipped"
+
+
+@pytest.mark.in_memory
+@pytest.mark.parametrize("order", [1, -1])
+async def test_no_claim_counts_while_a_call_is_deferred(thread, serve, scripted, order):
+    calls = [("order", {"item": "a"}), *DONE.calls][::order]
+    model = scripted(Say(calls=calls), DONE, "It is on its way.", DONE, "Done.")
+    async with serve(ordering(model, [])):
+        await thread.set_goal("Order it")
+        assert (await thread.advance()).goal.phase == "waiting"
+        await thread.say("Any news?")
+        assert (await thread.advance()).goal.phase == "waiting"
+        await thread.emit("order-a", "Shipped")
+        assert (await thread.wait()).phase == "complete"
+    assert "A tool call is still under way" in model.requests[2].tail
+    assert "Shipped" in model.requests[3].tail and not model.complaints

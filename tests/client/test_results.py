@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from pydantic_ai import Agent, DeferredToolRequests, ModelRetry, Tool
 
 from tests.support.agents import DONE, finisher
-from tests.support.harness import roll_over
+from tests.support.harness import cli, roll_over
 from tests.support.model_server import call
 from threadgoal import NoResult, Refused, TurnResult
 from threadgoal.rules.tools import GoalComplete
@@ -148,3 +148,29 @@ async def test_an_approver_gets_the_whole_call_and_can_say_why_not(thread, serve
         assert (await thread.wait()).phase == "complete"
     assert "Ask for less" in model.requests[1].tail
     assert "The call was denied. It is too long." in model.requests[2].tail
+
+
+@pytest.mark.in_memory
+@pytest.mark.parametrize("output_type", [Ranking, str])
+async def test_results_that_keep_missing_the_schema_halt_the_goal(
+    thread, serve, scripted, output_type
+):
+    tries = [{"suppliers": [{"name": "Acme", "price": price}]} for price in range(20)]
+    steps = [claim(t) if output_type is str else call("final_result", **t) for t in tries]
+    model = scripted(*steps)
+    async with serve(Agent(model.openai(), output_type=output_type)):
+        await thread.set_goal("Rank them", result_type=list[int])
+        goal = await thread.wait()
+    assert (goal.phase, len(model.requests)) == ("error", 5)
+    assert "output_type" in goal.halt.detail and 'not of type "array"' in goal.halt.detail
+
+
+async def test_the_complete_command_takes_a_result(thread, serve, tmp_path):
+    async with serve(finisher):
+        await thread.set_goal("Rank them", result_type=Ranking)
+        await thread.wait()
+        for text, error in [("{", "not JSON"), ("[]", "does not fit"), (json.dumps(GOOD), "")]:
+            (file := tmp_path / "result.json").write_text(text)
+            ran = await cli("complete", thread.id, "--result", str(file))
+            assert ran.code == bool(error) and error in ran.err
+        assert await thread.result() == GOOD

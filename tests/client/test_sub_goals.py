@@ -8,9 +8,12 @@ import pytest
 from pydantic_ai import Agent
 
 from tests.support.agents import DONE, finisher
-from tests.support.harness import roll_over, state_when, until
+from tests.support.harness import cli, roll_over, state_when, until
 from tests.support.model_server import Say, call
 from threadgoal import Kind, NoThread, Refused, Settings, TurnResult
+from threadgoal.rules.budget import Price
+from threadgoal.rules.goal import BUDGETS
+from threadgoal.rules.state import Approval
 
 both = pytest.mark.parametrize(
     "where", [pytest.param("memory", marks=pytest.mark.in_memory), "server"]
@@ -278,3 +281,73 @@ async def test_sub_goals_share_a_folder_with_their_parent(thread, serve, tmp_pat
         await thread.set_goal("Write them")
         assert (await thread.wait()).phase == "complete"
     assert sorted(file.name for file in tmp_path.iterdir()) == ["Part 0", "Part 1"]
+
+
+@pytest.mark.parametrize("budget, amount", [("cost_budget", 0.05), ("time_budget_seconds", 4)])
+async def test_a_family_keeps_to_a_cost_or_a_time_budget(thread, serve, budget, amount):
+    bill, shares, heard = [], [], []
+
+    async def child(turn):
+        shares.append(getattr(turn.goal, budget))
+        while True:
+            async with turn.request(200, price=Price(10, 10), max_output=100) as request:
+                await asyncio.sleep(0.05)
+                bill.append(request.used(200, request.max_output).cost)
+
+    async with serve(fanning(2, child, heard)):
+        await thread.set_goal("Rank them", **{budget: amount})
+        goal = await thread.wait()
+    children = (await thread.state()).sub_goals
+    assert [each.data["phase"] for each in heard] == ["budget_limited"] * 2
+    assert shares == [pytest.approx(amount / 3, rel=0.25)] * 2 and max(shares) <= amount / 3
+    theirs = sum(getattr(each.usage, BUDGETS[budget]) for each in children)
+    assert amount / 2 < theirs <= getattr(goal.usage, BUDGETS[budget]) + 1e-9 <= amount
+    assert goal.cost_used - goal.usage.estimated_cost == pytest.approx(sum(bill))
+
+
+async def test_a_deleted_sub_goal_is_billed_and_gives_its_share_back(thread, serve):
+    bill = []
+    async with serve(fanning(1, greedy(bill, 0.05))):
+        await thread.set_goal("Rank them", token_budget=10**7)
+        await until(lambda: bill)
+        (child,) = (await thread.state()).sub_goals
+        await thread.sub_goal(child.name).delete()
+        goal = await thread.wait()
+    assert goal.tokens_used >= sum(bill) and goal.lent == {}
+
+
+async def test_a_sub_goals_call_for_approval_halts_its_parent_until_it_is_answered(thread, serve):
+    async def child(turn):
+        await turn.approved(Approval(call_id="c", tool="pay"))
+        return await finisher(turn)
+
+    async with serve(fanning(1, child)):
+        await thread.set_goal("Pay them")
+        assert (await thread.wait()).phase == "approval"
+        asking = thread.sub_goal((await thread.state()).sub_goals[0].name)
+        assert f"status --thread {asking.id}" in (await cli("status", "--thread", thread.id)).out
+        await asking.approve("c")
+        await state_when(thread, lambda s: s.goal.phase == "complete")
+        with pytest.raises(Refused, match=f"Ask thread {thread.id}"):
+            await asking.say("Tell me more.")
+
+
+async def test_commands_count_sub_goals_once_and_point_to_their_files(thread, serve, tmp_path):
+    async def child(turn):
+        if turn.goal.objective == "Part 0":
+            (tmp_path / "part").write_text("Done.")
+        return await finisher(turn)
+
+    async with serve(fanning(2, child), workspace=tmp_path):
+        await thread.set_goal("Write them")
+        goal = await thread.wait()
+        wrote, read = (f"{thread.id}/{c.name}" for c in (await thread.state()).sub_goals)
+        for command in ("diff", "undo"):
+            said = (await cli(command, "--thread", thread.id)).err
+            assert "Sub-goals changed files too" in said and read not in said
+            assert f"threadgoal diff --thread {wrote}" in said
+        assert "+Done." in (await cli("diff", "--thread", wrote)).out
+        report = json.loads((await cli("report", "--prefix", thread.id, "--json")).out)
+    remarks = {each["thread_id"]: each["remarks"] for each in report["goals"]}
+    assert len(remarks) == 3 and wrote in remarks[thread.id]
+    assert report["tokens"] == goal.tokens_used == 20

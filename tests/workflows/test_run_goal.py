@@ -79,6 +79,7 @@ async def test_any_language_starts_it_with_json(goals, thread, serve):
         for given, cause in [
             ({"thread": thread.id}, "never existed"),
             ({"thread": thread.id, "objective": "Ship", "budget": 1}, "unknown field"),
+            ({"thread": f"{thread.id}/sub-0123456789", "objective": "Ship"}, "one sub-goal"),
             ("Ship", "RunGoal takes"),
         ]:
             with pytest.raises(WorkflowFailureError) as failed:

@@ -37,6 +37,14 @@ def read(source: str | Path) -> str:
     return text
 
 
+def read_json(source: str | Path) -> Any:
+    text = read(source)
+    try:
+        return from_json(text, allow_inf_nan=False)
+    except ValueError as error:
+        raise Refused("invalid", f"{source} is not JSON: {error}") from None
+
+
 def goal_fields(terms: GoalOptions, signal: str) -> dict[str, Any]:
     """The fields that were given, checked now so that a mistake does not wait for a server."""
     limits = {name: value for name in _LIMITS if (value := getattr(terms, name)) is not None}
@@ -44,10 +52,7 @@ def goal_fields(terms: GoalOptions, signal: str) -> dict[str, Any]:
     if terms.criterion:
         fields["criteria"] = None if terms.criterion == ["none"] else terms.criterion
     if terms.result_schema:
-        try:
-            fields["result_schema"] = from_json(read(terms.result_schema))
-        except ValueError as error:
-            raise Refused("invalid", f"{terms.result_schema} is not JSON: {error}") from None
+        fields["result_schema"] = read_json(terms.result_schema)
     if terms.after:
         fields["after"] = None if terms.after == ["none"] else terms.after
     if terms.file and terms.objective is not None:

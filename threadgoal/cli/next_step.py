@@ -30,6 +30,8 @@ def next_step(
         return f"{first}{serve} {remedy.subject}"
     if remedy.step == "count":  # the step to take is another goal's
         return None
+    if remedy.step == "see":
+        return f"threadgoal status{thread_flag(remedy.subject, named=True)}"
     more = _more(remedy)
     after = " ".join(f"--after {shlex.quote(name)}" for name in remedy.after or ["none"])
     step = {

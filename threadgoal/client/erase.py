@@ -116,7 +116,7 @@ async def _settle_bill(thread: Thread, rpc: ThreadRpc) -> None:
                 if is_due or (state.turn and not state.turn.interrupted):
                     with suppress(Refused):  # a chat turn has just ended
                         await thread.pause("The thread is being deleted.", hold=True)
-                elif has_help:
+                elif has_help or state.unsent_signals:  # its parent is to hear what it spent
                     continue
                 elif not (state.turn or state.undelivered_changes or state.unbilled_reports):
                     return

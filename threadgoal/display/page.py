@@ -150,6 +150,8 @@ def _way_out(state: State) -> str | None:
             return f"Start its worker again with {_literal(options, 200)}, and send `resume`."
         case Remedy(step="reorder"):
             return "Send the signal `amend` with an `after` that leaves out the missing thread."
+        case Remedy(step="see", subject=thread_id):
+            return f"The step to take is on thread {_literal(thread_id, 200)}"
         case Remedy(step="count"):
             return "Read why the other goal halted, and then resume that goal."
         case Remedy(step="resume"):

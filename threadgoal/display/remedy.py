@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel
 
-from ..rules import order
+from ..rules import order, waits
 from ..rules.state import State
 from .sandbox_halt import missing_options
 
@@ -15,9 +15,11 @@ if TYPE_CHECKING:
 class Remedy(BaseModel):
     """One step. Each interface puts it into its own words."""
 
-    step: Literal["amend", "share_more", "count", "approve", "answer", "resume", "allow", "reorder"]
+    step: Literal[
+        "amend", "share_more", "count", "approve", "answer", "resume", "allow", "reorder", "see"
+    ]
     subject: str = ""
-    """The limit to raise, the id of the call to approve, or the options that the sandbox needs."""
+    """The limit to raise, the call to approve, the sandbox's options, or the thread to see."""
     prefix: str = ""
     """Which shared budget it is."""
     lacking: float = 0
@@ -30,6 +32,8 @@ def remedy(state: State | ThreadState) -> Remedy | None:
     goal = state.goal
     spent = goal and goal.spent()
     has_work = not goal or goal.status != "complete" or state.messages
+    if goal and goal.parent and (goal.outdated or (spent and has_work)):
+        return Remedy(step="see", subject=goal.parent)
     if goal and spent and has_work:
         return Remedy(step="amend", subject=spent, lacking=max(-goal.left()[spent], 0))
     if has_work and (limit := state.shared_limit):
@@ -42,6 +46,8 @@ def remedy(state: State | ThreadState) -> Remedy | None:
         return Remedy(step="approve", subject=call.call_id)
     if not (goal and goal.stopped) or (goal.status == "complete" and not goal.outdated):
         return None
+    if asking := waits.asking_thread(goal):
+        return Remedy(step="see", subject=asking)
     if gone := order.lost(goal, among=goal.after):
         return Remedy(step="reorder", after=[name for name in goal.after if name not in gone])
     if options := missing_options(goal):

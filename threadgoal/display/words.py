@@ -35,10 +35,10 @@ def why(goal: Goal) -> str:
         return goal.pause_reason or ""
     if goal.spent() or goal.shared_limit:
         return _why_limited(goal)
-    if goal.wake_at:
+    if goal.wake_at and not goal.halt:
         event = f"the event {goal.wait_event} comes, or " if goal.wait_event else ""
         return f"Until {event}{goal.wake_at:%Y-%m-%d %H:%M:%S} UTC. {goal.wait_reason}"
-    if goal.wait_reason:
+    if goal.wait_reason and not goal.halt:
         return goal.wait_reason
     if goal.halt:
         return goal.halt.detail
@@ -53,6 +53,11 @@ def _why_limited(goal: Goal) -> str:
     name = budget.removesuffix("_seconds").replace("_", " ")
     over = goal.left()[budget] <= 0
     cause = f"The {name} {'is spent' if over else 'has too little left for another request'}."
+    if lent := goal.lent.get(budget):
+        cause += (
+            f" Sub-goals hold {round(lent, 2):,.15g} of it. One that is paused keeps its share, "
+            "and so does one that was terminated at work, as its spend is not known."
+        )
     if (estimated := goal.usage.estimated_tokens) > goal.usage.tokens / 4:
         cause += (
             f" {estimated:,} of its {goal.usage.tokens:,} tokens are estimates, as the network "
@@ -88,6 +93,9 @@ def why_unanswered(state: ThreadState) -> str | None:
         return f"a tool call waits for approval: {', '.join(waiting)}."
     if goal and (goal.stopped or goal.after or goal.queued) and goal.status != "complete":
         return f"the goal's phase is {goal.phase}. {why(goal)}".strip()
+    latest = goal or next(reversed(state.past_goals), None)
+    if latest and latest.parent and (latest.ended or latest.status == "complete"):
+        return f"this sub-goal is over. Ask thread {latest.parent}."
     if state.shared_limit:
         return f"a shared budget holds it. {state.shared_limit.detail}"
     if goal and goal.spent():

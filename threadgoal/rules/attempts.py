@@ -207,6 +207,9 @@ def _has_claim(state: State, turn: RunningTurn, outcome: Outcome) -> bool:
         if unanswered or any(note.seq == state.reworded > outcome.heard for note in state.notes):
             claims.void(state)
             state.verdict = None
+        elif turn.deferred and state.verdict.kind == "complete":
+            state.verdict = None
+            state.note("Your claim came before a tool's result. Read that, and claim again.")
     elif goal and outcome.end == "done" and not waits.reason(state):
         state.verdict = claims.implied(state, turn, goal, outcome)
     if goal and goal.is_scoring and outcome.end != "approval" and turn.counts:

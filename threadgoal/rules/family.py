@@ -60,8 +60,7 @@ def is_short(state: State, goal: Goal) -> bool:
 def give_back(state: State, goal: Goal) -> None:
     """A sub-goal that has stopped gives up its share. One that waits for an approval keeps it."""
     is_halted = goal.halt and goal.halt.reason != "approval"
-    has_parent = f"{PREFIX}{goal.parent}" in state.subscribers  # not if it was complete once
-    if has_parent and not (state.turn or goal.sub_goals_working):
+    if not (state.turn or goal.sub_goals_working):
         goal.lacks_share |= bool(is_halted or goal.spent() or goal.pause_reason == HELD)
 
 
@@ -71,7 +70,9 @@ def hear(state: State, child: Child, news: GoalNews, now: datetime) -> bool:
         _charge(state, child, goal, now)
         if goal.grants < child.grants and not (goal.ended or goal.status == "complete"):
             return True  # it wrote this before it had its latest share, and will write again
-    if news.closed or not goal:  # it keeps its share, as what it last spent is not known
+    if news.closed or not goal:
+        if not (child.busy or was in ("working", "gone")):  # else its last spend is not known
+            child.limits = {}
         child.phase, child.busy = "gone", False
     else:
         child.phase = "gone" if goal.ended else goal.phase
@@ -84,7 +85,7 @@ def hear(state: State, child: Child, news: GoalNews, now: datetime) -> bool:
             child.due |= goal.pause_reason == HELD and not child.busy
     child.stopping = child.stopping and child.is_at_work
     child.due = child.due and not (child.is_over or child.dropped)
-    has_stopped = child.phase not in ("working", "waiting", "paused")
+    has_stopped = child.phase not in ("working", "waiting", "paused", "approval")
     if has_stopped and (child.phase != was or child.unread) and not child.dropped:
         _report(state, child, goal)
     else:
@@ -118,8 +119,6 @@ def _report(state: State, child: Child, goal: Goal | None) -> None:
 def _why(child: Child, goal: Goal | None) -> str:
     if not goal or child.phase == "gone":
         return "It was cleared, replaced or deleted."
-    if child.phase == "approval":
-        return f"A person must approve a call of thread {goal.thread_id}. Tell the user so."
     if goal.halt and goal.status == "active":
         return goal.halt.detail
     if goal.shared_limit:

@@ -29,7 +29,8 @@ def next_action(state: State) -> Action:
         return "settle"
     if turn:
         return "sleep" if turn.retry_at else turn.stage
-    if len(state.outbox) < OUTBOX and not (state.lacks_place() or (goal and goal.lacks_share)):
+    lacks_share = goal.lacks_share if goal else state.why_retired()
+    if len(state.outbox) < OUTBOX and not (state.lacks_place() or lacks_share):
         if goal and state.verdict and goal.status != "paused" and not goal.halt:
             return "check"
         if _agent_is_due(state, goal):

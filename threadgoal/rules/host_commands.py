@@ -7,7 +7,7 @@ from datetime import datetime
 
 from . import claims, gate, order, prompt, results
 from . import commands as c
-from .goal import Goal
+from .goal import BUDGETS, Goal
 from .refusal import Refused
 from .state import PREFIX, Message, State, Subscriber, Verdict
 from .text import KB, headline, size
@@ -30,6 +30,9 @@ def set_goal(state: State, command: c.SetGoal, now: datetime) -> bool:
         _add_subscriber(state, old, command)
         return False
     _refuse_own_name(state, command)
+    if (last := state.last_goal()) and last.parent and not command.parent:
+        cause = f"This thread is for one sub-goal of thread {last.parent}, and takes no other goal."
+        raise Refused("not_allowed", cause)
     if old and old.objective == command.objective:
         goal = old
     else:
@@ -60,6 +63,9 @@ def _add_subscriber(state: State, goal: Goal, command: c.SetGoal) -> None:
 def amend(state: State, command: c.Amend, now: datetime) -> bool:
     goal = current(state)
     _refuse_own_name(state, command)
+    if goal.parent and command.model_fields_set & {*BUDGETS, "max_turns"}:
+        cause = f"A sub-goal's limits are a share of its parent's. Amend thread {goal.parent}."
+        raise Refused("not_allowed", cause)
     rewords = command.objective not in (None, goal.objective) or (
         "criteria" in command.model_fields_set and (command.criteria or []) != goal.criteria
     )
@@ -102,6 +108,8 @@ def pause(state: State, command: c.Pause, now: datetime) -> bool:
 
 def resume(state: State, command: c.Resume, now: datetime) -> bool:
     goal = state.goal if command.fresh else current(state)
+    if goal and goal.outdated:
+        _refuse_if_retired(state)
     if command.fresh:
         _begin_afresh(state)
     state.meet_shared_limit(None)  # it is met again at once, if there is still no room
@@ -149,6 +157,7 @@ def clear(state: State, command: c.Clear, now: datetime) -> bool:
 def user_turn(state: State, command: c.UserTurn, now: datetime) -> bool:
     goal = state.goal
     if command.message:
+        _refuse_if_retired(state)
         if goal and goal.drive == "external":
             raise Refused(
                 "not_allowed",
@@ -264,6 +273,11 @@ def _set_terms(goal: Goal, command: c.Terms) -> list[str]:
 def _refuse_own_name(state: State, command: c.Terms) -> None:
     if state.thread_id in (command.after or ()):
         raise Refused("invalid", "The order is a cycle: a goal cannot come after its own thread.")
+
+
+def _refuse_if_retired(state: State) -> None:
+    if cause := state.why_retired():
+        raise Refused("not_allowed", cause)
 
 
 def _reword(state: State) -> None:

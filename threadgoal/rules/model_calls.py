@@ -125,7 +125,7 @@ def _decide(state: State, verdict: Verdict, call: ModelCall, now: datetime) -> b
             "Read that first, and decide again. If it does not follow, end the turn to get it.",
         )
     if claim:
-        _require_sub_goals_heard(state, call)
+        _require_all_heard(state, call)
         verdict.result = results.fitted(goal.result_schema, verdict.result)
     state.verdict = verdict
     if not (state.turn_goal() if state.version > 1 else state.turn):
@@ -133,7 +133,10 @@ def _decide(state: State, verdict: Verdict, call: ModelCall, now: datetime) -> b
     return True
 
 
-def _require_sub_goals_heard(state: State, call: ModelCall) -> None:
+def _require_all_heard(state: State, call: ModelCall) -> None:
+    if state.deferred:
+        cause = "A tool call is still under way. End your turn, and you will be given its result."
+        raise Refused("not_allowed", cause)
     if names := [child.name for child in family.unfinished(state) if not child.dropped]:
         cause = f"These sub-goals have not finished: {headline(', '.join(names), 300)}."
         raise Refused("not_allowed", f"{cause} End your turn, and you will be given their results.")

@@ -12,6 +12,7 @@ from .refusal import Refused, at_most
 from .text import gist, headline
 
 Schema = dict[str, JsonValue]
+MISFIT = "The result does not fit its schema."
 
 
 def _validator(schema: Schema) -> jsonschema_rs.Validator:
@@ -60,5 +61,5 @@ def fitted(schema: Schema | None, result: JsonValue) -> JsonValue:
         for error in islice(validator.iter_errors(result), 3)
     ]
     if causes:
-        raise Refused("invalid", f"The result does not fit its schema. {'; '.join(causes)}")
+        raise Refused("invalid", f"{MISFIT} {'; '.join(causes)}")
     return result

@@ -93,7 +93,8 @@ class Child(SubGoal):
 
     @property
     def is_awaited(self) -> bool:
-        return self.is_at_work or bool(self.unread) or (self.phase == "paused" and not self.due)
+        needs_the_host = self.phase in ("paused", "approval") and not self.due
+        return self.is_at_work or bool(self.unread) or needs_the_host
 
     @property
     def is_over(self) -> bool:
@@ -370,6 +371,12 @@ class State(BaseModel):
 
     def unfinished_goal(self) -> Goal | None:
         return self.goal if self.goal and self.goal.status != "complete" else None
+
+    def why_retired(self) -> str | None:
+        """A sub-goal's thread takes no turn after that goal, as no share is left to pay for one."""
+        if not ((last := self.last_goal()) and last.parent) or self.unfinished_goal():
+            return None
+        return f"This sub-goal is over, and has given its share back. Ask thread {last.parent}."
 
     def lacks_place(self) -> bool:
         """The goal is on a list, and has to wait until that lets it work."""

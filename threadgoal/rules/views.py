@@ -47,6 +47,8 @@ class ThreadState(BaseModel):
     """The names of the events that tool calls wait for."""
     sub_goals: list[SubGoal] = []
     undelivered_changes: int
+    unsent_signals: int = 0
+    """Signals for other workflows that the server has not delivered yet."""
     unbilled_reports: int = 0
     """Reports of usage that no worker has put in the ledger yet."""
     journal: JournalRef
@@ -79,6 +81,7 @@ def thread_state(state: State) -> ThreadState:
         "sub_goals": family.summary(state),
         "notices": [note.text for note in state.notes],
         "undelivered_changes": len(state.outbox),
+        "unsent_signals": len(state.letters),
         "unbilled_reports": len(state.unbilled.waiting),
     }
     return ThreadState.model_validate(shared | derived)

@@ -1,9 +1,11 @@
 """When a goal sleeps for its sub-goals and deferred tool calls, and what wakes it."""
 
 from . import events, family
-from .goal import Goal
+from .goal import Goal, Halt
 from .state import State
 from .text import headline
+
+_ASKS = "A sub-goal waits for approval, on thread "
 
 
 def reason(state: State) -> str | None:
@@ -15,7 +17,26 @@ def reason(state: State) -> str | None:
     return None
 
 
+def asking_thread(goal: Goal) -> str | None:
+    """The thread of the sub-goal whose call for approval has halted this goal."""
+    halt = goal.halt
+    if halt and halt.reason == "approval" and halt.detail.startswith(_ASKS):
+        return halt.detail.removeprefix(_ASKS)
+    return None
+
+
 def review(state: State) -> None:
+    """A goal is halted for as long as it sleeps while a sub-goal waits for approval."""
+    if (goal := state.goal) and asking_thread(goal):
+        goal.halt = None
+    _review_sleep(state)
+    if goal and goal.wait_reason and not (goal.stopped or state.turn):
+        asking = (c.name for c in family.own(state) if c.phase == "approval" and not c.dropped)
+        if name := next(asking, None):
+            goal.halt = Halt(reason="approval", detail=f"{_ASKS}{state.thread_id}/{name}")
+
+
+def _review_sleep(state: State) -> None:
     if state.children:
         family.tend(state)
     if (unfinished := state.unfinished_goal()) and unfinished.parent:

@@ -20,6 +20,7 @@ from ..journal.tally import CUT_OFF
 from ..pricing.request import SAFE_OUTPUT_CAP, Request, retry_cap
 from ..provider_errors import never_ran, without_keys
 from ..rules import commands, prompt, results, tools
+from ..rules.brief import Failure
 from ..rules.budget import Price
 from ..rules.goal import Goal
 from ..rules.state import Approval, Arrival, Message, SubGoal
@@ -36,6 +37,8 @@ from .stopper import Stopper
 MOST_APPROVALS, APPROVAL_BYTES = 20, 200 * KB
 DENIED = "The call was denied."
 TOO_MUCH = "A person can be asked about 20 calls at once, with 200 KB of arguments. Ask for less."
+MISFITS = 5
+"""The goal halts when this many results of one turn do not fit its schema."""
 REPEATS_TO_WARN, REPEATS_TO_END = 3, 6
 """Responses in a row whose tool calls all repeat earlier ones of the turn."""
 
@@ -293,7 +296,12 @@ class Turn:
         """Call a goal tool for the model. Calls apply in the order made."""
         offered = self.tools | tools.offered(self.settings.host_tools)
         offered.pop(tools.RunCheck.name, None)
-        return await self._call(name, args, call_id, offered)
+        result = await self._call(name, args, call_id, offered)
+        if _is_misfit(result) and sum(map(_is_misfit, self._journal.calls.values())) >= MISFITS:
+            advice = "If the agent has an output_type, make it agree with the goal's schema."
+            cause = f"{MISFITS} results were refused. {advice} {result.text}"
+            await self._stopper.end("error", failure=Failure(message=cause, kind="permanent"))
+        return result
 
     async def spawn(self, objective: str, *, kind: str | None = None, **terms: Any) -> str:
         """Start a sub-goal when this turn ends, and return its name. A repeat starts no second.
@@ -494,6 +502,10 @@ class Turn:
     def stream(self, text: str) -> None:
         """Pass text to the thread's readers as it is produced."""
         self._journal.stream(text)
+
+
+def _is_misfit(result: ToolResult | Entry) -> bool:
+    return result.failed and results.MISFIT in result.text
 
 
 def _priced(usage: Usage, price: Price | None) -> Usage:

@@ -100,9 +100,15 @@ async def _approve(
 async def _complete(
     which: o.One,
     evidence: Annotated[str | None, Option(help="Kept with the goal.", metavar="TEXT")] = None,
+    result: Annotated[
+        str | None, Option(help="Its result, as JSON. - is standard input.", metavar="FILE")
+    ] = None,
 ) -> None:
     """Mark a goal complete, with no check."""
-    await _steer(which.id, "complete", evidence=evidence)
+    from ..inputs import read_json
+
+    given = None if result is None else read_json(result)
+    await _steer(which.id, "complete", evidence=evidence, result=given)
 
 
 @command(STEER, "clear release")
