@@ -36,7 +36,8 @@ async def _diff(
         raise Refused("invalid", "--stat is for a whole goal. Leave out --turn.")
     async with connect() as session:
         if (prefix := await prefix_meant(session, which.id, prefix)) is None:
-            return _show(await _history(await session.thread(which.id)), turn, stat)
+            await _warn_of_sub_goals(session, thread := await session.thread(which.id))
+            return _show(await _history(thread), turn, stat)
         if turn is not None:
             raise Refused("invalid", "--turn is for one goal. Name its thread.")
         if not (rows := await list_rows(session, prefix)):
@@ -47,6 +48,13 @@ async def _diff(
             if changes_of(folder, row.goal_id) and (history := History.stored(folder)):
                 _show(history, None, stat)
     return None
+
+
+async def _warn_of_sub_goals(session: Session, thread: Thread) -> None:
+    from .family import changes_below
+
+    if said := await changes_below(session, await thread.listing()):
+        warn(said)
 
 
 def _show(history: History, turn: int | None, stat: bool) -> None:
@@ -90,6 +98,7 @@ async def _undo(
     async with connect() as session:
         thread, to = await session.thread(which.id), to.strip()
         await _require_rest(session, thread)
+        await _warn_of_sub_goals(session, thread)
         history = await _history(thread, of_any_goal=to.startswith(undo.BEFORE_UNDO))
         async with history.workspace.locked(give_up):
             _describe(planned := undo.plan(history, to))

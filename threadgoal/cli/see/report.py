@@ -19,6 +19,7 @@ from ...workspace.changes import ChangedFile, Changes
 from ...workspace.history import History
 from ...workspace.worktree import Worktree
 from ...workspace.worktree.conflicts import conflicts
+from ..family import changes_below, paying
 from ..names import RUN_QUEUE, Serving, selector, thread_flag
 from ..next_step import next_step
 from ..session import Session
@@ -91,6 +92,7 @@ async def of(session: Session, rows: Iterable[Row]) -> Report:
         folder = await session.folder(row.thread_id)
         items.append(item := _item(row, folder, row.task_queue in served, to_merge))
         item.summary = await _summary(session, row)
+        item.remarks = f"{item.remarks} {await changes_below(session, row)}".strip()
     found = conflicts(to_merge)
     for item in items:
         item.conflicts = found.get(item.thread_id, {})
@@ -100,8 +102,8 @@ async def of(session: Session, rows: Iterable[Row]) -> Report:
     return Report(
         goals=items,
         outcomes=dict(Counter(item.outcome for item in items)),
-        tokens=sum(item.tokens for item in items),
-        cost=round(sum(item.cost for item in items), 9),
+        tokens=sum(row.tokens_used for row in paying(rows)),
+        cost=round(sum(row.cost_used for row in paying(rows)), 9),
         merge=[f"threadgoal merge{selector(name, named=True)}" for name in sorted(runs)],
     )
 
