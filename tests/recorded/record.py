@@ -1,4 +1,4 @@
-"""Record a new folder: `python -m tests.recorded.record v5`."""
+"""Record a new folder: `python -m tests.recorded.record v6`."""
 
 import asyncio
 import gzip
@@ -12,6 +12,7 @@ from pydantic_ai import Agent, Tool
 from temporalio.client import Client
 from temporalio.worker import Worker
 
+from tests.recorded import several
 from tests.support.agents import DONE
 from tests.support.harness import new_server, roll_over, state_when, until
 from tests.support.model_server import Fail, ModelServer, Say, call, in_order
@@ -88,6 +89,7 @@ async def main(folder):
             client = await Client.connect((await server.ensure()).address, identity="recorder")
             options = {"check": lambda goal: False, "on_change": lambda change: None}
             plugin = GoalPlugin(agent(model), journal=journal, **options)
+            await several.record(client, journal, folder / "several")
             async with Worker(client, task_queue="threadgoal", plugins=[plugin]):
                 for scene in (paused, waiting, rolled_over, ordered, mid_turn):
                     name = scene.__name__

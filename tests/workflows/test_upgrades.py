@@ -3,6 +3,7 @@
 import gzip
 import json
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from temporalio.client import Client, WorkflowHistory
@@ -12,7 +13,7 @@ from tests.recorded.record import agent
 from threadgoal import GoalPlugin, Goals
 from threadgoal.cli.replayed import replay
 from threadgoal.rules.views import thread_state
-from threadgoal.workflows import ThreadGoal
+from threadgoal.workflows import VERSIONED, ThreadGoal
 
 RECORDED = Path(__file__).parents[1] / "recorded"
 
@@ -33,6 +34,14 @@ async def test_a_recorded_history_replays(file):
         f"thread:{name}", gzip.decompress(file.read_bytes()).decode()
     )
     assert (await Replayer(workflows=[ThreadGoal]).replay_workflow(history)).replay_failure is None
+
+
+@pytest.mark.parametrize("file", sorted(RECORDED.glob("v*/several/*")), ids=lambda file: file.name)
+async def test_a_history_of_workflows_that_work_together_replays(file):
+    events = gzip.decompress(file.read_bytes()).decode()
+    history = WorkflowHistory.from_json(unquote(file.name.removesuffix(".json.gz")), events)
+    replayer = Replayer(workflows=list(VERSIONED))
+    assert (await replayer.replay_workflow(history)).replay_failure is None
 
 
 @pytest.mark.parametrize("folder", sorted(RECORDED.glob("v*")), ids=lambda folder: folder.name)
