@@ -318,16 +318,20 @@ async def test_a_deleted_sub_goal_is_billed_and_gives_its_share_back(thread, ser
 
 async def test_a_sub_goals_call_for_approval_halts_its_parent_until_it_is_answered(thread, serve):
     async def child(turn):
-        await turn.approved(Approval(call_id="c", tool="pay"))
+        await turn.approved(*(Approval(call_id=name, tool="pay") for name in "cd"))
         return await finisher(turn)
 
-    async with serve(fanning(1, child)):
+    async with serve(fanning(2, child)):
         await thread.set_goal("Pay them")
         assert (await thread.wait()).phase == "approval"
         asking = thread.sub_goal((await thread.state()).sub_goals[0].name)
-        assert f"status --thread {asking.id}" in (await cli("status", "--thread", thread.id)).out
-        await asking.approve("c")
-        await state_when(thread, lambda s: s.goal.phase == "complete")
+        assert "threadgoal approve" in (await cli("status", "--thread", thread.id)).out
+        answered = []
+        while (goal := await thread.wait()).phase == "approval":
+            for asked in (await thread.state()).approvals:
+                await thread.approve(asked.call_id)
+                answered.append(asked.call_id.partition("/")[2])
+        assert goal.phase == "complete" and sorted(answered) == ["c", "c", "d", "d"]
         with pytest.raises(Refused, match=f"Ask thread {thread.id}"):
             await asking.say("Tell me more.")
 

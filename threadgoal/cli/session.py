@@ -103,7 +103,9 @@ class Session:
 
     async def steer(self, thread: Thread, name: str, **fields: Any) -> None:
         """Send a command, and say where that leaves the goal."""
-        goal = (await thread.send(name, **fields)).goal
+        await self.tell_standing(thread, (await thread.send(name, **fields)).goal)
+
+    async def tell_standing(self, thread: Thread, goal: Goal | None) -> None:
         tell(words.standing(thread.id, goal))
         if awaits_worker(goal):
             await self.remark_if_idle(thread)

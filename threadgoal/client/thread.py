@@ -23,6 +23,7 @@ from ..rules.results import with_schema
 from ..rules.todos import Todo, Todos
 from ..rules.views import Result, ThreadState
 from ..toolbox import ToolResult, call_tool
+from . import approvals
 from .erase import erase
 from .order import require_possible
 from .rpc import CREATING, ThreadRpc, payload_of, read_memo
@@ -160,6 +161,9 @@ class Thread:
         self, call_id: str, allow: bool = True, reason: str | None = None, **only: Unpack[ForGoal]
     ) -> Goal | None:
         """The model reads the `reason` of a denial."""
+        if below := approvals.split(call_id):
+            await self.sub_goal(below[0]).approve(below[1], allow, reason, id=only.get("id"))
+            return await approvals.once_heard(self)
         answer = {"call_id": call_id, "allow": allow, "reason": reason}
         return (await self.send("approve", **answer, **only)).goal
 
@@ -235,7 +239,9 @@ class Thread:
         return self._todos(await self._current())
 
     async def state(self) -> ThreadState:
-        return protocol.decode(ThreadState, await self._rpc.query("state"))
+        state = protocol.decode(ThreadState, await self._rpc.query("state"))
+        state.approvals = state.approvals or await approvals.of_sub_goals(self, state)
+        return state
 
     async def receipt(self, command_id: str) -> Receipt | None:
         return protocol.decode_optional(Receipt, await self._rpc.query("receipt", command_id))

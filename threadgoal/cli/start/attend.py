@@ -73,8 +73,9 @@ async def _ask(thread: Thread, state: ThreadState, screen: Screen) -> bool:
         answer = await _input(thread, state, "Your answer (Enter to leave it blocked): ")
         if answer:
             await thread.user_turn(answer)
+    elif not (call := next((call for call in state.approvals if call.allow is None), None)):
+        return False
     else:
-        call = next(call for call in state.approvals if call.allow is None)
         tell(f"{call.tool} {call.args}")
         answer = await _input(thread, state, "Allow this call? (y, n, or Enter to decide later): ")
         if answer:

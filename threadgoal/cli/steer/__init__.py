@@ -93,7 +93,7 @@ async def _approve(
                 cause = f"Several calls wait. Name one: {ids}" if ids else "No call waits."
                 raise Refused("no_such_call", cause)
             call_id = waiting[0].call_id
-        await session.steer(chosen, "approve", call_id=call_id, allow=not deny, reason=reason)
+        await session.tell_standing(chosen, await chosen.approve(call_id, not deny, reason))
 
 
 @command(STEER, 'complete release --evidence "v2 is live"')
