@@ -13,7 +13,7 @@ from threadgoal.agents.pydantic.adapter import PydanticAgent, Setup
 def named(name, worked):
     async def agent(turn):
         worked.append((name, turn.settings.max_requests))
-        return await finisher(turn) if turn.goal else TurnResult(reply=name)
+        return TurnResult(reply=name) if turn.messages else await finisher(turn)
 
     return agent
 
