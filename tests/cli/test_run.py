@@ -53,7 +53,7 @@ async def test_a_failing_project_is_fixed_and_the_bill_is_exact(project, scripte
     assert (state["goal"]["tokens_used"], state["goal"]["token_budget"]) == (model.bill, 2_000_000)
     for words in ("Verified by check", f"{model.bill:,} of 2,000,000", "sums.py  +1 -1"):
         assert words in ran.out
-    assert "review them: test_more.py.\n" in ran.out
+    assert "test_more.py  +" in ran.out and "review them" not in ran.out  # it was only added
     assert not [file for file in (project / ".git/objects").rglob("*") if file.is_file()]
 
 
