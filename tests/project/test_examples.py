@@ -8,7 +8,7 @@ import threading
 from contextlib import asynccontextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import httpx
+import httpx2
 import pytest
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -287,7 +287,7 @@ async def test_onboarding_fans_out_waits_for_a_webhook_and_returns_a_table(goals
 
     thread, env = goals.thread("acme/onboarding"), scripted(script).env | {"PORT": str(port)}
     args = (EXAMPLES / "onboarding.py", "openai-chat:scripted", "acme", "Initech", "Globex")
-    async with started(sys.executable, *args, env=env) as process, httpx.AsyncClient() as http:
+    async with started(sys.executable, *args, env=env) as process, httpx2.AsyncClient() as http:
         await until(lambda: process.returncode is not None or thread.exists(), 90)
         assert process.returncode is None, (await finished(process)).err
         await state_when(thread, lambda state: state.goal and state.goal.wait_event)
