@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ..rules.goal import Goal
 from ..rules.state import Approval
-from ..rules.sub_goals import lineage
+from ..rules.sub_goals import is_sub_goal_name
 from ..rules.views import ThreadState
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ async def of_sub_goals(thread: Thread, state: ThreadState) -> list[Approval]:
 def split(call_id: str) -> tuple[str, str] | None:
     """The sub-goal whose call this is, and the id that it has there."""
     name, _, its_id = str(call_id).partition("/")
-    return (name, its_id) if its_id and lineage(f"/{name}") else None
+    return (name, its_id) if its_id and is_sub_goal_name(name) else None
 
 
 async def once_heard(thread: Thread) -> Goal | None:

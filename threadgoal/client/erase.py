@@ -16,7 +16,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from .. import protocol
 from ..errors import GoalError, NoThread, Refused
 from ..rules.goal_list import LIST_PREFIX
-from ..rules.sub_goals import lineage
+from ..rules.sub_goals import is_sub_goal_name, lineage
 from .folder import namespace_id
 from .history import DELETED, EXPIRED, last_polls
 from .listing import escaped, runs_under, wake_held
@@ -90,7 +90,7 @@ async def _erase_sub_goals(
     below = {run.id.removeprefix(protocol.PREFIX) async for run in runs_under(rpc.client, prefix)}
     below.update(await journal.owners.under(journal.owner.namespace, prefix))
     names = {each.removeprefix(prefix) for each in below}
-    names = {name for name in names if lineage(f"/{name}") == [name]}
+    names = {name for name in names if is_sub_goal_name(name)}
     with suppress(NoThread):
         names.update((await thread.listing()).sub_goals)
     await erase_each(names, lambda n: thread.sub_goal(n).delete(without_journal=without_journal))

@@ -20,6 +20,10 @@ def lineage(thread_id: str) -> list[str]:
     return found[0].split("/")[1:] if found else []
 
 
+def is_sub_goal_name(name: str) -> bool:
+    return lineage(f"/{name}") == [name]
+
+
 def spawn(state: State, call: tools.GoalSpawn) -> bool:
     """The same objective and kind give the same sub-goal, so a repeated call starts no second."""
     goal = _at_work(state)

@@ -63,6 +63,11 @@ async def serving(
                         break
 
 
+def has_work(view: ListView) -> bool:
+    """Whether one of the list's goals needs a worker, now or when it wakes."""
+    return view.goes_on and any(row.phase in ("working", "waiting") for row in view.goals)
+
+
 async def awake_while_busy(goal_list: GoalList) -> AsyncGenerator[ListView]:
     """The list after each change. The machine is kept awake while a goal has work to do."""
     from wakepy import keep
@@ -71,8 +76,7 @@ async def awake_while_busy(goal_list: GoalList) -> AsyncGenerator[ListView]:
         was_busy = False
         async with aclosing(goal_list.watch()) as views:
             async for view in views:
-                has_work = any(row.phase in ("working", "waiting") for row in view.goals)
-                if not (is_busy := view.goes_on and has_work):
+                if not (is_busy := has_work(view)):
                     awake.close()
                 elif not was_busy:
                     awake.enter_context(keep.running(on_fail="pass"))

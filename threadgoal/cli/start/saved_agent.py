@@ -11,7 +11,7 @@ from ..locks import is_in_background, only_run
 from ..names import RUN_QUEUE
 from ..session import Session
 from ..terminal import warn_once
-from .runner import serving
+from .runner import has_work, serving
 from .saved import Saved
 from .saved_kinds import SavedKinds
 
@@ -62,8 +62,7 @@ class SavedAgent:
         with suppress(GoalError):
             async with aclosing(self.session.goal_list(self.name).watch()) as views:
                 async for view in views:
-                    has_work = any(row.phase in ("working", "waiting") for row in view.goals)
-                    if view.paused or not (view.goes_on and has_work):
+                    if view.paused or not has_work(view):
                         return
                     warn_once("Other goals of the list are at work. Ctrl-C leaves them for later.")
 
